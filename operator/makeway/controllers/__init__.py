@@ -1,0 +1,1 @@
+"""Controllers read the cache, ask a planner, and write."""

@@ -1,0 +1,1 @@
+"""Pure prediction of the scheduler: would this pod run on that node?"""

@@ -1,0 +1,1 @@
+"""Thin Kopf handlers and webhooks: they say when to reconcile."""

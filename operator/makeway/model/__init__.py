@@ -1,0 +1,1 @@
+"""Frozen typed objects, the cluster view, reason codes and label keys."""
