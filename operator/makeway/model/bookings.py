@@ -1,0 +1,26 @@
+"""Room that has been promised, but that the cluster does not show as taken yet."""
+
+import msgspec
+
+from makeway.model.devices import ResourceClaim
+from makeway.model.pod import Pod
+
+
+class Seat(msgspec.Struct, frozen=True):
+    """One pod's place on one node. It lapses by itself once a pod of that key is bound."""
+
+    pod: Pod
+    """The waiting pod, or a stand-in under a key of its own for one that is yet to be created."""
+    node: str
+    claims: tuple[ResourceClaim, ...] | None = None
+    """Its claims, with the allocation predicted for them. None: not worked out yet."""
+
+
+class Booking(msgspec.Struct, frozen=True, kw_only=True):
+    priority: int
+    """A preemptor of higher priority may take the seats."""
+    seats: tuple[Seat, ...] = ()
+    victims: tuple[Pod, ...] = ()
+    """Pods that the owner is going to evict: their PDBs' budget is spoken for."""
+    holds: dict[str, str] = {}
+    """The hold's value, by node."""

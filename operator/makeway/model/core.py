@@ -1,0 +1,39 @@
+"""Small built-in objects: namespaces, priority classes and disruption budgets."""
+
+from datetime import datetime
+
+from makeway.model.meta import Object, Shape
+from makeway.model.selectors import LabelSelector
+
+
+class Namespace(Object, frozen=True):
+    pass
+
+
+class PauseSwitch(Object, frozen=True):
+    """The ConfigMap whose existence pauses makeway."""
+
+
+class PriorityClass(Object, frozen=True):
+    value: int = 0
+    global_default: bool = False
+    preemption_policy: str = "PreemptLowerPriority"
+
+
+class BudgetSpec(Shape, frozen=True):
+    selector: LabelSelector | None = None
+    unhealthy_pod_eviction_policy: str = "IfHealthyBudget"
+
+
+class BudgetStatus(Shape, frozen=True):
+    observed_generation: int = 0
+    disruptions_allowed: int = 0
+    current_healthy: int = 0
+    desired_healthy: int = 0
+    expected_pods: int = 0
+    disrupted_pods: dict[str, datetime] = {}
+
+
+class PodDisruptionBudget(Object, frozen=True):
+    spec: BudgetSpec = BudgetSpec()
+    status: BudgetStatus = BudgetStatus()

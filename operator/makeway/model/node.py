@@ -1,0 +1,72 @@
+"""A Node as the API server spells it, and the slim one that the cache keeps."""
+
+from collections.abc import Hashable, Iterable
+
+import msgspec
+
+from makeway.model.meta import Object, Shape, epoch
+from makeway.model.podspec import PodCondition
+from makeway.model.requests import amounts
+from makeway.model.selectors import Taint
+from makeway.model.units import Quantity
+
+
+class NodeSpec(Shape, frozen=True):
+    unschedulable: bool = False
+    taints: tuple[Taint, ...] = ()
+
+
+class NodeStatus(Shape, frozen=True):
+    allocatable: dict[str, Quantity] = {}
+    conditions: tuple[PodCondition, ...] = ()
+
+
+class NodeManifest(Object, frozen=True):
+    spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
+
+
+class Node(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    name: str
+    uid: str
+    resource_version: str
+    labels: dict[str, str]
+    taints: tuple[Taint, ...]
+    cordoned: bool
+    allocatable: dict[str, int]
+    not_ready_since: float | None
+    """Set only while the Ready condition is False or Unknown."""
+
+    @property
+    def key(self) -> str:
+        return self.name
+
+    @property
+    def namespace(self) -> str:
+        return ""
+
+    @property
+    def ready(self) -> bool:
+        return self.not_ready_since is None
+
+    def taint(self, key: str) -> Taint | None:
+        return next((taint for taint in self.taints if taint.key == key), None)
+
+    def index_keys(self) -> Iterable[Hashable]:
+        return {("taint", taint.key) for taint in self.taints}
+
+
+def slim_node(manifest: NodeManifest) -> Node:
+    """Raises ValueError for a quantity that cannot be read."""
+    meta, status = manifest.metadata, manifest.status
+    down = next((c for c in status.conditions if c.type == "Ready" and c.status != "True"), None)
+    return Node(
+        name=meta.name,
+        uid=meta.uid,
+        resource_version=meta.resource_version,
+        labels=meta.labels,
+        taints=manifest.spec.taints,
+        cordoned=manifest.spec.unschedulable,
+        allocatable=dict(amounts(status.allocatable)),
+        not_ready_since=(epoch(down.last_transition_time) or 0.0) if down else None,
+    )

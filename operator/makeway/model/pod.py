@@ -1,0 +1,262 @@
+"""The slim Pod that the cache keeps. Replicas share their labels, owner and needs."""
+
+import sys
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, TypeVar
+
+import msgspec
+
+from makeway.model import keys
+from makeway.model.meta import OwnerReference, epoch, key_of
+from makeway.model.podspec import (
+    Container,
+    PodAffinityTerm,
+    PodClaim,
+    PodManifest,
+    PodSpec,
+    PodStatus,
+    Port,
+    PreferredTerm,
+    SpreadConstraint,
+    Volume,
+)
+from makeway.model.requests import declared, effective_requests
+from makeway.model.selectors import NodeSelector, Toleration
+
+T = TypeVar("T")
+
+
+class Needs(msgspec.Struct, frozen=True, kw_only=True):
+    """What a pod asks of a node."""
+
+    requests: dict[str, int]
+    """Effective requests: CPU in millicores, the rest whole, and `pods: 1`."""
+    extended: tuple[dict[str, int], ...] = ()
+    """Extended resources by container, init containers first: DRA may back them."""
+    node_selector: dict[str, str] = {}
+    node_affinity: NodeSelector | None = None
+    preferred_nodes: tuple[PreferredTerm, ...] = ()
+    affinity: tuple[PodAffinityTerm, ...] = ()
+    anti_affinity: tuple[PodAffinityTerm, ...] = ()
+    spread: tuple[SpreadConstraint, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+    host_ports: tuple[Port, ...] = ()
+    volumes: tuple[Volume, ...] = ()
+    claims: tuple[PodClaim, ...] = ()
+    scheduler: str = keys.DEFAULT_SCHEDULER
+    unmodelled: str = ""
+    """A field of the pod whose effect on scheduling is not predicted."""
+
+
+class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    """Times are epoch seconds. The dicts are shared between pods: never change one."""
+
+    key: str
+    namespace: str
+    name: str
+    uid: str
+    resource_version: str
+    labels: dict[str, str]
+    label_key: bytes
+    """Equal for equal labels."""
+    annotations: dict[str, str]
+    controller: OwnerReference | None
+    needs: Needs
+    node: str
+    priority: int
+    priority_class: str
+    never_preempts: bool
+    grace: int
+    gates: tuple[str, ...]
+    created: float
+    started: float | None
+    gone_by: float | None
+    """When a terminating pod's grace period ends."""
+    phase: str
+    ready: bool
+    unschedulable_since: float | None
+    nominated_node: str
+    disruption: str
+    """The reason of a true DisruptionTarget condition."""
+    claim_statuses: tuple[PodClaim, ...]
+    extended_claim: str
+
+    @property
+    def terminating(self) -> bool:
+        return self.gone_by is not None
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def occupies(self) -> bool:
+        """Whether it takes room on a node, as a terminating pod still does."""
+        return bool(self.node) and not self.finished
+
+    @property
+    def waiting(self) -> bool:
+        """Whether it still wants a node."""
+        return not (self.node or self.terminating or self.finished)
+
+    @property
+    def belongs_to_node(self) -> bool:
+        """Whether it is a DaemonSet or static pod, which would come straight back."""
+        owner = self.controller.kind if self.controller else ""
+        return owner in ("DaemonSet", "Node") or keys.MIRROR_POD in self.annotations
+
+    def claim_names(self) -> Iterator[str]:
+        """The ResourceClaims that it uses, as far as they have been named."""
+        for claim in (*self.needs.claims, *self.claim_statuses):
+            if claim.resource_claim_name:
+                yield claim.resource_claim_name
+        if self.extended_claim:
+            yield self.extended_claim
+
+    def volume_claim_names(self) -> Iterator[str]:
+        for volume in self.needs.volumes:
+            if volume.persistent_volume_claim:
+                yield volume.persistent_volume_claim.claim_name
+            elif volume.ephemeral:
+                yield f"{self.name}-{volume.name}"
+
+    def index_keys(self) -> Iterator[Hashable]:
+        if self.waiting:
+            yield "waiting"
+            if self.nominated_node:
+                yield "nominated"
+        elif self.occupies:
+            if self.terminating:
+                yield "terminating"
+            if self.needs.anti_affinity:
+                yield "anti-affinity"
+            for name in self.volume_claim_names():
+                yield ("volume-claim", self.namespace, name)
+        if self.controller:
+            yield ("controller", self.controller.uid)
+        if keys.EVICT_AT in self.annotations:
+            yield "noticed"
+        if workload := self.labels.get(keys.WORKLOAD_LABEL):
+            yield ("workload", self.namespace, workload)
+        if workload := self.annotations.get(keys.KUEUE_WORKLOAD):
+            yield ("kueue-workload", self.namespace, workload)
+
+
+fingerprint = msgspec.msgpack.Encoder(order="deterministic").encode
+"""Bytes that are equal for equal structs, dicts and tuples: a hashable stand-in for them."""
+
+_SHARED_LIMIT = 20_000
+_shared: dict[bytes, Any] = {}
+
+
+def _share(key: bytes, make: Callable[[], T]) -> T:
+    """The value made earlier for this key, if it is still remembered."""
+    value: T | None = _shared.get(key)
+    if value is None:
+        if len(_shared) >= _SHARED_LIMIT:
+            _shared.clear()
+        value = _shared[key] = make()
+    return value
+
+
+def slim_pod(manifest: PodManifest) -> Pod:
+    """Raises ValueError for a quantity that cannot be read."""
+    meta, spec, status = manifest.metadata, manifest.spec, manifest.status
+    ready, unschedulable_since, disruption = False, None, ""
+    created = epoch(meta.creation_timestamp) or 0.0
+    for condition in status.conditions:
+        if condition.type == "Ready":
+            ready = condition.status == "True"
+        elif condition.type == "PodScheduled" and condition.reason == "Unschedulable":
+            unschedulable_since = epoch(condition.last_transition_time) or created
+        elif condition.type == "DisruptionTarget" and condition.status == "True":
+            disruption = condition.reason
+    encoded = fingerprint(meta.labels)
+    label_key, labels = _share(b"labels" + encoded, lambda: (encoded, meta.labels))
+    owner = meta.controller
+    extended = status.extended_resource_claim_status
+    return Pod(
+        key=key_of(meta.namespace, meta.name),
+        namespace=sys.intern(meta.namespace),
+        name=meta.name,
+        uid=meta.uid,
+        resource_version=meta.resource_version,
+        labels=labels,
+        label_key=label_key,
+        annotations=meta.annotations,
+        controller=owner and _share(b"owner" + fingerprint(owner), lambda: owner),
+        needs=_shared_needs(spec, status),
+        node=sys.intern(spec.node_name),
+        priority=spec.priority or 0,
+        priority_class=sys.intern(spec.priority_class_name),
+        never_preempts=spec.preemption_policy == "Never",
+        grace=spec.termination_grace_period_seconds,
+        gates=tuple([gate.name for gate in spec.scheduling_gates]),
+        created=created,
+        started=epoch(status.start_time),
+        gone_by=epoch(meta.deletion_timestamp),
+        phase=sys.intern(status.phase),
+        ready=ready,
+        unschedulable_since=None if spec.node_name else unschedulable_since,
+        nominated_node=status.nominated_node_name,
+        disruption=disruption,
+        claim_statuses=status.resource_claim_statuses,
+        extended_claim=extended.resource_claim_name if extended else "",
+    )
+
+
+def _shared_needs(spec: PodSpec, status: PodStatus) -> Needs:
+    volumes = tuple([volume for volume in spec.volumes if volume.affects_scheduling])
+    spec = msgspec.structs.replace(spec, node_name="", volumes=volumes)
+    resize = (
+        status.container_statuses,
+        status.init_container_statuses,
+        status.resources,
+        status.allocated_resources,
+        [c.reason for c in status.conditions if c.type == "PodResizePending"],
+    )
+    return _share(b"needs" + fingerprint((spec, resize)), lambda: _needs(spec, status))
+
+
+def _needs(spec: PodSpec, status: PodStatus) -> Needs:
+    affinity = spec.affinity
+    nodes = affinity.node_affinity if affinity else None
+    attract = affinity.pod_affinity if affinity else None
+    repel = affinity.pod_anti_affinity if affinity else None
+    extended = map(_extended_resources, (*spec.init_containers, *spec.containers))
+    return Needs(
+        requests=effective_requests(spec, status),
+        extended=tuple(filter(None, extended)),
+        node_selector=spec.node_selector,
+        node_affinity=nodes.required if nodes else None,
+        preferred_nodes=nodes.preferred if nodes else (),
+        affinity=attract.required if attract else (),
+        anti_affinity=repel.required if repel else (),
+        spread=spec.topology_spread_constraints,
+        tolerations=spec.tolerations,
+        host_ports=tuple(_host_ports(spec)),
+        volumes=spec.volumes,
+        claims=spec.resource_claims,
+        scheduler=spec.scheduler_name or keys.DEFAULT_SCHEDULER,
+        unmodelled=_unmodelled(spec),
+    )
+
+
+def _extended_resources(container: Container) -> dict[str, int]:
+    return {name: n for name, n in declared(container.resources).items() if "/" in name and n > 0}
+
+
+def _host_ports(spec: PodSpec) -> Iterator[Port]:
+    sidecars = [c for c in spec.init_containers if c.restart_policy == "Always"]
+    for container in (*sidecars, *spec.containers):
+        for port in container.ports:
+            if port.host_port > 0:
+                yield port
+            elif spec.host_network:
+                yield msgspec.structs.replace(port, host_port=port.container_port)
+
+
+def _unmodelled(spec: PodSpec) -> str:
+    if spec.workload_ref:
+        return "spec.workloadRef"
+    return "spec.schedulingGroup" if spec.scheduling_group else ""

@@ -1,0 +1,131 @@
+"""The Preemption CRD: the journal of one try, and its audit record afterwards."""
+
+from collections.abc import Hashable, Iterator
+from datetime import datetime
+from enum import StrEnum
+
+from makeway.model.meta import Condition, Object, Shape, key_of
+
+
+class Phase(StrEnum):
+    DRY_RUN = "DryRun"
+    NOTIFYING = "Notifying"
+    EVICTING = "Evicting"
+    WAITING = "Waiting"
+    SUCCEEDED = "Succeeded"
+    ABANDONED = "Abandoned"
+
+
+OPEN_PHASES = (Phase.NOTIFYING, Phase.EVICTING, Phase.WAITING)
+
+
+class VictimState(StrEnum):
+    PLANNED = "Planned"
+    EVICTED = "Evicted"
+    """Through the Eviction API, or by Kueue at makeway's request."""
+    DELETED = "Deleted"
+    """Through its budget, as a policy allows."""
+    GONE = "Gone"
+    """It left before makeway touched it."""
+    SPARED = "Spared"
+    """The plan changed or ended first."""
+
+
+class Preemptor(Shape, frozen=True):
+    """A Pod, or a Workload of makeway or Kueue."""
+
+    api_version: str = ""
+    kind: str = ""
+    namespace: str = ""
+    name: str = ""
+    uid: str = ""
+    priority: int | None = None
+    controller_uid: str = ""
+    """Tries are counted under this, so that a recreated pod does not start afresh."""
+
+    @property
+    def key(self) -> str:
+        return key_of(self.namespace, self.name)
+
+
+class PreemptionSpec(Shape, frozen=True):
+    preemptor: Preemptor = Preemptor()
+    policy: str = ""
+    attempt: int = 0
+
+
+class HeldNode(Shape, frozen=True):
+    name: str
+    hold: str = ""
+    """The value of the hold taint."""
+    pods: tuple[str, ...] = ()
+    """The preemptor's pods that are to run here."""
+    deadline: datetime | None = None
+    """When the hold is released in any case."""
+
+
+class RecordedVictim(Shape, frozen=True):
+    namespace: str
+    name: str
+    uid: str
+    node: str = ""
+    priority: int | None = None
+    frees: tuple[str, ...] = ()
+    claims: tuple[str, ...] = ()
+    """The ResourceClaims whose allocation clears when it has gone."""
+    workload: str = ""
+    policy: str = ""
+    budget: str = ""
+    overrides_budget: bool = False
+    evict_at: datetime | None = None
+    grace_seconds: int = 0
+    state: VictimState | None = None
+    evicted_at: datetime | None = None
+
+    @property
+    def key(self) -> str:
+        return key_of(self.namespace, self.name)
+
+    @property
+    def removed(self) -> bool:
+        """Whether makeway removed it."""
+        return self.state in (VictimState.EVICTED, VictimState.DELETED)
+
+
+class PreemptionStatus(Shape, frozen=True):
+    phase: Phase | None = None
+    reason: str = ""
+    message: str = ""
+    nodes: tuple[HeldNode, ...] = ()
+    victims: tuple[RecordedVictim, ...] = ()
+    evictions: int | None = None
+    wasted_evictions: int | None = None
+    search_cut_short: bool = False
+    started_at: datetime | None = None
+    stalled_at: datetime | None = None
+    """Since when a refused eviction has left it without a plan."""
+    finished_at: datetime | None = None
+    retry_at: datetime | None = None
+    circumstances: str = ""
+    """A digest of what the plan rested on. Tries are counted afresh when it changes."""
+    conditions: tuple[Condition, ...] = ()
+
+
+class Preemption(Object, frozen=True):
+    spec: PreemptionSpec = PreemptionSpec()
+    status: PreemptionStatus = PreemptionStatus()
+
+    @property
+    def open(self) -> bool:
+        return self.status.phase in OPEN_PHASES
+
+    def index_keys(self) -> Iterator[Hashable]:
+        preemptor = self.spec.preemptor
+        yield ("preemptor", preemptor.uid)
+        yield ("controller", preemptor.controller_uid or preemptor.uid)
+        for victim in self.status.victims:
+            yield ("victim", victim.key)
+        if self.open:
+            yield "open"
+            for node in self.status.nodes:
+                yield ("holds", node.name)

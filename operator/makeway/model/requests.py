@@ -1,0 +1,49 @@
+"""A pod's effective resource requests, as the scheduler adds them up."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from makeway.model.podspec import Container, ContainerStatus, PodSpec, PodStatus, Resources
+from makeway.model.units import Quantity, resource_amount
+
+
+def amounts(quantities: Mapping[str, Quantity]) -> Counter[str]:
+    return Counter({name: resource_amount(name, value) for name, value in quantities.items()})
+
+
+def declared(resources: Resources | None) -> Counter[str]:
+    """A container's requests. A limit stands in for a missing one, as it does on creation."""
+    return amounts({**resources.limits, **resources.requests}) if resources else Counter()
+
+
+def effective_requests(spec: PodSpec, status: PodStatus) -> dict[str, int]:
+    """What the pod takes from its node, the pod slot included."""
+    statuses = {s.name: s for s in (*status.container_statuses, *status.init_container_statuses)}
+    infeasible = any(
+        c.type == "PodResizePending" and c.reason == "Infeasible" for c in status.conditions
+    )
+
+    def resized(wanted: Counter[str], actual: ContainerStatus | PodStatus | None) -> Counter[str]:
+        if actual is None or actual.resources is None:
+            return wanted
+        held = amounts(actual.resources.requests) | amounts(actual.allocated_resources)
+        return held if infeasible else held | wanted
+
+    def running(container: Container) -> Counter[str]:
+        return resized(declared(container.resources), statuses.get(container.name))
+
+    sidecars: Counter[str] = Counter()
+    init_peak: Counter[str] = Counter()
+    for container in spec.init_containers:
+        if container.restart_policy == "Always":
+            sidecars += running(container)
+        else:
+            init_peak |= declared(container.resources) + sidecars
+    total = sum(map(running, spec.containers), sidecars) | init_peak
+
+    if spec.resources:
+        pod_level = resized(amounts(spec.resources.requests), status)
+        for name in spec.resources.requests:
+            if name in ("cpu", "memory") or name.startswith("hugepages-"):
+                total[name] = pod_level[name]
+    return {**(total + amounts(spec.overhead)), "pods": 1}
