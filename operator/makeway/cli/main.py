@@ -1,1 +1,101 @@
 """The `makeway` command: one module for each verb, imported only when it is asked for."""
+
+import difflib
+import importlib
+import io
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+import typer
+
+from makeway.cli.output import printable
+from makeway.model.errors import MakewayError
+
+VERBS = {
+    "explain": "Show the plan for a pod, what blocks it, or who evicted it",
+    "status": "Show nodes, devices, holders, waiters, holds and drains",
+    "snapshot": "Save the planner's input, to explain offline",
+    "pause": "Stop all evictions at once",
+    "resume": "Carry on after a pause",
+    "doctor": "Check an install",
+    "cleanup": "Remove every hold, gate, notice and webhook",
+    "run": "Run the operator",
+    "sandbox": "Run a real local control plane with simulated GPU nodes",
+    "demo": "Watch one preemption, narrated, on a sandbox",
+}
+_SHARED_FLAGS = {
+    "--kubeconfig": "FILE  The kubeconfig. Default: $KUBECONFIG, or ~/.kube/config",
+    "--context": "NAME  The kubeconfig context to use",
+    "-n, --namespace": "NAME  The pod's namespace, or the one that makeway runs in",
+    "-o, --output": "FORMAT  text, json or yaml",
+}
+_TAKE_A_VALUE = {*", ".join(_SHARED_FLAGS).split(", "), "--makeway-namespace", "--snapshot"}
+_USAGE_ERROR = 2
+
+
+def application(verb: str) -> typer.Typer:
+    """The command line of one verb."""
+    app = typer.Typer(
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    app.command(verb)(importlib.import_module(f"makeway.cli.{verb}").command)
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    program = "kubectl makeway" if Path(sys.argv[0]).stem == "kubectl-makeway" else "makeway"
+    verb, rest = _split(sys.argv[1:] if arguments is None else arguments)
+    if verb == "help":
+        verb, rest = (rest[0], ["--help"]) if rest else ("", [])
+    if verb == "version" or (not verb and "--version" in rest):
+        print(f"makeway {version('makeway')}")
+    elif not verb:
+        print(_usage(program))
+        sys.exit(0 if {"-h", "--help"}.issuperset(rest) else _USAGE_ERROR)
+    elif verb not in VERBS:
+        guesses = difflib.get_close_matches(verb, VERBS, n=1)
+        hint = f"did you mean `{guesses[0]}`?" if guesses else f"see `{program} --help`"
+        _fail(f"there is no command `{verb}`; {hint}", _USAGE_ERROR)
+    else:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        try:
+            application(verb)(rest, prog_name=f"{program} {verb}")
+        except MakewayError as error:
+            _fail(str(error), 1)
+
+
+def _split(arguments: Sequence[str]) -> tuple[str, list[str]]:
+    """The verb, and all else. As with kubectl, flags may stand on either side of it."""
+    position = 0
+    while position < len(arguments):
+        word = arguments[position]
+        if not word.startswith("-"):
+            return word, [*arguments[:position], *arguments[position + 1 :]]
+        position += 2 if word in _TAKE_A_VALUE else 1
+    return "", list(arguments)
+
+
+def _usage(program: str) -> str:
+    flags = [(flag, *words.split("  ")) for flag, words in _SHARED_FLAGS.items()]
+    return "\n".join(
+        [
+            "makeway makes room in a full Kubernetes cluster for the work that matters most.",
+            f"\nUsage: {program} COMMAND [FLAGS]\n\nCommands:",
+            *(f"  {verb:<10}{summary}" for verb, summary in VERBS.items()),
+            "\nFlags, before or after the command:",
+            *(f"  {f'{flag} {value}':<22}{words}" for flag, value, words in flags),
+            f"  {'--version':<22}Print the version",
+            f"\n`{program} COMMAND --help` lists a command's own flags.",
+        ]
+    )
+
+
+def _fail(message: str, status: int) -> None:
+    print(printable(f"error: {message}"), file=sys.stderr)
+    sys.exit(status)
