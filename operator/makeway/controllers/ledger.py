@@ -1,0 +1,34 @@
+"""The one ledger in which all controllers book room that the cluster does not show as taken."""
+
+import asyncio
+from collections.abc import Callable, Collection
+
+from makeway.model.bookings import Booking
+
+
+class Ledger:
+    """Bookings by owner. They live in memory: each owner rebuilds its own from API objects."""
+
+    def __init__(self) -> None:
+        self.lock = asyncio.Lock()
+        """Held from reading the bookings until `book`, so that no room is promised twice."""
+        self._bookings: dict[str, Booking] = {}
+        self._release_callbacks: list[Callable[[Booking], None]] = []
+
+    def book(self, owner: str, booking: Booking) -> None:
+        self._bookings[owner] = booking
+
+    def release(self, owner: str) -> None:
+        booking = self._bookings.pop(owner, None)
+        if booking is not None:
+            for callback in self._release_callbacks:
+                callback(booking)
+
+    def get(self, owner: str) -> Booking | None:
+        return self._bookings.get(owner)
+
+    def bookings(self, without: Collection[str] = ()) -> tuple[Booking, ...]:
+        return tuple(b for owner, b in self._bookings.items() if owner not in without)
+
+    def on_release(self, callback: Callable[[Booking], None]) -> None:
+        self._release_callbacks.append(callback)
