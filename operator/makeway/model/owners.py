@@ -1,23 +1,62 @@
 """The objects that a pod belongs to, cut down to their selectors."""
 
-from makeway.model.meta import Object
+from collections.abc import Hashable, Iterable
+
+from makeway.model.meta import Object, Shape
+from makeway.model.selectors import LabelSelector
+
+
+class MapSelectorSpec(Shape, frozen=True):
+    selector: dict[str, str] | None = None
+
+
+class SelectorSpec(Shape, frozen=True):
+    selector: LabelSelector | None = None
 
 
 class Service(Object, frozen=True):
-    pass
+    spec: MapSelectorSpec = MapSelectorSpec()
+
+    def index_keys(self) -> Iterable[Hashable]:
+        """One label that it selects on, so that a pod's Services are found by the pod's labels."""
+        selector = self.spec.selector
+        return (("selects", self.namespace, *min(selector.items())),) if selector else ()
 
 
 class ReplicationController(Object, frozen=True):
+    spec: MapSelectorSpec = MapSelectorSpec()
+
+    @property
+    def selector(self) -> LabelSelector:
+        return LabelSelector(match_labels=self.spec.selector or {})
+
+
+class _SelectingOwner(Object, frozen=True):
+    spec: SelectorSpec = SelectorSpec()
+
+    @property
+    def selector(self) -> LabelSelector:
+        return self.spec.selector or LabelSelector()
+
+
+class ReplicaSet(_SelectingOwner, frozen=True):
     pass
 
 
-class ReplicaSet(Object, frozen=True):
+class StatefulSet(_SelectingOwner, frozen=True):
     pass
 
 
-class StatefulSet(Object, frozen=True):
+class Job(_SelectingOwner, frozen=True):
     pass
 
 
-class Job(Object, frozen=True):
-    pass
+Owner = ReplicationController | ReplicaSet | StatefulSet | Job
+
+OWNER_KINDS: dict[tuple[str, str], type[Owner]] = {
+    ("v1", "ReplicationController"): ReplicationController,
+    ("apps/v1", "ReplicaSet"): ReplicaSet,
+    ("apps/v1", "StatefulSet"): StatefulSet,
+    ("batch/v1", "Job"): Job,
+}
+"""By the `apiVersion` and `kind` of an owner reference."""
