@@ -1,8 +1,87 @@
-"""The objects of Dynamic Resource Allocation (resource.k8s.io)."""
+"""The objects of Dynamic Resource Allocation (resource.k8s.io), from Kubernetes 1.34 on.
+
+Drivers' opaque configuration is never decoded: it has no bearing on fit, and may hold secrets.
+"""
 
 from collections.abc import Hashable, Iterator
 
-from makeway.model.meta import Object, Shape
+import msgspec
+
+from makeway.model.meta import Object, Shape, key_of
+from makeway.model.selectors import NodeSelector, Taint, Toleration
+from makeway.model.units import Quantity, parse_quantity
+
+EXTENDED_CLAIM = "resource.kubernetes.io/extended-resource-claim"
+"""The annotation on a claim that the scheduler made for a pod's extended resources."""
+
+
+def _check(*quantities: Quantity | None) -> None:
+    """Fail the decoding of an object that would otherwise fail a plan."""
+    for quantity in quantities:
+        if quantity is not None:
+            parse_quantity(quantity)
+
+
+class Attribute(Shape, frozen=True, gc=False):
+    """One field is set, or none if the value is of a type that is not read, such as a list."""
+
+    integer: int | None = msgspec.field(default=None, name="int")
+    boolean: bool | None = msgspec.field(default=None, name="bool")
+    string: str | None = None
+    version: str | None = None
+
+
+class ValidRange(Shape, frozen=True):
+    min: Quantity = 0
+    max: Quantity | None = None
+    step: Quantity | None = None
+
+    def __post_init__(self) -> None:
+        _check(self.min, self.max, self.step)
+
+
+class RequestPolicy(Shape, frozen=True):
+    default: Quantity | None = None
+    valid_values: tuple[Quantity, ...] = ()
+    valid_range: ValidRange | None = None
+
+    def __post_init__(self) -> None:
+        _check(self.default, *self.valid_values)
+
+
+class Amount(Shape, frozen=True, gc=False):
+    """A capacity of a device, or a counter."""
+
+    value: Quantity
+    request_policy: RequestPolicy | None = None
+
+    def __post_init__(self) -> None:
+        parse_quantity(self.value)
+
+
+class CounterSet(Shape, frozen=True):
+    name: str
+    counters: dict[str, Amount] = {}
+
+
+class CounterUse(Shape, frozen=True):
+    counter_set: str
+    counters: dict[str, Amount] = {}
+
+
+class Device(Shape, frozen=True, gc=False):
+    name: str
+    attributes: dict[str, Attribute] = {}
+    capacity: dict[str, Amount] = {}
+    consumes_counters: tuple[CounterUse, ...] = ()
+    allow_multiple_allocations: bool = False
+    taints: tuple[Taint, ...] = ()
+    node_name: str = ""
+    node_selector: NodeSelector | None = None
+    all_nodes: bool = False
+    binds_to_node: bool = False
+    binding_conditions: tuple[str, ...] = ()
+    node_allocatable_resource_mappings: dict[str, Shape] | None = None
 
 
 class Pool(Shape, frozen=True):
@@ -15,6 +94,11 @@ class SliceSpec(Shape, frozen=True):
     driver: str
     pool: Pool
     node_name: str = ""
+    node_selector: NodeSelector | None = None
+    all_nodes: bool = False
+    per_device_node_selection: bool = False
+    devices: tuple[Device, ...] = ()
+    shared_counters: tuple[CounterSet, ...] = ()
 
 
 class ResourceSlice(Object, frozen=True):
@@ -29,12 +113,68 @@ class ResourceSlice(Object, frozen=True):
         yield ("node", self.spec.node_name)
 
 
-class AllocatedDevice(Shape, frozen=True):
+class Cel(Shape, frozen=True):
+    expression: str
+
+
+class DeviceSelector(Shape, frozen=True):
+    cel: Cel | None = None
+
+
+class CapacityRequests(Shape, frozen=True):
+    requests: dict[str, Quantity] = {}
+
+    def __post_init__(self) -> None:
+        _check(*self.requests.values())
+
+
+class ExactRequest(Shape, frozen=True):
+    """The `exactly` of a request, or one of its alternatives, which has a name."""
+
+    device_class_name: str
+    name: str = ""
+    selectors: tuple[DeviceSelector, ...] = ()
+    allocation_mode: str = "ExactCount"
+    count: int = 1
+    admin_access: bool = False
+    tolerations: tuple[Toleration, ...] = ()
+    capacity: CapacityRequests | None = None
+
+
+class DeviceRequest(Shape, frozen=True):
+    name: str
+    exactly: ExactRequest | None = None
+    first_available: tuple[ExactRequest, ...] = ()
+
+
+class DeviceConstraint(Shape, frozen=True):
+    requests: tuple[str, ...] = ()
+    match_attribute: str = ""
+    distinct_attribute: str = ""
+
+
+class DeviceClaim(Shape, frozen=True):
+    requests: tuple[DeviceRequest, ...] = ()
+    constraints: tuple[DeviceConstraint, ...] = ()
+
+
+class ClaimSpec(Shape, frozen=True):
+    devices: DeviceClaim = DeviceClaim()
+
+
+class AllocatedDevice(Shape, frozen=True, gc=False):
     request: str
     driver: str
     pool: str
     device: str
     admin_access: bool = False
+    share_id: str | None = msgspec.field(default=None, name="shareID")
+    consumed_capacity: dict[str, Quantity] | None = None
+    binding_conditions: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.consumed_capacity:
+            _check(*self.consumed_capacity.values())
 
 
 class AllocatedDevices(Shape, frozen=True):
@@ -43,13 +183,18 @@ class AllocatedDevices(Shape, frozen=True):
 
 class Allocation(Shape, frozen=True):
     devices: AllocatedDevices = AllocatedDevices()
+    node_selector: NodeSelector | None = None
 
 
-class Consumer(Shape, frozen=True):
+class Consumer(Shape, frozen=True, gc=False):
     resource: str
     name: str
     uid: str
     api_group: str = ""
+
+    @property
+    def is_pod(self) -> bool:
+        return self.resource == "pods" and not self.api_group
 
 
 class ClaimStatus(Shape, frozen=True):
@@ -58,6 +203,7 @@ class ClaimStatus(Shape, frozen=True):
 
 
 class ResourceClaim(Object, frozen=True):
+    spec: ClaimSpec = ClaimSpec()
     status: ClaimStatus = ClaimStatus()
 
     @property
@@ -72,15 +218,49 @@ class ResourceClaim(Object, frozen=True):
     def index_keys(self) -> Iterator[Hashable]:
         for pool in self.pools:
             yield ("pool", *pool)
+        for consumer in self.status.reserved_for:
+            if consumer.is_pod:
+                yield ("consumer", key_of(self.namespace, consumer.name))
+        if EXTENDED_CLAIM in self.metadata.annotations:
+            yield "extended"
+
+
+class TemplateSpec(Shape, frozen=True):
+    spec: ClaimSpec = ClaimSpec()
 
 
 class ResourceClaimTemplate(Object, frozen=True):
-    pass
+    spec: TemplateSpec = TemplateSpec()
+
+
+class ClassSpec(Shape, frozen=True):
+    selectors: tuple[DeviceSelector, ...] = ()
+    extended_resource_name: str = ""
 
 
 class DeviceClass(Object, frozen=True):
-    pass
+    spec: ClassSpec = ClassSpec()
+
+    def index_keys(self) -> Iterator[Hashable]:
+        if self.spec.extended_resource_name:
+            yield "extended"
+            yield ("extended", self.spec.extended_resource_name)
+
+
+class TaintSelector(Shape, frozen=True):
+    """Kubernetes 1.35 dropped the class and the CEL selectors."""
+
+    driver: str | None = None
+    pool: str | None = None
+    device: str | None = None
+    device_class_name: str | None = None
+    selectors: tuple[DeviceSelector, ...] = ()
+
+
+class TaintRuleSpec(Shape, frozen=True):
+    taint: Taint
+    device_selector: TaintSelector | None = None
 
 
 class DeviceTaintRule(Object, frozen=True):
-    pass
+    spec: TaintRuleSpec
