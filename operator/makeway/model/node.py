@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterable
 
 import msgspec
 
+from makeway.model.keys import HOSTNAME
 from makeway.model.meta import Object, Shape, epoch
 from makeway.model.podspec import PodCondition
 from makeway.model.requests import amounts
@@ -53,7 +54,10 @@ class Node(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         return next((taint for taint in self.taints if taint.key == key), None)
 
     def index_keys(self) -> Iterable[Hashable]:
-        return {("taint", taint.key) for taint in self.taints}
+        found = {("taint", taint.key) for taint in self.taints}
+        if HOSTNAME in self.labels:
+            found.add(("hostname", self.labels[HOSTNAME]))
+        return found
 
 
 def slim_node(manifest: NodeManifest) -> Node:

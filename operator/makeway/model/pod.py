@@ -129,7 +129,7 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
             if self.terminating:
                 yield "terminating"
             if self.needs.anti_affinity:
-                yield "anti-affinity"
+                yield from self._repelled()
             for name in self.volume_claim_names():
                 yield ("volume-claim", self.namespace, name)
         if self.controller:
@@ -140,6 +140,10 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
             yield ("workload", self.namespace, workload)
         if workload := self.annotations.get(keys.KUEUE_WORKLOAD):
             yield ("kueue-workload", self.namespace, workload)
+
+    def _repelled(self) -> set[Hashable]:
+        terms = self.needs.anti_affinity
+        return {("repels", *key) for term in terms for key in term.index_keys(self.namespace)}
 
 
 fingerprint = msgspec.msgpack.Encoder(order="deterministic").encode

@@ -1,5 +1,6 @@
 """A Pod as the API server spells it, cut down to what scheduling depends on."""
 
+from collections.abc import Iterator
 from datetime import datetime
 
 import msgspec
@@ -50,6 +51,18 @@ class PodAffinityTerm(Shape, frozen=True):
     match_label_keys: tuple[str, ...] = ()
     mismatch_label_keys: tuple[str, ...] = ()
 
+    def index_keys(self, own_namespace: str) -> Iterator[tuple[str, str, str | None]]:
+        """(namespace, label, value) triples, one of which fits any pod that the term selects.
+
+        An empty namespace or label, or a value of None, stands for any.
+        """
+        if self.label_selector is None:
+            return
+        anywhere = self.namespace_selector is not None
+        for namespace in ("",) if anywhere else self.namespaces or (own_namespace,):
+            for label, value in self.label_selector.telltales():
+                yield namespace, label, value
+
 
 class PodAffinity(Shape, frozen=True):
     required: tuple[PodAffinityTerm, ...] = msgspec.field(default=(), name=_REQUIRED)
@@ -72,16 +85,31 @@ class SpreadConstraint(Shape, frozen=True):
     match_label_keys: tuple[str, ...] = ()
 
 
+class VolumeClaimSpec(Shape, frozen=True):
+    access_modes: tuple[str, ...] = ()
+    storage_class_name: str | None = None
+    volume_name: str = ""
+    volume_mode: str = "Filesystem"
+    volume_attributes_class_name: str = ""
+    selector: LabelSelector | None = None
+    resources: Resources | None = None
+
+
+class VolumeClaimTemplate(Shape, frozen=True):
+    spec: VolumeClaimSpec = VolumeClaimSpec()
+
+
 class VolumeSource(Shape, frozen=True):
     """The identifying fields of every kind of volume that scheduling looks at."""
 
     claim_name: str = ""
-    driver: str = ""
+    volume_claim_template: VolumeClaimTemplate | None = None
+    disk_uri: str = msgspec.field(default="", name="diskURI")
     pd_name: str = ""
     volume_id: str = msgspec.field(default="", name="volumeID")
     iqn: str = ""
     monitors: tuple[str, ...] = ()
-    pool: str = ""
+    pool: str = "rbd"
     image: str = ""
     read_only: bool = False
 
@@ -94,7 +122,6 @@ class Volume(Shape, frozen=True):
     aws_elastic_block_store: VolumeSource | None = None
     azure_disk: VolumeSource | None = None
     cinder: VolumeSource | None = None
-    vsphere_volume: VolumeSource | None = None
     portworx_volume: VolumeSource | None = None
     iscsi: VolumeSource | None = None
     rbd: VolumeSource | None = None

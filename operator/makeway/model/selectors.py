@@ -49,6 +49,29 @@ class LabelSelector(Shape, frozen=True):
     def empty(self) -> bool:
         return not self.match_labels and not self.match_expressions
 
+    def telltales(self) -> list[tuple[str, str | None]]:
+        """Labels of which every match has one. None is any value, and "" any label or none."""
+        if self.match_labels:
+            return [max(self.match_labels.items())]
+        for entry in self.match_expressions:
+            if entry.operator == "In":
+                return [(entry.key, value) for value in entry.values]
+        present = (entry.key for entry in self.match_expressions if entry.operator == "Exists")
+        return [(next(present, ""), None)]
+
+    def narrowed(
+        self, labels: Mapping[str, str], same: Iterable[str], different: Iterable[str] = ()
+    ) -> "LabelSelector":
+        """With `matchLabelKeys` and `mismatchLabelKeys` filled in from a pod's labels."""
+        added = [
+            Requirement(key=key, operator=operator, values=(labels[key],))
+            for operator, keys in (("In", same), ("NotIn", different))
+            for key in keys
+            if key in labels
+        ]
+        expressions = (*self.match_expressions, *added)
+        return LabelSelector(match_labels=self.match_labels, match_expressions=expressions)
+
 
 class NodeSelectorTerm(Shape, frozen=True):
     match_expressions: tuple[Requirement, ...] = ()

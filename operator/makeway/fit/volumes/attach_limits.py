@@ -1,0 +1,141 @@
+"""How many volumes of each CSI driver a node can attach.
+
+A slot is taken by a pod's volume, and also by a VolumeAttachment, which outlives the pod until
+the volume is detached. Detaching needs a live kubelet and a driver that is not failing at it.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Set
+
+from makeway.fit.filter import Filter
+from makeway.fit.obstacle import Obstacle
+from makeway.fit.volumes.in_tree import DRIVER_OF, in_tree_disk
+from makeway.model.cluster import Cluster, NodeState
+from makeway.model.meta import key_of
+from makeway.model.node import Node
+from makeway.model.pod import Pod
+from makeway.model.reasons import Code, Reason
+from makeway.model.volumes import (
+    CSINode,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    StorageClass,
+    VolumeAttachment,
+)
+
+Slot = tuple[str, str]
+"""A driver, and the handle of one of its volumes."""
+
+
+class _Usage:
+    """Who takes the slots of one node."""
+
+    def __init__(self, cluster: Cluster, state: NodeState, csi_node: CSINode) -> None:
+        self.state = state
+        self.users: dict[Slot, set[str]] = {}
+        for key, pod in state.pods.items():
+            if pod.needs.volumes:
+                for slot in _slots(cluster, pod, _present_claims(cluster, pod), csi_node):
+                    self.users.setdefault(slot, set()).add(key)
+        self.stuck: set[Slot] = set()
+        """Attached, and not expected to be detached."""
+        self.detaching: set[Slot] = set()
+        for slot, attachment in _attachments(cluster, state.node):
+            if not _detaches(attachment, state.node):
+                self.stuck.add(slot)
+            elif slot not in self.users:
+                self.detaching.add(slot)
+
+
+class AttachLimits(Filter):
+    def __init__(self, cluster: Cluster, pod: Pod, claims: list[PersistentVolumeClaim]) -> None:
+        self._cluster = cluster
+        self._pod = pod
+        self._claims = claims
+        self._usage: _Usage | None = None
+
+    def excluded(self, node: Node) -> Reason | None:
+        if (CSINode, node.name) in self._cluster.unreadable:
+            return Reason(Code.UNREADABLE, f"CSINode {node.name}")
+        return None
+
+    def obstacles(self, state: NodeState, gone: Set[str]) -> Iterator[Obstacle]:
+        csi_node = self._cluster.get(CSINode, state.node.name)
+        if csi_node is None or not (limits := csi_node.limits):
+            return
+        wanted = _slots(self._cluster, self._pod, self._claims, csi_node)
+        for driver in sorted({driver for driver, _ in wanted} & limits.keys()):
+            if self._usage is None or self._usage.state is not state:
+                self._usage = _Usage(self._cluster, state, csi_node)
+            yield from _over_limit(self._usage, wanted, driver, limits[driver], gone)
+
+
+def _over_limit(
+    usage: _Usage, wanted: set[Slot], driver: str, limit: int, gone: Set[str]
+) -> Iterator[Obstacle]:
+    def of_driver(slots: Iterable[Slot]) -> set[Slot]:
+        return {slot for slot in slots if slot[0] == driver}
+
+    used = {slot for slot in of_driver(usage.users) if not usage.users[slot] <= gone}
+    new = of_driver(wanted) - used
+    detaching = of_driver(usage.detaching)
+    # The scheduler counts an attachment on top of the new volumes, even if it is one of them.
+    need = len(used | detaching | of_driver(usage.stuck)) + len(new) - limit
+    if not new or need <= 0:
+        return
+    relief: Counter[str] = Counter()
+    if not detaching:  # else slots are coming free by themselves, and an eviction may be needless
+        for slot in used - wanted - usage.stuck:
+            relief.update(key for key in usage.users[slot] if key not in gone)
+    yield Obstacle(Reason(Code.VOLUME_LIMIT, driver), need, dict(relief))
+
+
+def detach_volumes(world: Cluster, departed: Pod) -> None:
+    """Remove the attachments that only a pod which has just left was keeping."""
+    state = world.states.get(departed.node)
+    csi_node = world.get(CSINode, departed.node)
+    if state is None or csi_node is None:
+        return
+    own = _slots(world, departed, _present_claims(world, departed), csi_node)
+    freed = own & _Usage(world, state, csi_node).detaching
+    for slot, attachment in list(_attachments(world, state.node)):
+        if slot in freed:
+            world.remove(VolumeAttachment, attachment.key)
+
+
+def _detaches(attachment: VolumeAttachment, node: Node) -> bool:
+    return node.ready and attachment.status.detach_error is None
+
+
+def _attachments(cluster: Cluster, node: Node) -> Iterator[tuple[Slot, VolumeAttachment]]:
+    for attachment in cluster.indexed(VolumeAttachment, ("node", node.name)).values():
+        volume = cluster.get(PersistentVolume, attachment.spec.source.persistent_volume_name)
+        if volume and volume.spec.csi:
+            yield (attachment.spec.attacher, volume.spec.csi.volume_handle), attachment
+
+
+def _present_claims(cluster: Cluster, pod: Pod) -> list[PersistentVolumeClaim]:
+    keys = (key_of(pod.namespace, name) for name in pod.volume_claim_names())
+    return [claim for key in keys if (claim := cluster.get(PersistentVolumeClaim, key))]
+
+
+def _slots(
+    cluster: Cluster, pod: Pod, claims: list[PersistentVolumeClaim], csi_node: CSINode
+) -> set[Slot]:
+    inline = filter(None, map(in_tree_disk, pod.needs.volumes))
+    claimed = filter(None, (_served_by(cluster, claim) for claim in claims))
+    return {
+        (DRIVER_OF.get(plugin, plugin), handle)
+        for plugin, handle in (*inline, *claimed)
+        if plugin not in DRIVER_OF or csi_node.migrated(plugin)
+    }
+
+
+def _served_by(cluster: Cluster, claim: PersistentVolumeClaim) -> tuple[str, str] | None:
+    """The CSI driver or in-tree plugin of a claim's volume, and the volume's handle."""
+    volume = cluster.get(PersistentVolume, claim.spec.volume_name)
+    if volume is None:
+        storage_class = cluster.get(StorageClass, claim.storage_class)
+        return (storage_class.provisioner, f"claim {claim.key}") if storage_class else None
+    csi = volume.spec.csi
+    return (csi.driver, csi.volume_handle) if csi else in_tree_disk(volume.spec)

@@ -1,0 +1,78 @@
+"""Edits to a fork of the cluster: as if a pod had gone, or had been bound."""
+
+import msgspec
+
+from makeway.fit.devices import DeviceFitter, release_claims
+from makeway.fit.obstacle import Effort, Exhausted, Refused
+from makeway.fit.volumes.attach_limits import detach_volumes
+from makeway.fit.volumes.binding import bind_volumes
+from makeway.model.bookings import Seat
+from makeway.model.cluster import Cluster
+from makeway.model.devices import ResourceClaim
+from makeway.model.pod import Pod
+from makeway.model.podspec import PodClaim
+
+_STEPS_PER_SEAT = 10_000
+"""One pod's pathological claim must not use up the effort of whoever plans around it."""
+
+
+def vacate(world: Cluster, pod: Pod) -> None:
+    """Remove the pod, with the devices and attachments that would be released after it."""
+    present = world.pod(pod.key, pod.uid)
+    release_claims(world, present or pod)
+    if present:
+        world.remove(Pod, pod.key)
+        if present.needs.volumes:
+            detach_volumes(world, present)
+
+
+def take_seat(world: Cluster, seat: Seat, effort: Effort) -> None:
+    """Put the pod on its node, with its claims allocated if they still can be.
+
+    Does nothing if a pod of that key is bound already.
+    """
+    pod = seat.pod
+    present = world.pods.get(pod.key)
+    if present and present.node:
+        return
+    claims = _allocate(world, seat, effort) if seat.claims is None else seat.claims
+    for claim in claims:
+        world.put(_joined(world.get(ResourceClaim, claim.key), claim))
+    if pod.needs.volumes and (node := world.nodes.get(seat.node)):
+        bind_volumes(world, pod, node)
+    # Claims that are only predicted are named too, so that `vacate` finds them.
+    unnamed = sorted({claim.name for claim in claims}.difference(pod.claim_names()))
+    statuses = (*pod.claim_statuses, *(PodClaim(name="", resource_claim_name=n) for n in unnamed))
+    world.put(
+        msgspec.structs.replace(
+            pod,
+            node=seat.node,
+            gates=(),
+            nominated_node="",
+            unschedulable_since=None,
+            claim_statuses=statuses,
+        )
+    )
+
+
+def _allocate(world: Cluster, seat: Seat, effort: Effort) -> tuple[ResourceClaim, ...]:
+    state, needs = world.states.get(seat.node), seat.pod.needs
+    if state is None or not (needs.claims or needs.extended):
+        return ()
+    share = Effort(_STEPS_PER_SEAT)
+    try:
+        fitter = DeviceFitter(world, seat.pod, share)
+        return (fitter.allocate(state) or ()) if fitter.needed else ()
+    except (Refused, Exhausted):
+        return ()
+    finally:
+        effort.left -= _STEPS_PER_SEAT - max(share.left, 0)
+
+
+def _joined(present: ResourceClaim | None, predicted: ResourceClaim) -> ResourceClaim:
+    """A shared claim may have been allocated since the prediction: then the pod only joins it."""
+    if present is None or present.status.allocation is None:
+        return predicted
+    consumers = tuple(dict.fromkeys((*present.status.reserved_for, *predicted.status.reserved_for)))
+    status = msgspec.structs.replace(present.status, reserved_for=consumers)
+    return msgspec.structs.replace(present, status=status)
