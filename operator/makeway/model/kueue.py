@@ -1,7 +1,131 @@
-"""Kueue's Workload, in v1beta2 and v1beta1."""
+"""Kueue's Workload, in v1beta2 and v1beta1. They differ here only in the topology assignment."""
 
-from makeway.model.meta import Object
+from collections import Counter
+from collections.abc import Hashable, Iterator
+
+from makeway.model import keys
+from makeway.model.meta import Condition, Object, Shape, is_true
+from makeway.model.workloads import FINISHED, PodSet, RequeueState, UnhealthyNode
+
+
+class Domain(Shape, frozen=True):
+    values: tuple[str, ...] = ()
+    count: int = 0
+
+
+class Spelling(Shape, frozen=True):
+    prefix: str = ""
+    roots: tuple[str, ...] = ()
+    suffix: str = ""
+
+
+class LevelValues(Shape, frozen=True):
+    universal: str = ""
+    individual: Spelling | None = None
+
+
+class PodCounts(Shape, frozen=True):
+    universal: int = 0
+    individual: tuple[int, ...] = ()
+
+
+class DomainSlice(Shape, frozen=True):
+    """Several domains in v1beta2's compressed form."""
+
+    domain_count: int = 0
+    values_per_level: tuple[LevelValues, ...] = ()
+    pod_counts: PodCounts = PodCounts()
+
+    def lowest_level(self) -> Iterator[tuple[str, int]]:
+        if not self.values_per_level:
+            return
+        level, counts = self.values_per_level[-1], self.pod_counts
+        if spelling := level.individual:
+            values = [f"{spelling.prefix}{root}{spelling.suffix}" for root in spelling.roots]
+        else:
+            values = [level.universal]
+        yield from zip(values, counts.individual or [counts.universal] * len(values), strict=False)
+
+
+class TopologyAssignment(Shape, frozen=True):
+    levels: tuple[str, ...] = ()
+    domains: tuple[Domain, ...] = ()
+    """In v1beta1."""
+    slices: tuple[DomainSlice, ...] = ()
+    """In v1beta2."""
+
+    def hosts(self) -> dict[str, int]:
+        """Pods by hostname label. Empty if the topology stops above the node."""
+        counts: Counter[str] = Counter()
+        if self.levels[-1:] == (keys.HOSTNAME,):
+            for domain in self.domains:
+                if domain.values:
+                    counts[domain.values[-1]] += domain.count
+            for domain_slice in self.slices:
+                for host, count in domain_slice.lowest_level():
+                    counts[host] += count
+        return dict(counts)
+
+
+class KueueAssignment(Shape, frozen=True):
+    name: str = "main"
+    count: int | None = None
+    topology_assignment: TopologyAssignment | None = None
+
+
+class KueueAdmission(Shape, frozen=True):
+    pod_set_assignments: tuple[KueueAssignment, ...] = ()
+
+
+class ReclaimablePods(Shape, frozen=True):
+    name: str
+    count: int = 0
+
+
+class KueueSpec(Shape, frozen=True):
+    pod_sets: tuple[PodSet, ...] = ()
+    active: bool = True
+
+
+class KueueStatus(Shape, frozen=True):
+    admission: KueueAdmission | None = None
+    unhealthy_nodes: tuple[UnhealthyNode, ...] = ()
+    """The nodes that Kueue itself is replacing."""
+    reclaimable_pods: tuple[ReclaimablePods, ...] = ()
+    requeue_state: RequeueState | None = None
+    conditions: tuple[Condition, ...] = ()
 
 
 class KueueWorkload(Object, frozen=True):
-    pass
+    spec: KueueSpec = KueueSpec()
+    status: KueueStatus = KueueStatus()
+
+    @property
+    def finished(self) -> bool:
+        return is_true(self.status.conditions, FINISHED)
+
+    @property
+    def active(self) -> bool:
+        return self.spec.active and self.metadata.deletion_timestamp is None and not self.finished
+
+    @property
+    def assignments(self) -> tuple[KueueAssignment, ...]:
+        """Empty once it has finished, although Kueue leaves the admission in place."""
+        admission = self.status.admission
+        return admission.pod_set_assignments if admission and not self.finished else ()
+
+    @property
+    def topology_aware(self) -> bool:
+        return any(assignment.topology_assignment for assignment in self.assignments)
+
+    def index_keys(self) -> Iterator[Hashable]:
+        yield ("namespace", self.namespace)
+        for owner in self.metadata.owner_references:
+            yield ("owner", self.namespace, owner.uid)
+        if self.assignments:
+            yield "admitted"
+        for assignment in self.assignments:
+            if assignment.topology_assignment:
+                yield "topology-aware"
+                for host in assignment.topology_assignment.hosts():
+                    yield ("host", host)

@@ -1,6 +1,7 @@
 """The policy CRDs. An unreadable duration fails the decoding, so readers need not check."""
 
 from collections.abc import Iterable, Mapping
+from datetime import datetime
 from typing import Literal, TypeVar
 
 import msgspec
@@ -97,8 +98,32 @@ class Drain(Shape, frozen=True):
     message: str = ""
 
 
+class LostNode(Shape, frozen=True):
+    name: str
+    cause: str
+    since: datetime
+
+
+class Recovery(Shape, frozen=True):
+    """The journal of a Workload that has lost a node. It is kept where no tenant can write."""
+
+    namespace: str
+    name: str
+    uid: str
+    kueue: bool = False
+    nodes: tuple[LostNode, ...] = ()
+    reason: str = ""
+    message: str = ""
+    evict_at: datetime | None = None
+    noticed: tuple[str, ...] = ()
+    """The UIDs of the pods that were told of `evict_at`."""
+    evictions: int = 0
+    evicted_at: datetime | None = None
+
+
 class TaintPolicyStatus(PolicyStatus, frozen=True):
     drains: tuple[Drain, ...] = ()
+    workloads: tuple[Recovery, ...] = ()
 
 
 class TaintPolicy(Object, frozen=True):
