@@ -38,7 +38,9 @@ class Builders(Scope):
         name = self.unique(name)
         if devices := devices or [objects.gpu(index) for index in range(gpus)]:
             self.slice(name, devices)
-        labels = {**self.labels, **(labels or {})}
+        # A real cluster's DaemonSets tolerate the fence, but they select Linux nodes.
+        system = {"kubernetes.io/os": "simulated"} if self._fence else {}
+        labels = {**self.labels, **system, **(labels or {})}
         taints = [*taints, *self._fence]
         return self.create(objects.node(name, labels=labels, taints=taints, **capacity))
 

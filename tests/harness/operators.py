@@ -9,7 +9,7 @@ import sys
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from makeway.sandbox.install import NAMESPACE
+from makeway.model.keys import NAMESPACE
 from makeway.sandbox.processes import LOOPBACK, free_port
 from tests.harness.waiting import wait_for
 

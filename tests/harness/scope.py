@@ -4,7 +4,7 @@ import contextlib
 import copy
 import secrets
 
-from makeway.sandbox.install import NAMESPACE
+from makeway.model.keys import NAMESPACE
 from tests.harness import waiting
 from tests.harness.api import ApiError, kind_of
 

@@ -10,6 +10,7 @@ from tests.harness.api import ApiError, name_of
 from tests.harness.audit import OPERATOR, READS, AuditLog
 from tests.harness.builders import Builders, present
 from tests.harness.operators import MAKEWAY
+from tests.harness.pod_history import PodHistory
 
 HOLD = "makeway.dev/hold"
 
@@ -17,6 +18,8 @@ HOLD = "makeway.dev/hold"
 class World(Builders):
     def __init__(self, cluster):
         self._audit = AuditLog(cluster.sandbox) if cluster.sandbox else None
+        self._history = None if cluster.sandbox else PodHistory(cluster.api)
+        self._evicted_by_test = set()
         super().__init__(cluster)
 
     @property
@@ -32,6 +35,8 @@ class World(Builders):
 
     def makeway(self, *arguments, stdin=None):
         """Run the command line as the administrator; returns the CompletedProcess."""
+        if not self.cluster.sandbox and {"pause", "resume", "cleanup"} & set(arguments):
+            pytest.skip("would act on the whole cluster")
         return subprocess.run(
             [*MAKEWAY, *map(str, arguments)],
             env={**os.environ, "KUBECONFIG": str(self.cluster.kubeconfig), "COLUMNS": "200"},
@@ -78,7 +83,11 @@ class World(Builders):
 
     def evict(self, pod):
         """Evict as a rival would; returns 201, or 429 when a budget refuses."""
-        return self.api.evict(self._pod(pod))
+        pod = self._pod(pod)
+        status = self.api.evict(pod)
+        if status == 201:
+            self._evicted_by_test.add(pod.uid)
+        return status
 
     # State
 
@@ -208,6 +217,8 @@ class World(Builders):
 
     def evicted(self):
         """The sorted names of the pods that the operator evicted or deleted, with any repeats."""
+        if self._history:
+            return sorted(self._evicted_without_audit())
         return sorted(call.name for call in self.evictions() + self.deletes() if call.ok)
 
     def forbidden(self):
@@ -220,6 +231,17 @@ class World(Builders):
         if self.api.serves("Preemption"):
             for record in self.preemptions():
                 self.api.delete(record)
+
+    def _evicted_without_audit(self):
+        for pod in self._history.evicted():
+            if pod.namespace in self.namespaces and pod.uid not in self._evicted_by_test:
+                yield pod.name
+        for record in self.preemptions():  # a DELETE leaves no trace of its author on the pod
+            yield from (
+                victim["name"]
+                for victim in record.at("status.victims", [])
+                if victim.get("state") == "Deleted"
+            )
 
     def _concerns(self, call):
         if call.resource.startswith("nodes"):

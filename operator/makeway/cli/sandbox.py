@@ -10,11 +10,12 @@ from typing import Annotated
 
 import typer
 
+from makeway.model.keys import NAMESPACE
 from makeway.sandbox import objects
 from makeway.sandbox.binaries import BIN_VARIABLE
 from makeway.sandbox.components import Options
 from makeway.sandbox.control_plane import ControlPlane
-from makeway.sandbox.install import NAMESPACE, install_crds
+from makeway.sandbox.install import install_crds
 
 BinFolder = Annotated[
     Path | None,

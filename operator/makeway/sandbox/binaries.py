@@ -89,3 +89,7 @@ async def _install(packages: Sequence[str], prefix: Path) -> None:
     except Exception as error:  # rattler's errors share no base class
         cause = " ".join(str(error).split())
         raise SandboxError(f"cannot fetch {names} from conda-forge: {cause}") from error
+
+
+if __name__ == "__main__":  # for scripts: print the folder that holds the named packages' programs
+    print(conda_programs(sys.argv[1:]))

@@ -10,8 +10,6 @@ from makeway.sandbox.client import Client, Json
 from makeway.sandbox.errors import SandboxError
 from makeway.sandbox.processes import wait_until
 
-NAMESPACE = "makeway"
-
 
 def crd_folder() -> Path:
     """Inside the package when it came from a wheel, else at the top of the checkout."""
