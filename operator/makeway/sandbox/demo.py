@@ -180,7 +180,7 @@ class Demo:
         for device in (device["name"] for device in pools[0]["devices"]):
             row = (holders.get((pool["pool"]["name"], device)) for pool in pools)
             table.add_row(device, *map(_holder, row))
-        self._console.print(Padding(table, (0, 3, 1), expand=False))
+        self._console.print(Padding(table, (0, 3, 1, 3), expand=False))
 
     def _wait(self, what: str, probe: Callable[[], T | None]) -> T:
         return wait_until(what, probe, self._needs)
