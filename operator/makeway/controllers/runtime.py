@@ -1,0 +1,79 @@
+"""What every controller is given, and what it must provide."""
+
+import time
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import ClassVar
+
+from makeway.controllers.ledger import Ledger
+from makeway.kube.api import Api
+from makeway.kube.cache import Cache
+from makeway.kube.events import Events
+from makeway.kube.evictor import Evictor
+from makeway.kube.lease import Leadership
+from makeway.kube.queue import WorkQueue
+from makeway.model.cluster import Cluster
+from makeway.model.meta import Stored
+from makeway.model.settings import Settings
+from makeway.planning.situation import Situation
+
+
+@dataclass
+class Runtime:
+    """Each term as leader starts with an empty queue and ledger, and new controllers."""
+
+    settings: Settings
+    api: Api
+    cache: Cache
+    queue: WorkQueue
+    ledger: Ledger
+    events: Events
+    evictor: Evictor
+    leadership: Leadership
+    serves_webhooks: bool = False
+    """Whether this replica serves the webhooks, and registers them when it leads."""
+
+    @property
+    def cluster(self) -> Cluster:
+        """The live view. It may change at any await."""
+        return self.cache.cluster
+
+    def situation(self, without: Collection[str] = ()) -> Situation:
+        """A planner's input as of now, less the bookings of those owners."""
+        return Situation(
+            cluster=self.cluster.fork(),
+            bookings=self.ledger.bookings(without),
+            now=time.time(),
+            settings=self.settings,
+        )
+
+
+class Controller:
+    """Level-triggered: the hooks only say which keys to look at, and `reconcile` does the rest."""
+
+    name: ClassVar[str]
+    workers: ClassVar[int] = 4
+    watches: ClassVar[tuple[type[Stored], ...]] = ()
+
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+
+    def enqueue(self, key: str, *, priority: int = 0, delay: float = 0) -> None:
+        self.runtime.queue.add(self.name, key, priority=priority, delay=delay)
+
+    def changed(self, old: Stored | None, new: Stored | None) -> None:
+        """An object of a kind in `watches` has changed in the cache. Must be very cheap."""
+
+    def look_at(self, kind: type[Stored], key: str) -> None:
+        """Kopf has seen this object change. The cache may be ahead of it, or behind."""
+
+    def resync(self) -> None:
+        """Enqueue everything, sweeps included.
+
+        Called on every controller before any reconciles, which is the time to rebuild bookings
+        from API objects, and then once a minute.
+        """
+
+    async def reconcile(self, key: str) -> float | None:
+        """Returns the seconds until it wants to run again."""
+        raise NotImplementedError
