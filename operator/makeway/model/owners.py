@@ -1,8 +1,8 @@
-"""The objects that a pod belongs to, cut down to their selectors."""
+"""The objects that a pod belongs to, cut down to their selectors and a Job's progress."""
 
 from collections.abc import Hashable, Iterable
 
-from makeway.model.meta import Object, Shape
+from makeway.model.meta import Condition, Object, Shape
 from makeway.model.selectors import LabelSelector
 
 
@@ -47,8 +47,19 @@ class StatefulSet(_SelectingOwner, frozen=True):
     pass
 
 
+class JobSpec(SelectorSpec, frozen=True):
+    parallelism: int = 1
+    completions: int | None = None
+
+
+class JobStatus(Shape, frozen=True):
+    succeeded: int = 0
+    conditions: tuple[Condition, ...] = ()
+
+
 class Job(_SelectingOwner, frozen=True):
-    pass
+    spec: JobSpec = JobSpec()
+    status: JobStatus = JobStatus()
 
 
 Owner = ReplicationController | ReplicaSet | StatefulSet | Job
