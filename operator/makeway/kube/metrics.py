@@ -15,6 +15,7 @@ WASTED_EVICTIONS = Counter(
 WAITERS = Gauge("makeway_waiters", "Preemptors that cannot be helped now.", ["reason"])
 HOLDS = Gauge("makeway_holds", "Nodes that are held for a preemptor.")
 SWAPS = Counter("makeway_swaps_total", "Lost nodes that were replaced under a running Workload.")
+PLACEMENTS = Counter("makeway_placements_total", "Placement gates removed.", ["outcome"])
 PLANNING_SECONDS = Histogram(
     "makeway_planning_seconds", "Time taken by one plan.", ["planner"], buckets=_SECONDS
 )

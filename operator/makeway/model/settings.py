@@ -10,7 +10,6 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     namespace: str = keys.NAMESPACE
     dry_run: bool = False
-    serves_webhooks: bool = True
     scheduler_names: tuple[str, ...] = (keys.DEFAULT_SCHEDULER,)
     hold_taint_key: str = keys.HOLD_TAINT
     max_open_preemptions: int = 50
