@@ -1,0 +1,192 @@
+"""Turns "the devices do not suffice" into necessary conditions on which pods must go.
+
+A pod's weight is the fraction of a condition that its going meets. Whichever evictions make
+the allocation possible, their weights add up to at least one.
+"""
+
+import math
+from collections.abc import Hashable, Iterable, Iterator, Sequence, Set
+
+from makeway.fit.devices.demand import Demand, Request, Want
+from makeway.fit.devices.holders import Hold
+from makeway.fit.devices.matching import Candidate
+from makeway.fit.devices.search import Candidates, eligible
+from makeway.fit.devices.supply import Supply
+from makeway.fit.obstacle import Effort, Obstacle
+from makeway.model.reasons import Code, Reason
+
+Weights = dict[str, float]
+
+_SCALE = 720_720  # every number up to 16 divides it, so most weights come out exact
+
+
+def obstacles(
+    demand: Demand, candidates: Candidates, supply: Supply, gone: Set[str], effort: Effort
+) -> list[Obstacle]:
+    """For a demand that this supply cannot meet."""
+    weigher = _Weigher(supply, gone, effort)
+    found = []
+    pooled: list[tuple[int, list[Weights]]] = []
+    for request in demand.requests:
+        options = [
+            option for w in request.wants for option in weigher.options(request, w, candidates[w])
+        ]
+        if all(missing > 0 for missing, _ in options):
+            found.append(_obstacle(request.subject, _any_of(options)))
+    if joint := _joint(demand, candidates, weigher):
+        pooled.append(joint)
+        found.append(_obstacle(demand.subject, _any_of(pooled)))
+    # Counting shows no shortage: the free devices are in the wrong combination.
+    return found or [_obstacle(demand.subject, weigher.everyone(candidates))]
+
+
+def _joint(
+    demand: Demand, candidates: Candidates, weigher: "_Weigher"
+) -> tuple[int, list[Weights]] | None:
+    """The shortage of the requests that compete for exclusive devices, taken together."""
+    wants = [
+        want
+        for want, *others in (request.wants for request in demand.requests)
+        if want.count
+        and not (others or want.admin or any(c.offer.shared for c in candidates[want]))
+    ]
+    if len(wants) < 2:
+        return None
+    union = {c.offer: c for want in wants for c in candidates[want] if eligible(want, c)}
+    option = weigher.shortage(sum(want.count or 0 for want in wants), union.values(), admin=False)
+    return option if option[0] > 0 else None
+
+
+def _any_of(options: Iterable[tuple[int, list[Weights]]]) -> Weights:
+    """Each option is a number of devices to unblock, and the weights for each that could be."""
+    best: Weights = {}
+    for missing, blocked in options:
+        if len(blocked) < missing:
+            continue
+        sums: Weights = {}
+        for weights in blocked:
+            for key, weight in weights.items():
+                sums[key] = sums.get(key, 0) + weight / missing
+        for key, weight in sums.items():
+            best[key] = max(best.get(key, 0), weight)
+    return best
+
+
+def _obstacle(subject: str, weights: Weights) -> Obstacle:
+    relief = {
+        key: math.ceil(min(weight, 1) * _SCALE - 1e-6) or 1 for key, weight in weights.items()
+    }
+    common = math.gcd(_SCALE, *relief.values())
+    relief = {key: amount // common for key, amount in relief.items()}
+    return Obstacle(Reason(Code.DEVICES_BUSY, subject), _SCALE // common, relief)
+
+
+class _Weigher:
+    def __init__(self, supply: Supply, gone: Set[str], effort: Effort) -> None:
+        self.supply = supply
+        self.gone = gone
+        self.effort = effort
+
+    def options(
+        self, request: Request, want: Want, listed: Sequence[Candidate]
+    ) -> Iterator[tuple[int, list[Weights]]]:
+        """A shortage for each set of matching attribute values."""
+        if want.count is None:
+            # Shared devices that are too full are left out, so only the others are all needed.
+            needed = [c for c in listed if self.supply.has_capacity(c)]
+            yield self.shortage(max(len(needed), 1), needed or listed, want.admin)
+            return
+        groups: dict[Hashable, list[Candidate]] = {}
+        matched = [rule.attribute for rule in want.rules if not rule.distinct]
+        for candidate in listed:
+            if eligible(want, candidate):
+                values = tuple([candidate.offer.attribute(name) for name in matched])
+                groups.setdefault(values, []).append(candidate)
+        for group in groups.values():
+            yield self.shortage(want.count, group, want.admin)
+
+    def shortage(
+        self, count: int, listed: Iterable[Candidate], admin: bool
+    ) -> tuple[int, list[Weights]]:
+        busy = []
+        for candidate in listed:
+            if self.supply.allows(candidate, 0, admin):
+                count -= 1
+            else:
+                busy.append(candidate)
+        if count <= 0:
+            return count, []
+        self.effort.spend(len(busy) * (1 + len(self.supply.holds) // 16) // 2)
+        weighed = (self.unblock(candidate, admin) for candidate in busy)
+        return count, [weights for weights in weighed if weights is not None]
+
+    def pods(self, holds: Iterable[Hold]) -> set[str] | None:
+        """The pods that must go to end all these holds. None if one cannot be ended."""
+        pods: set[str] = set()
+        for hold in holds:
+            if hold.pods is None:
+                return None
+            pods |= hold.pods - self.gone
+        return pods
+
+    def unblock(self, candidate: Candidate, admin: bool) -> Weights | None:
+        """The weights for making one device usable. None if no eviction does."""
+        required = self.pods(() if admin else self.supply.excluders(candidate.offer))
+        if required is None:
+            return None
+        partial: Weights = {}
+        for deficit, sources in self.deficits(candidate):
+            freeable = [(n, pods) for n, holds in sources if n and (pods := self.pods(holds))]
+            spare = sum(amount for amount, _ in freeable) - deficit
+            if spare < 0:
+                return None
+            required.update(*(pods for amount, pods in freeable if amount > spare))
+            if not required and not partial:
+                for amount, pods in freeable:
+                    for key in pods:
+                        partial[key] = partial.get(key, 0) + min(amount / deficit, 1) / len(pods)
+        if required:
+            return dict.fromkeys(required, 1 / len(required))
+        return partial or self.neighbours(candidate) or None
+
+    def deficits(self, candidate: Candidate) -> Iterator[tuple[int, list[tuple[int, list[Hold]]]]]:
+        """Each capacity or counter that is short: by how much, and what consumes it."""
+        supply, offer = self.supply, candidate.offer
+        for name, amount in candidate.cost.items():
+            if (deficit := amount - supply.capacity_left(offer)[name]) > 0:
+                holds = supply.holds.get(offer, ())
+                yield deficit, [((hold.share or {}).get(name, 0), [hold]) for hold in holds]
+        if supply.pays_counters(offer):
+            left = supply.counters_left(offer)
+            short = {c: n - left[c] for c, n in offer.counters.items() if n > left[c]}
+            beside = list(supply.partitions_beside(offer)) if short else []
+            for counter, deficit in short.items():
+                yield (
+                    deficit,
+                    [(o.counters[counter], h) for o, h in beside if counter in o.counters],
+                )
+
+    def neighbours(self, candidate: Candidate) -> Weights:
+        """Every pod whose going could change anything for this device."""
+        offer = candidate.offer
+        holds = list(self.supply.holds.get(offer, ()))
+        if offer.counters:
+            overdrawn = self.supply.is_overdrawn(offer)
+            for other, others in self.supply.partitions_beside(offer):
+                if overdrawn or not other.counters.keys().isdisjoint(offer.counters):
+                    holds += others
+        weights: Weights = {}
+        for hold in holds:
+            pods = self.pods([hold]) or ()
+            for key in pods:
+                weights[key] = max(weights.get(key, 0), 1 / len(pods))
+        return weights
+
+    def everyone(self, candidates: Candidates) -> Weights:
+        weights: Weights = {}
+        listed = {c.offer: c for each in candidates.values() for c in each if not c.tainted}
+        self.effort.spend(len(listed) * (1 + len(self.supply.holds) // 16) // 2)
+        for candidate in listed.values():
+            for key, weight in self.neighbours(candidate).items():
+                weights[key] = max(weights.get(key, 0), weight)
+        return weights

@@ -1,0 +1,163 @@
+"""The allocator: backtracks over all of a pod's requests until each has its devices."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import cached_property
+
+from makeway.fit.devices import bounds
+from makeway.fit.devices.demand import MAX_DEVICES, Demand, Request, Rule, Want
+from makeway.fit.devices.matching import Candidate
+from makeway.fit.devices.supply import Supply
+from makeway.fit.obstacle import Effort, Exhausted
+from makeway.model.devices import Attribute
+
+Pick = tuple[Request, Want, Candidate]
+Candidates = Mapping[Want, Sequence[Candidate]]
+
+
+def solve(
+    demand: Demand, candidates: Candidates, supply: Supply, effort: Effort
+) -> list[Pick] | None:
+    """The first allocation found, if there is one. The supply is left as it was."""
+    search = _Search(demand, candidates, supply, effort)
+    try:
+        return list(search.picks) if search.meet(0) else None
+    except RecursionError:
+        raise Exhausted from None
+    finally:
+        while search.picks:
+            search.undo()
+
+
+def eligible(want: Want, candidate: Candidate) -> bool:
+    """Whether the request could ever take the device."""
+    return not candidate.tainted and all(
+        candidate.offer.attribute(rule.attribute) is not None for rule in want.rules
+    )
+
+
+class _Search:
+    def __init__(
+        self, demand: Demand, candidates: Candidates, supply: Supply, effort: Effort
+    ) -> None:
+        self.requests = demand.requests
+        self.supply = supply
+        self.effort = effort
+        self.picks: list[Pick] = []
+        self.sizes: Counter[int] = Counter()
+        self.values: dict[Rule, list[Attribute | None]] = {
+            rule: [] for want in demand.wants for rule in want.rules
+        }
+        self.counts: dict[Want, int] = {}
+        self.candidates: dict[Want, Sequence[Candidate]] = {}
+        for want, listed in candidates.items():
+            if want.count is None:  # "all" leaves out a shared device that is too full
+                listed = [candidate for candidate in listed if supply.has_capacity(candidate)]
+            self.counts[want] = want.count or max(len(listed), 1)
+            self.candidates[want] = [c for c in listed if eligible(want, c)]
+
+    @cached_property
+    def symmetry(self) -> bounds.Symmetry:
+        self.effort.spend(sum(map(len, self.candidates.values())))
+        return bounds.Symmetry(self.candidates, self.supply)
+
+    def meet(self, index: int) -> bool:
+        """Whether the requests from this one on can be met. If so, their picks stay."""
+        if index == len(self.requests):
+            return True
+        if index + 1 < len(self.requests) and not self.promising(self.requests[index:]):
+            return False
+        request = self.requests[index]
+        for want in request.wants:
+            count = self.counts[want]
+            if self.sizes[request.claim] + count <= MAX_DEVICES and self.pick(
+                index, want, self.candidates[want], count
+            ):
+                return True
+        return False
+
+    def pick(self, index: int, want: Want, listed: Sequence[Candidate], missing: int) -> bool:
+        if not missing:
+            return self.meet(index + 1)
+        request = self.requests[index]
+        usable = self.usable(request, want, listed)
+        if not self.enough(want, usable, missing):
+            return False
+        failed: set[Hashable] = set()
+        for position, candidate in enumerate(usable[: len(usable) - missing + 1]):
+            if failed:
+                self.effort.spend(2 if candidate.offer.counters else 1)
+                if self.symmetry.signature(candidate.offer) in failed:
+                    continue
+            self.take(request, want, candidate)
+            if self.pick(index, want, usable[position + 1 :], missing - 1):
+                return True
+            self.undo()
+            failed.add(self.symmetry.signature(candidate.offer))
+        return False
+
+    def take(self, request: Request, want: Want, candidate: Candidate) -> None:
+        self.picks.append((request, want, candidate))
+        self.sizes[request.claim] += 1
+        self.supply.take(candidate, request.claim)
+        for rule in want.rules:
+            self.values[rule].append(candidate.offer.attribute(rule.attribute))
+
+    def undo(self) -> None:
+        request, want, candidate = self.picks.pop()
+        self.sizes[request.claim] -= 1
+        self.supply.give_back(candidate)
+        for rule in want.rules:
+            self.values[rule].pop()
+
+    def usable(self, request: Request, want: Want, listed: Sequence[Candidate]) -> list[Candidate]:
+        self.effort.spend(1 + len(listed) * (1 + len(want.rules)) // 8)
+        for rule in want.rules:
+            if chosen := self.values[rule]:
+                name = rule.attribute
+                listed = [c for c in listed if (c.offer.attribute(name) in chosen) != rule.distinct]
+        return [c for c in listed if self.supply.allows(c, request.claim, want.admin)]
+
+    def enough(self, want: Want, usable: Sequence[Candidate], missing: int) -> bool:
+        if len(usable) < missing or missing == 1:
+            return len(usable) >= missing
+        for rule in want.rules:
+            values = Counter(c.offer.attribute(rule.attribute) for c in usable)
+            if (len(values) if rule.distinct else max(values.values())) < missing:
+                return False
+        return bounds.most_together([c.offer for c in usable], self.supply) >= missing
+
+    def promising(self, requests: Sequence[Request]) -> bool:
+        """False only if these requests cannot all be met."""
+        needs: list[tuple[int, list[Candidate], list[Want]]] = []
+        for request in requests:
+            ways = {
+                want: self.usable(request, want, self.candidates[want]) for want in request.wants
+            }
+            wants = [w for w, usable in ways.items() if self.enough(w, usable, self.counts[w])]
+            if not wants:
+                return False
+            union = [candidate for want in wants for candidate in ways[want]]
+            needs.append((min(self.counts[want] for want in wants), union, wants))
+        self.effort.spend(sum(len(union) * (1 + count // 4) for count, union, _ in needs) // 2)
+        offers = [(count, [c.offer for c in union]) for count, union, _ in needs]
+        return bounds.counters_suffice(offers, self.supply) and all(
+            map(bounds.assignable, self.contests(needs))
+        )
+
+    def contests(
+        self, needs: Sequence[tuple[int, list[Candidate], list[Want]]]
+    ) -> Iterator[Sequence[tuple[int, Sequence[Hashable]]]]:
+        """Things that no two requests can share: exclusive devices, and distinct values."""
+        yield [
+            (count, [c.offer for c in union])
+            for count, union, wants in needs
+            if not wants[0].admin and not any(c.offer.shared for c in union)
+        ]
+        for rule in self.values:
+            if rule.distinct:
+                yield [
+                    (count, [c.offer.attribute(rule.attribute) for c in union])
+                    for count, union, wants in needs
+                    if all(rule in want.rules for want in wants)
+                ]
