@@ -20,6 +20,7 @@ from makeway.model.pod import Pod
 from makeway.model.workloads import ADMITTED, EVICTED, PodSet, Workload
 
 _REPLACING_CONTROLLERS = ("ReplicaSet", "StatefulSet", "ReplicationController")
+_JOB_ENDS = ("Complete", "SuccessCriteriaMet", "Failed", "FailureTarget")
 
 
 class Place(msgspec.Struct, frozen=True):
@@ -224,7 +225,7 @@ def _idle_slots(job: Job, succeeded: int) -> int:
     succeeded = max(succeeded, job.status.succeeded)
     completions = job.spec.parallelism if job.spec.completions is None else job.spec.completions
     width = min(job.spec.parallelism, completions)
-    if any(is_true(job.status.conditions, end) for end in ("Complete", "Failed")):
+    if any(is_true(job.status.conditions, end) for end in _JOB_ENDS):
         return width
     return width - min(width, max(completions - succeeded, 0))
 

@@ -85,6 +85,8 @@ class Workload(Object, frozen=True):
         yield ("namespace", self.namespace)
         if self.status.admission is not None:
             yield "admitted"
+            if is_true(self.status.conditions, EVICTED):
+                yield "evicting"
             for assignment in self.status.admission.pod_set_assignments:
                 for node in assignment.nodes:
                     yield ("node", node.name)
