@@ -10,6 +10,7 @@ import aiohttp
 import msgspec
 
 from makeway.kube.login import Connection
+from makeway.kube.waiting import Signal
 from makeway.model.errors import MakewayError
 from makeway.model.kinds import Kind
 from makeway.model.meta import Shape
@@ -117,9 +118,10 @@ class Client:
     def __init__(self, connection: Connection, may_write: Callable[[], bool] | None = None) -> None:
         self.connection = connection
         self._may_write = may_write
-        self._versions: dict[Kind, str] = {}
+        self._versions = connection.versions
         self._slots = asyncio.Semaphore(_CONCURRENCY)
-        self.writes_in_flight = 0
+        self._writes_in_flight = 0
+        self._answered = Signal()
 
     async def __aenter__(self) -> Self:
         traces = []
@@ -151,7 +153,7 @@ class Client:
         self._check_gate(method)
         data = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
         headers = [] if data is None else [("Content-Type", content_type)]
-        self.writes_in_flight += method != "GET"
+        self._writes_in_flight += method != "GET"
         try:
             with self._reaching():
                 async with self._slots:
@@ -159,7 +161,12 @@ class Client:
                     async with await self._open(method, path, headers, options) as response:
                         return await response.read()
         finally:
-            self.writes_in_flight -= method != "GET"
+            self._writes_in_flight -= method != "GET"
+            self._answered.notify()
+
+    async def settled(self) -> None:
+        """Wait until no write is on its way."""
+        await self._answered.until(lambda: not self._writes_in_flight)
 
     @asynccontextmanager
     async def stream(
@@ -219,15 +226,15 @@ class Client:
                     raise
                 continue
             if any(r.name == kind.plural for r in self.decode(answer, _Discovery).resources or ()):
-                self._versions[kind] = version
+                self._versions[kind.stored] = version
                 return version
         return None
 
     def api_version(self, kind: Kind) -> str:
-        return f"{kind.group}/{self._versions.get(kind, kind.versions[0])}".lstrip("/")
+        return f"{kind.group}/{self._versions.get(kind.stored, kind.versions[0])}".lstrip("/")
 
     def path(self, kind: Kind, namespace: str = "", name: str = "", subresource: str = "") -> str:
-        root = _root(kind.group, self._versions.get(kind, kind.versions[0]))
+        root = _root(kind.group, self._versions.get(kind.stored, kind.versions[0]))
         scope = ("namespaces", namespace) if namespace and kind.namespaced else ()
         parts = (*scope, kind.plural, name, subresource)
         return "/".join([root, *(quote(part, safe=":") for part in parts if part)])

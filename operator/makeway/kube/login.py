@@ -47,6 +47,8 @@ class Connection:
         self._lock = asyncio.Lock()
         self.server = self._current.server
         self.namespace = self._current.namespace
+        self.versions: dict[type, str] = {}
+        """The API version found for each kind, shared by all clients of this cluster."""
 
     async def credentials(self) -> Credentials:
         if time.time() >= self._due:

@@ -39,3 +39,9 @@ RECONCILE_ERRORS = Counter(
 CERTIFICATE_EXPIRY = Gauge(
     "makeway_certificate_expiry_timestamp_seconds", "When the webhook certificate runs out."
 )
+
+
+def forget_leader_gauges() -> None:
+    """A replica that has lost the Lease must not go on reporting what it last knew."""
+    WAITERS.clear()
+    HOLDS.set(0)

@@ -14,6 +14,7 @@ PLACEMENT_POLICY = "makeway.dev/placement-policy"
 EVICT_AT = "makeway.dev/evict-at"
 READY_TO_EVICT = "makeway.dev/ready-to-evict"
 HOLD_TAINT = "makeway.dev/hold"
+SETTINGS = "makeway.dev/settings"
 
 NAMESPACE = "makeway"
 LEASE = "makeway"

@@ -1,0 +1,64 @@
+"""One term as the leader: its controllers, and the queue and ledger that end with it."""
+
+import asyncio
+import dataclasses
+from collections.abc import Callable, Iterable
+
+import structlog
+
+from makeway.controllers.ledger import Ledger
+from makeway.controllers.runtime import Controller, Runtime
+from makeway.kube.queue import WorkQueue
+from makeway.model.meta import Stored
+
+log = structlog.get_logger()
+
+_RESYNC_SECONDS = 60
+
+
+class Term:
+    def __init__(
+        self, standby: Runtime, factories: Iterable[Callable[[Runtime], Controller]]
+    ) -> None:
+        queue = WorkQueue(lambda: standby.leadership.leading and standby.cache.fresh)
+        self.runtime = dataclasses.replace(standby, queue=queue, ledger=Ledger())
+        self._factories = factories
+        self._controllers: list[Controller] = []
+
+    async def run(self, since: float) -> None:
+        """Reconcile until cancelled. `since` is when the last term ended, whoever's it was."""
+        cache, queue = self.runtime.cache, self.runtime.queue
+        # Planning without the last leader's records would pick a second set of victims.
+        await cache.catch_up(since)
+        await cache.wait_fresh()
+        try:
+            self._start()
+            log.info("reconciling")
+            while True:
+                self._resync()
+                await asyncio.sleep(_RESYNC_SECONDS)
+                await cache.wait_fresh()
+        finally:
+            self._controllers = []
+            cache.unsubscribe_all()
+            await queue.close()
+
+    def look_at(self, kind: type[Stored], key: str) -> None:
+        for controller in self._controllers:
+            controller.look_at(kind, key)
+
+    def _start(self) -> None:
+        cache, queue = self.runtime.cache, self.runtime.queue
+        self._controllers = [factory(self.runtime) for factory in self._factories]
+        for controller in self._controllers:
+            queue.register(controller.name, controller.reconcile, controller.workers)
+            for kind in controller.watches:
+                cache.subscribe(kind, controller.changed)
+        cache.on_fresh = queue.wake
+
+    def _resync(self) -> None:
+        for controller in self._controllers:
+            try:
+                controller.resync()
+            except Exception:
+                log.exception("a controller failed to resync", controller=controller.name)
