@@ -10,7 +10,6 @@ import yaml
 from prometheus_client import REGISTRY
 
 import makeway.kube.metrics  # noqa: F401 - importing it registers the metrics
-from makeway.sandbox.binaries import conda_programs
 from makeway.sandbox.install import read_objects
 from tests.harness.cluster import ROOT
 
@@ -53,7 +52,7 @@ TROUBLE = {
 
 @pytest.fixture
 def promtool(tmp_path):
-    program = shutil.which("promtool") or conda_programs(["prometheus"]) / "promtool"
+    program = shutil.which("promtool") or pytest.skip("promtool is not on the PATH")
     (tmp_path / "alerts.yaml").write_text(yaml.safe_dump(RULES))
 
     def run(verb, content):
