@@ -6,13 +6,13 @@ import msgspec
 
 from makeway.model import keys
 from makeway.model.cluster import Cluster
-from makeway.model.gangs import gang_from, workload_of
 from makeway.model.meta import key_of
 from makeway.model.owners import OWNER_KINDS, Owner, Service
 from makeway.model.pod import Pod
 from makeway.model.podspec import SpreadConstraint
 from makeway.model.policies import PlacementPolicy
 from makeway.model.selectors import LabelSelector
+from makeway.model.workloads import Workload
 
 BUILT_IN = (
     SpreadConstraint(max_skew=3, topology_key=keys.HOSTNAME, when_unsatisfiable="ScheduleAnyway"),
@@ -96,13 +96,15 @@ def _has_topology_request(cluster: Cluster, pod: Pod) -> bool:
         return True
     if any(request in pod.annotations for request in _KUEUE_TOPOLOGY_REQUESTS):
         return True
-    if keys.WORKLOAD_LABEL not in pod.labels:
+    name = pod.labels.get(keys.WORKLOAD_LABEL)
+    if not name:
         return False
-    workload = workload_of(cluster, pod)
+    workload = cluster.get(Workload, key_of(pod.namespace, name))
     if workload is None:
         # It may yet be created with one, and a constraint can never be taken off a pod.
         return True
-    return any(each.required or each.preferred for each in gang_from(cluster, workload).sets)
+    requests = (pod_set.topology_request for pod_set in workload.spec.pod_sets)
+    return any(request.required or request.preferred for request in requests)
 
 
 def _built_in(cluster: Cluster, given: tuple[SpreadConstraint, ...]) -> Iterator[SpreadConstraint]:

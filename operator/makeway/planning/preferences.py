@@ -61,7 +61,7 @@ def preference_of(pod: Pod, policy: PlacementPolicy, settings: Settings) -> Pref
     """What a pod prefers under a policy that matches it. None if makeway is not to steer it."""
     if pod.node or pod.belongs_to_node or pod.needs.scheduler not in settings.scheduler_names:
         return None
-    if keys.WORKLOAD_LABEL in pod.labels:  # Admission pins a gang's members.
+    if pod.labels.get(keys.WORKLOAD_LABEL):  # Admission pins a gang's members.
         return None
     terms = pod.needs.preferred_nodes
     tolerations = tuple(each for each in pod.needs.tolerations if each.effect in ("", _SOFT))

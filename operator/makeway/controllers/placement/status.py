@@ -1,0 +1,65 @@
+"""Keeps the status of each PlacementPolicy."""
+
+from makeway.controllers.conditions import with_condition
+from makeway.controllers.runtime import Controller
+from makeway.model.meta import Stored
+from makeway.model.node import Node
+from makeway.model.policies import PlacementPolicy
+from makeway.planning.default_spread import missing_topology_keys
+
+_NODES_SETTLE = 1.0
+
+
+class PolicyStatus(Controller):
+    name = "placement-policy"
+    workers = 1
+    watches = (PlacementPolicy, Node)
+
+    def changed(self, old: Stored | None, new: Stored | None) -> None:
+        if isinstance(new, PlacementPolicy):
+            self.enqueue(new.key)
+        elif _label_keys(old) != _label_keys(new):
+            for name in self.runtime.cluster.all(PlacementPolicy):
+                self.enqueue(name, delay=_NODES_SETTLE)
+
+    def look_at(self, kind: type[Stored], key: str) -> None:
+        if kind is PlacementPolicy:
+            self.enqueue(key)
+
+    def resync(self) -> None:
+        for name in self.runtime.cluster.all(PlacementPolicy):
+            self.enqueue(name)
+
+    async def reconcile(self, key: str) -> float | None:
+        runtime = self.runtime
+        policy = runtime.cluster.get(PlacementPolicy, key)
+        if policy is None:
+            return None
+        generation = policy.metadata.generation
+        conditions = with_condition(
+            policy.status.conditions, "Ready", *self._readiness(policy), generation
+        )
+        missing = missing_topology_keys(runtime.cluster, policy)
+        warning = f"no node has the label {', '.join(missing)}" if missing else ""
+        reason = "UnknownTopologyKey" if missing else "AllFound"
+        message = warning or "each topology key is a label of some node"
+        conditions = with_condition(
+            conditions, "TopologyKeysFound", not missing, reason, message, generation
+        )
+        if conditions != policy.status.conditions:
+            body = {"status": {"conditions": conditions}}
+            await runtime.api.patch(policy, body, subresource="status", locked=True)
+            if missing:
+                runtime.events.emit(policy, reason, warning, warning=True)
+        return None
+
+    def _readiness(self, policy: PlacementPolicy) -> tuple[bool, str, str]:
+        if self.runtime.settings.dry_run or policy.spec.mode == "DryRun":
+            return True, "DryRun", "an Event on each new pod says what would have been done"
+        if not self.runtime.serves_webhooks:
+            return False, "NoWebhook", "makeway runs without --webhook-address, so no pod is placed"
+        return True, "Enforced", "new pods that match are placed"
+
+
+def _label_keys(obj: Stored | None) -> object:
+    return obj.labels.keys() if isinstance(obj, Node) else None
