@@ -22,7 +22,7 @@ def vacate(world: Cluster, pod: Pod) -> None:
     release_claims(world, present or pod)
     if present:
         world.remove(Pod, pod.key)
-        if present.needs.volumes:
+        if present.occupies and present.needs.volumes:
             detach_volumes(world, present)
 
 

@@ -13,7 +13,7 @@ def amounts(quantities: Mapping[str, Quantity]) -> Counter[str]:
 
 def declared(resources: Resources | None) -> Counter[str]:
     """A container's requests. A limit stands in for a missing one, as it does on creation."""
-    return amounts({**resources.limits, **resources.requests}) if resources else Counter()
+    return amounts(_asked(resources))
 
 
 def effective_requests(spec: PodSpec, status: PodStatus) -> dict[str, int]:
@@ -26,11 +26,11 @@ def effective_requests(spec: PodSpec, status: PodStatus) -> dict[str, int]:
     def resized(wanted: Counter[str], actual: ContainerStatus | PodStatus | None) -> Counter[str]:
         if actual is None or actual.resources is None:
             return wanted
-        held = amounts(actual.resources.requests) | amounts(actual.allocated_resources)
+        held = _thousandths(actual.resources.requests) | _thousandths(actual.allocated_resources)
         return held if infeasible else held | wanted
 
     def running(container: Container) -> Counter[str]:
-        return resized(declared(container.resources), statuses.get(container.name))
+        return resized(_thousandths(_asked(container.resources)), statuses.get(container.name))
 
     sidecars: Counter[str] = Counter()
     init_peak: Counter[str] = Counter()
@@ -38,12 +38,23 @@ def effective_requests(spec: PodSpec, status: PodStatus) -> dict[str, int]:
         if container.restart_policy == "Always":
             sidecars += running(container)
         else:
-            init_peak |= declared(container.resources) + sidecars
+            init_peak |= _thousandths(_asked(container.resources)) + sidecars
     total = sum(map(running, spec.containers), sidecars) | init_peak
 
     if spec.resources:
-        pod_level = resized(amounts(spec.resources.requests), status)
+        pod_level = resized(_thousandths(spec.resources.requests), status)
         for name in spec.resources.requests:
             if name in ("cpu", "memory") or name.startswith("hugepages-"):
                 total[name] = pod_level[name]
-    return {**(total + amounts(spec.overhead)), "pods": 1}
+    total += _thousandths(spec.overhead)
+    # Only the sum is rounded up: two containers of 0.1Gi take one byte less than twice one.
+    return {name: n if name == "cpu" else -(-n // 1000) for name, n in total.items()} | {"pods": 1}
+
+
+def _asked(resources: Resources | None) -> dict[str, Quantity]:
+    return {**resources.limits, **resources.requests} if resources else {}
+
+
+def _thousandths(quantities: Mapping[str, Quantity]) -> Counter[str]:
+    """The API server keeps every resource to the precision of a CPU's millicores."""
+    return Counter({name: resource_amount("cpu", value) for name, value in quantities.items()})
