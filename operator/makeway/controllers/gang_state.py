@@ -1,14 +1,22 @@
-"""What the controllers that touch a gang share: its lock, its booking and its status."""
+"""What the controllers that touch a gang share: its lock, booking, triggers and status."""
 
 import asyncio
+from collections.abc import Sequence
 from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
 from makeway.controllers.conditions import with_condition
 from makeway.controllers.runtime import Runtime
+from makeway.model.devices import ResourceClaim
 from makeway.model.gangs import Gang, gang_from
-from makeway.model.workloads import Workload, WorkloadStatus
+from makeway.model.kueue import KueueWorkload
+from makeway.model.meta import Stored
+from makeway.model.node import Node
+from makeway.model.pod import Pod
+from makeway.model.workloads import Admission, Workload, WorkloadStatus
+from makeway.planning.swap import Move, assignment_after
+from makeway.planning.vacancies import booking_for, workload_owner
 
 _locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
@@ -21,10 +29,44 @@ def gang_lock(uid: str) -> asyncio.Lock:
     return _locks.setdefault(uid, asyncio.Lock())
 
 
-def current(runtime: Runtime, gang: Gang) -> Gang | None:
-    """The same gang as the cache has it now. None if its Workload has gone."""
-    source = runtime.cluster.get(type(gang.source), gang.source.key)
-    return gang_from(runtime.cluster, source) if source and source.uid == gang.source.uid else None
+def current(runtime: Runtime, workload: Workload | KueueWorkload) -> Gang | None:
+    """That very Workload's gang, as the cache has it now. None if the Workload has gone."""
+    latest = runtime.cluster.get(type(workload), workload.key)
+    return gang_from(runtime.cluster, latest) if latest and latest.uid == workload.uid else None
+
+
+def rebook(runtime: Runtime, workload: Workload | KueueWorkload) -> None:
+    """Bring a Workload's booking into line with its assignment and members."""
+    owner, latest = workload_owner(workload.uid), current(runtime, workload)
+    if latest and (booking := booking_for(latest, runtime.ledger.get(owner))):
+        runtime.ledger.book(owner, booking)
+    else:
+        runtime.ledger.release(owner)
+
+
+def member_changed(old: Pod | None, new: Pod | None) -> bool:
+    """Whether a pod has changed in a way that its gang cares about."""
+    return old is None or new is None or _standing(old) != _standing(new)
+
+
+def may_free_room(old: Stored | None, new: Stored | None) -> bool:
+    """Whether a pod that did not fit somewhere might, after this change."""
+    if isinstance(old, Pod):
+        if not isinstance(new, Pod) or new.uid != old.uid:
+            return bool(old.occupies or old.nominated_node)
+        if not old.occupies:
+            return bool(old.nominated_node) and old.nominated_node != new.nominated_node
+        return new.finished or new.needs.requests != old.needs.requests or new.labels != old.labels
+    if isinstance(old, Node) and isinstance(new, Node):
+        return replace(old, resource_version=new.resource_version) != new
+    if isinstance(old, ResourceClaim) and old.status.allocation is not None:
+        return not isinstance(new, ResourceClaim) or new.status.allocation is None
+    return new is not None and not isinstance(new, Pod)
+
+
+def _standing(pod: Pod) -> object:
+    progress = pod.node, pod.phase, pod.ready, pod.terminating, pod.unschedulable_since
+    return pod.uid, progress, pod.gates, pod.nominated_node, pod.label_key, pod.annotations
 
 
 def set_condition(
@@ -53,3 +95,21 @@ async def write_status(runtime: Runtime, workload: Workload, status: WorkloadSta
         "conditions": status.conditions,
     }
     return await runtime.api.patch(workload, {"status": body}, subresource="status", locked=True)
+
+
+async def write_moves(runtime: Runtime, gang: Gang, moves: Sequence[Move], *, count: bool) -> None:
+    """Change the assignment, which is all the journal that a swap needs.
+
+    A pod that is left without a place is evicted afterwards, so its replacement can only ever be
+    pinned to the new node. With `count`, the next member that cannot bind waits longer to move.
+    """
+    workload = gang.source
+    assert isinstance(workload, Workload) and workload.status.admission
+    admission = Admission(
+        pod_set_assignments=assignment_after(gang, moves),
+        moves=workload.status.admission.moves + count,
+    )
+    left = {move.place.node for move in moves}
+    unhealthy = tuple(node for node in workload.status.unhealthy_nodes if node.name not in left)
+    status = replace(workload.status, admission=admission, unhealthy_nodes=unhealthy)
+    await write_status(runtime, workload, status)

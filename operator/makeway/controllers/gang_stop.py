@@ -1,10 +1,9 @@
 """Stopping a gang whole, makeway's or Kueue's, within its PodDisruptionBudgets."""
 
 import asyncio
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Sequence, Set
+from contextlib import nullcontext
 from typing import Literal
-
-from msgspec.structs import replace
 
 from makeway.controllers.gang_state import current, gang_lock, set_condition, write_status
 from makeway.controllers.runtime import Runtime
@@ -20,12 +19,19 @@ from makeway.model.pod import Pod
 from makeway.model.reasons import Code
 from makeway.model.workloads import EVICTED, Workload
 from makeway.planning.budgets import Budgets, budgets_selecting
-from makeway.planning.situation import Situation
+from makeway.planning.recovery import budgets_for, owing
 
 StopReason = Literal["Preempted", "NodeFailures", "Deactivated"]
 
 CAUSES = {"Preempted": "preemption", "NodeFailures": "node-lost", "Deactivated": "deactivated"}
 """The label under which evictions are counted, by the reason of the Evicted condition."""
+
+BLOCKED_REASONS = {
+    Result.BUDGET: "DisruptionBudget",
+    Result.REFUSED: "EvictionRefused",
+    Result.HALTED: "Paused",
+}
+"""The reasons of a false Evicted condition, while an eviction is wanted and cannot be had."""
 
 _AT_ONCE = 32
 _CONFLICT_TRIES = 4
@@ -48,8 +54,11 @@ async def stop_gang(
     `overrides` are the keys of members whose budget may be broken. The caller has given notice
     and reserved the evictions. Stopping a gang again changes nothing.
     """
-    async with gang_lock(gang.source.uid):
-        latest = current(runtime, gang)
+    # Two gangs that shared out one budget between them would both be left half alive.
+    budgeted = any(budgets_selecting(runtime.cluster, pod) for pod in gang.released)
+    turn = gang_lock(f"budgets/{gang.source.namespace}") if budgeted else nullcontext()
+    async with gang_lock(gang.source.uid), turn:
+        latest = current(runtime, gang.source)
         if latest is None or latest.evicting:
             return Answer(Result.GONE if latest is None else Result.EVICTED)
         if not latest.released and latest.admitted_at is None:
@@ -66,6 +75,20 @@ async def stop_gang(
         if answer.ok:
             runtime.events.emit(latest.source, "Evicted", message, warning=True)
         return answer
+
+
+async def stop_refused(runtime: Runtime, gang: Gang, answer: Answer) -> None:
+    """Say on the Workload why it could not be stopped."""
+    if answer is _CHANGED:
+        return
+    message = f"the Workload cannot be evicted: {answer.message}"
+    runtime.events.emit(gang.source, "EvictionBlocked", message, warning=True)
+    async with gang_lock(gang.source.uid):
+        latest = current(runtime, gang.source)
+        if latest and not latest.evicting and isinstance(workload := latest.source, Workload):
+            reason = BLOCKED_REASONS[answer.result]
+            status = set_condition(workload, workload.status, EVICTED, False, reason, message)
+            await write_status(runtime, workload, status)
 
 
 async def evict_each(
@@ -95,33 +118,19 @@ async def evict_each(
     return next((a for a in answers if isinstance(a, Answer) and not a.ok), None)
 
 
-def budgets_for(situation: Situation, pods: Iterable[Pod]) -> Budgets:
-    """The budgets, with no booking's claim on these very pods counted against them."""
-    own = {pod.key for pod in pods}
-    bookings = tuple(
-        replace(booking, victims=tuple(pod for pod in booking.victims if pod.key not in own))
-        for booking in situation.bookings
-        if booking.victims
-    )
-    return Budgets(replace(situation, bookings=bookings))
-
-
 async def _rehearse(runtime: Runtime, gang: Gang, cause: str, overrides: Set[str]) -> Answer | None:
     """Why the members could not all go."""
     if runtime.evictor.halted:
         return _HALTED
-    # A try that was cut short may have debited a Kueue gang's budget already.
-    pods = [pod for pod in gang.released if not (gang.kueue and _debited(runtime, pod))]
+    # Read afresh: the cache may not show yet what the gang before this one has spent.
+    keys = {b.key for pod in gang.released for b in budgets_selecting(runtime.cluster, pod)}
+    await asyncio.gather(*(runtime.api.get(PodDisruptionBudget, key) for key in keys))
     budgets = budgets_for(runtime.situation(), gang.released)
+    pods = owing(budgets, gang)
     if refusal := budgets.refusal(pod for pod in pods if pod.key not in overrides):
         result = Result.REFUSED if refusal.code == Code.SEVERAL_BUDGETS else Result.BUDGET
         return Answer(result, refusal.message())
     return await evict_each(runtime, pods, cause, overrides, dry_run=True)
-
-
-def _debited(runtime: Runtime, pod: Pod) -> bool:
-    budgets = budgets_selecting(runtime.cluster, pod)
-    return len(budgets) == 1 and pod.name in budgets[0].status.disrupted_pods
 
 
 async def _stop_own(
@@ -151,8 +160,8 @@ async def _stop_kueue(
     """Evictions would count as failures of the Job, and the condition alone ignores budgets."""
     situation = runtime.situation()
     budgets = Budgets(situation)
-    owing = (pod for pod in gang.released if pod.key not in overrides)
-    for key, pods in sorted(budgets.charges(owing).items()):
+    unpaid = (pod for pod in gang.released if pod.key not in overrides)
+    for key, pods in sorted(budgets.charges(unpaid).items()):
         if not await debit(runtime.api, situation.cluster.all(PodDisruptionBudget)[key], pods):
             return Answer(Result.BUDGET, budgets.shortage(key).message())
     workload = gang.source
@@ -169,7 +178,7 @@ async def _stop_kueue(
             metrics.EVICTIONS.labels(CAUSES[reason]).inc(len(gang.released))
             return Answer(Result.EVICTED)
         await runtime.api.get(KueueWorkload, workload.key)
-        latest = current(runtime, gang)
+        latest = current(runtime, gang.source)
         if latest is None or latest.evicting:
             return Answer(Result.GONE)
         # Kueue may have begun a swap of its own: decide afresh.

@@ -130,16 +130,18 @@ def kueue_workload_of(cluster: Cluster, pod: Pod) -> KueueWorkload | None:
     return min(found, key=lambda w: (not w.assignments, w.finished, w.name), default=None)
 
 
-def nodes_unsafe_to_hold(cluster: Cluster) -> set[str]:
+def nodes_unsafe_to_hold(cluster: Cluster, but: str = "") -> set[str]:
     """Nodes that a Kueue topology assignment names, with no live pod of that Workload on them.
 
-    Kueue takes a taint on such a node for its failure, and evicts the Workload whole.
+    Kueue takes a taint on such a node for its failure, and evicts the Workload whole. The
+    Workload with the UID `but` is left out.
     """
     unsafe: set[str] = set()
     for workload in cluster.indexed(KueueWorkload, "topology-aware").values():
-        gang = _kueue_gang(cluster, workload)
-        live = {pod.node for pod in gang.members}
-        unsafe.update(n for nodes in gang.assignment.values() for n in nodes if n not in live)
+        if workload.uid != but:
+            live = {pod.node for pod in _kueue_pods(cluster, workload) if _live(pod)}
+            for nodes in _kueue_assignment(cluster, workload).values():
+                unsafe.update(nodes.keys() - live)
     return unsafe
 
 

@@ -111,6 +111,7 @@ class Recovery(Shape, frozen=True):
     name: str
     uid: str
     kueue: bool = False
+    dry_run: bool = False
     nodes: tuple[LostNode, ...] = ()
     reason: str = ""
     message: str = ""

@@ -79,8 +79,8 @@ def plan_recovery(
         step = _recover_kueue(situation, gang, policy, failed, journal)
     else:
         step = _recover_own(situation, gang, policy, failed, earlier)
-    if failed and drained and step.action not in (Action.SWAP, Action.EVICT):
-        # Members that are already under notice stay so, while the failure is waited out.
+    if failed and drained and step.action not in (Action.EVICT, Action.PAUSED):
+        # Members that are already under notice stay so, while the failure is dealt with.
         noticed = tuple(pod for pod in gang.released if pod.uid in journal.noticed)
         step = replace(step, noticed=noticed, evict_at=_epoch(journal) if noticed else None)
     message = f"{describe_losses(failed or drained)}; {step.message}"
@@ -221,7 +221,8 @@ def _recover_kueue(
         until = since + _KUEUE_HEAD_START + slow * _KUEUE_NOT_READY_WAIT
         if situation.now < until:
             return Step(Action.KUEUE, "Kueue gets time to swap the node itself", wake_at=until)
-    if policy.spec.recovery == "Evict" and not workload.topology_aware:
+    news = any(node.since.timestamp() >= (gang.admitted_at or 0) for node in journal.nodes)
+    if policy.spec.recovery == "Evict" and news and not workload.topology_aware:
         step = Step(Action.EVICT, "the Workload is evicted whole")
     elif _half_alive(situation, gang):
         step = Step(Action.EVICT, "a replacement cannot be scheduled, so it is evicted whole")

@@ -42,7 +42,8 @@ def backoff(times: int) -> float:
 
 
 def needs_upkeep(gang: Gang) -> bool:
-    return any(s.gated for s in gang.sets) or bool(_turned_away(gang))
+    vacant = {place.pod_set for place in gang.places if place.pod is None}
+    return any(s.gated for s in gang.sets if s.name in vacant) or bool(_turned_away(gang))
 
 
 def plan_upkeep(situation: Situation, gang: Gang, earlier: Booking | None) -> Upkeep:

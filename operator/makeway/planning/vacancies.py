@@ -1,6 +1,6 @@
 """Who is to fill the empty places of an admitted Workload, and the room booked for them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from makeway.model.bookings import Booking, Seat
 from makeway.model.gangs import Gang, GangSet, Place
@@ -39,6 +39,13 @@ def booking_for(gang: Gang, earlier: Booking | None = None) -> Booking | None:
     if not seats:
         return None
     return Booking(priority=min(seat.pod.priority for seat in seats), seats=seats)
+
+
+def book_moves(earlier: Booking | None, seats: Sequence[Seat]) -> Booking:
+    """The booking with the seats of a swap added, for as long as the swap is not yet written."""
+    joined = {seat.pod.key: seat for seat in (*(earlier.seats if earlier else ()), *seats)}
+    priority = min(seat.pod.priority for seat in joined.values())
+    return Booking(priority=priority, seats=tuple(joined.values()))
 
 
 def successor(gang: Gang, place: Place, tag: object) -> Pod:
