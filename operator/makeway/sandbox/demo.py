@@ -70,7 +70,7 @@ class Demo:
         self._draw_gpus()
         self._say(
             f"The PodDisruptionBudget of `training` allows {status['disruptionsAllowed']} "
-            "evictions. `sweep` has none."
+            "evictions. `sweep` has no budget."
         )
 
     def _strand_urgent_pod(self) -> None:
