@@ -27,7 +27,7 @@ def listen(address: Address, flag: str) -> socket.socket:
     try:
         return socket.create_server(address, family=family, dualstack_ipv6=dual)
     except OSError as error:
-        cause = os.strerror(error.errno) if (error.errno or 0) > 0 else "no such host"
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such host"
         raise MakewayError(
             f"cannot listen on {address}: {cause.lower()}; choose another with {flag}"
         ) from error

@@ -36,6 +36,8 @@ def configure(level: int) -> None:
     )
     logging.basicConfig(handlers=[handler], level=max(level, logging.WARNING), force=True)
     logging.captureWarnings(True)
-    # Kopf reports each retry of a request as an error. The cache tells of an outage, once.
-    for noisy in ("kopf._cogs.clients", "kopf._core.reactor"):
-        logging.getLogger(noisy).setLevel(logging.INFO if level <= logging.DEBUG else 100)
+    # To Kopf, each retried request and each refusal by the guard is an error. The cache tells
+    # of an outage once, and our handlers report their own failures.
+    if level > logging.DEBUG:
+        for noisy in ("kopf._cogs.clients", "kopf._core.reactor", "kopf.objects"):
+            logging.getLogger(noisy).setLevel(logging.CRITICAL)

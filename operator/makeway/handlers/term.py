@@ -45,7 +45,10 @@ class Term:
 
     def look_at(self, kind: type[Stored], key: str) -> None:
         for controller in self._controllers:
-            controller.look_at(kind, key)
+            try:
+                controller.look_at(kind, key)
+            except Exception:
+                log.exception("a controller failed on a change", controller=controller.name)
 
     def _start(self) -> None:
         cache, queue = self.runtime.cache, self.runtime.queue

@@ -149,7 +149,8 @@ class Leadership:
         # Deleting the Lease does not stop its holder, so that changes nothing for a standby.
         if lease is None or lease.spec == self._seen:
             return
-        spec, first_sight, self._seen = lease.spec, self._seen is None, lease.spec
+        spec = self._seen = lease.spec
+        first_sight = not self._lease.reflector.synced
         if not spec.holder_identity:
             # Released before we came, or else just now, with the last writes still on their way.
             self.rival_until = 0 if first_sight else now

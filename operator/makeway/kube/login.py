@@ -1,6 +1,7 @@
 """Finds the cluster and the credentials as kubectl does, and keeps the credentials current."""
 
 import asyncio
+import importlib
 import logging
 import math
 import os
@@ -105,8 +106,7 @@ class _Kubeconfig:
             return self._load()
 
     def _load(self) -> Credentials:
-        from kubernetes.config import kube_config  # half a second that offline commands save
-
+        kube_config = _loaders("kube_config")
         merger = kube_config.KubeConfigMerger(os.pathsep.join(self._paths))
         files = list(merger.config_files.values())
         # Remembered, so that `kubectl config use-context` never moves a running operator.
@@ -150,12 +150,11 @@ class _Kubeconfig:
 
 
 def _in_cluster() -> Credentials:
-    from kubernetes.config.incluster_config import InClusterConfigLoader
-
+    loader = _loaders("incluster_config").InClusterConfigLoader
     found = SimpleNamespace(api_key={})
     with _explained("cannot use the pod's service account"):
         token, authority = str(_SERVICE_ACCOUNT / "token"), str(_SERVICE_ACCOUNT / "ca.crt")
-        InClusterConfigLoader(token, authority, try_refresh_token=False).load_and_set(found)
+        loader(token, authority, try_refresh_token=False).load_and_set(found)
         return Credentials(
             server=found.host,
             namespace=(_SERVICE_ACCOUNT / "namespace").read_text().strip(),
@@ -163,6 +162,11 @@ def _in_cluster() -> Credentials:
             headers=tuple(_authorization(found)),
             good_until=time.time() + _REREAD_SECONDS,
         )
+
+
+def _loaders(module: str) -> Any:
+    """Imported late: it takes half a second, which offline commands save."""
+    return importlib.import_module(f"kubernetes.config.{module}")
 
 
 def _entry(files: list[dict[str, Any]], section: str, name: str | None) -> dict[str, Any] | None:

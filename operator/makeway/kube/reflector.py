@@ -120,7 +120,7 @@ class Reflector:
             self._complete(began)
         if self._must_prove:
             await self._prove()
-        if not self._must_list:
+        if not (self._must_list or self._must_prove):
             await self._watch(random.randint(*_WATCH_SECONDS), trusted=True)
 
     async def _be_absent(self, began: float) -> None:

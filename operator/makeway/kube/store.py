@@ -46,7 +46,7 @@ class Store:
         self._listener = listener
         self._decode = msgspec.json.Decoder(kind.manifest).decode
         self._deleted: dict[str, Stored] = {}
-        """By UID, the objects known to be gone, whose deletion the watch has yet to report."""
+        """By key, the objects known to be gone, whose deletion the watch has yet to report."""
         self._listed: set[str] = set()
         self._list_version = 0
 
@@ -75,9 +75,9 @@ class Store:
             if kind is self.kind.stored and key not in listed:
                 self._mark_readable(key)
         self._deleted = {
-            uid: obj
-            for uid, obj in self._deleted.items()
-            if obj.key in listed or version_of(obj) > version
+            key: obj
+            for key, obj in self._deleted.items()
+            if key in listed or version_of(obj) > version
         }
         self.position = version
 
@@ -94,7 +94,8 @@ class Store:
             version = int(identity.resource_version)
             if event_type == "DELETED":
                 key = key_of(identity.namespace, identity.name)
-                self._deleted.pop(identity.uid, None)
+                if key in self._deleted and self._deleted[key].uid == identity.uid:
+                    del self._deleted[key]
                 self._mark_readable(key)
                 held = self.get(key)
                 if held and (held.uid == identity.uid or version_of(held) <= version):
@@ -110,7 +111,7 @@ class Store:
         """Take the API server's word that this very object no longer exists."""
         held = self.get(obj.key)
         if held and held.uid == obj.uid:
-            self._deleted[obj.uid] = held
+            self._deleted[obj.key] = held
             self._remove(obj.key)
 
     def _take(self, raw: msgspec.Raw) -> tuple[str, int]:
@@ -128,8 +129,11 @@ class Store:
     def _put(self, obj: Stored, key: str, version: int) -> None:
         if self._cluster.unreadable:
             self._mark_readable(key)
+        deleted = self._deleted.get(key)
+        if deleted and (deleted.uid == obj.uid or version <= version_of(deleted)):
+            return
         old = self.get(key)
-        if (old is None or version_of(old) < version) and obj.uid not in self._deleted:
+        if old is None or version_of(old) < version:
             self._cluster.put(obj)
             if old is not None and old.uid != obj.uid:  # a namesake: the first one was deleted
                 self._listener(old, None)

@@ -1,0 +1,135 @@
+import asyncio
+import json
+import sys
+from datetime import UTC, datetime
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
+
+from makeway.kube import login, pki
+from makeway.kube.client import ApiError, Client, NotLeader
+from makeway.kube.login import connect
+from makeway.model.errors import MakewayError
+
+
+def kubeconfig(path, name="a", *, server="http://127.0.0.1:1", current=True, **user):
+    config = {
+        "current-context": name if current else "",
+        "clusters": [{"name": name, "cluster": {"server": server}}],
+        "users": [{"name": name, "user": user or {"token": name}}],
+        "contexts": [{"name": name, "context": {"cluster": name, "user": name, "namespace": name}}],
+    }
+    path.write_text(json.dumps(config))
+    return str(path)
+
+
+def plugin(code):
+    version = "client.authentication.k8s.io/v1"
+    return {"apiVersion": version, "command": sys.executable, "args": ["-c", code]}
+
+
+def plugin_reading(path, **status):
+    answer = {"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential"}
+    status = f"{{'token': open({str(path)!r}).read(), **{status}}}"
+    return plugin(f"import json; print(json.dumps({{**{answer}, 'status': {status}}}))")
+
+
+async def token_of(connection):
+    return dict((await connection.credentials()).headers)["Authorization"].split(" ", 1)[1]
+
+
+@pytest.fixture
+async def server():
+    """Accepts the token `good` alone, and notes each request's method."""
+
+    async def answer(request):
+        running.seen.append(request.method)
+        is_good = request.headers["Authorization"] == "Bearer good"
+        return web.json_response({}, status=200 if is_good else 401)
+
+    async with RawTestServer(answer) as running:
+        running.seen, running.address = [], str(running.make_url(""))
+        yield running
+
+
+async def test_the_first_file_of_a_list_names_the_context(tmp_path, monkeypatch):
+    files = [tmp_path / "none", kubeconfig(tmp_path / "a"), kubeconfig(tmp_path / "b", "b")]
+    monkeypatch.setenv("KUBECONFIG", ":".join(map(str, files)))
+    assert await token_of(connect(None, None)) == "a"
+    assert await token_of(connect(None, "b")) == "b"
+    assert connect(files[2], None).namespace == "b"
+
+
+@pytest.mark.parametrize("source", ["tokenFile", "exec"])
+async def test_a_rotated_token_is_picked_up_after_a_401(tmp_path, server, source):
+    token = tmp_path / "token"
+    token.write_text("old\n")
+    user = {source: "token" if source == "tokenFile" else plugin_reading(token)}
+    connection = connect(kubeconfig(tmp_path / "config", server=server.address, **user), None)
+    async with Client(connection) as client:
+        with pytest.raises(ApiError, match="rejected the credentials"):
+            await client.request("GET", "/")
+        token.write_text("good\n")
+        await asyncio.gather(*(client.request("GET", "/") for _ in range(5)))
+
+
+async def test_a_plugin_is_run_again_before_its_token_expires(tmp_path):
+    token = tmp_path / "token"
+    token.write_text("old")
+    expiring = plugin_reading(token, expirationTimestamp="2001-01-01T00:00:00Z")
+    connection = connect(kubeconfig(tmp_path / "config", exec=expiring), None)
+    token.write_text("new")
+    assert await token_of(connection) == "new"
+
+
+async def test_a_kubeconfig_that_changes_its_cluster_does_not_move_the_operator(tmp_path):
+    connection = connect(kubeconfig(tmp_path / "config"), None)
+    kubeconfig(tmp_path / "config", server="http://127.0.0.1:2", token="other")
+    await connection.refresh(await connection.credentials())
+    assert await token_of(connection) == "a"
+
+
+async def test_a_pod_uses_its_service_account(tmp_path, monkeypatch):
+    (tmp_path / "ca.crt").write_bytes(pki.renewed({}, {"x"}, datetime.now(UTC))["ca.crt"])
+    (tmp_path / "namespace").write_text("home")
+    (tmp_path / "token").write_text("first")
+    monkeypatch.setattr(login, "_SERVICE_ACCOUNT", tmp_path)
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", "1")
+    connection = connect(None, None)
+    (tmp_path / "token").write_text("second")
+    await connection.refresh(await connection.credentials())
+    assert (connection.server, connection.namespace) == ("https://127.0.0.1:1", "home")
+    assert await token_of(connection) == "second"
+
+
+@pytest.mark.parametrize(
+    ("options", "context", "words"),
+    [
+        ({"current": False}, None, "no current context"),
+        ({}, "nope", "no context named 'nope'"),
+        ({"server": "localhost"}, None, "no http.s. server"),
+        ({"tokenFile": "absent"}, None, "No such file"),
+        ({"exec": plugin("exit('log in\\nfirst')")}, None, "plugin failed.*log in first"),
+        ("{{{", None, "cannot use the kubeconfig"),
+        ("just words", None, "malformed"),
+        ("", None, "missing or empty"),
+    ],
+)
+def test_a_bad_kubeconfig_is_explained_in_one_line(tmp_path, options, context, words):
+    path = tmp_path / "config"
+    path.write_text(options) if isinstance(options, str) else kubeconfig(path, **options)
+    with pytest.raises(MakewayError, match=words) as raised:
+        connect(path, context)
+    assert "\n" not in str(raised.value)
+
+
+async def test_a_write_is_not_sent_if_the_lease_lapses_while_it_connects(tmp_path, server):
+    connection = connect(kubeconfig(tmp_path / "config", server=server.address, token="good"), None)
+    verdicts = iter([True, False])
+    async with Client(connection, may_write=lambda: next(verdicts)) as client:
+        with pytest.raises(NotLeader):
+            await client.request("POST", "/", body={})
+        await client.request("GET", "/")
+    assert server.seen == ["GET"]
