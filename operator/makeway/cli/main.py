@@ -62,12 +62,19 @@ def main(arguments: Sequence[str] | None = None) -> None:
         hint = f"did you mean `{guesses[0]}`?" if guesses else f"see `{program} --help`"
         _fail(f"there is no command `{verb}`; {hint}", _USAGE_ERROR)
     else:
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(errors="backslashreplace")
-        try:
-            application(verb)(rest, prog_name=f"{program} {verb}")
-        except MakewayError as error:
-            _fail(str(error), 1)
+        _run(verb, rest, f"{program} {verb}")
+
+
+def _run(verb: str, arguments: list[str], name: str) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        if status := application(verb)(arguments, prog_name=name, standalone_mode=False):
+            sys.exit(status)
+    except MakewayError as error:
+        _fail(str(error), 1)
+    except typer.TyperException as error:
+        _fail(f"{error.format_message().rstrip('.')}; see `{name} --help`", _USAGE_ERROR)
 
 
 def _split(arguments: Sequence[str]) -> tuple[str, list[str]]:

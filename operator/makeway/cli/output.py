@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from collections.abc import Iterable
 
 import msgspec
 import yaml
@@ -11,6 +12,7 @@ from makeway.cli.options import Format
 
 # Control characters, line separators, bidirectional overrides and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_NAMED = 5
 
 
 def printable(text: str) -> str:
@@ -30,11 +32,33 @@ def print_data(data: object, output: Format) -> None:
     """Print structs as JSON or YAML. Both escape all but printable ASCII."""
     plain = msgspec.to_builtins(data)
     if output is Format.YAML:
-        sys.stdout.write(yaml.safe_dump(plain, sort_keys=False, width=100))
+        sys.stdout.write(as_yaml(plain))
     else:
         print(json.dumps(plain, indent=2))
+
+
+class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
+    """Quotes text such as `1e3` and `y`, which kubectl would not read back as text."""
+
+
+_Dumper.add_implicit_resolver(
+    "tag:yaml.org,2002:float",
+    re.compile(r"([-+]?[.0-9][-+.0-9_eE]*|[yYnN])\Z"),
+    "+-.0123456789yYnN",
+)
+
+
+def as_yaml(data: object) -> str:
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, width=100)
 
 
 def counted(number: int, noun: str) -> str:
     """`1 pod`, `2 pods`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: Iterable[str]) -> str:
+    """A few names, and how many more there are."""
+    ordered = sorted(names)
+    more = f" and {len(ordered) - _NAMED:,} more" if len(ordered) > _NAMED else ""
+    return ", ".join(ordered[:_NAMED]) + more

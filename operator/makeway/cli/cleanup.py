@@ -1,0 +1,182 @@
+"""`makeway cleanup`: remove all that a stopped operator may have left in the scheduler's way."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated
+
+import typer
+from msgspec.structs import replace
+
+from makeway.cli import options
+from makeway.cli.answer import Row
+from makeway.cli.capture import view_of
+from makeway.cli.live import (
+    WEBHOOK_KINDS,
+    find,
+    patiently,
+    read_operator,
+    take_capture,
+    webhook_path,
+    with_client,
+)
+from makeway.cli.output import counted, print_data, say, warn
+from makeway.kube.api import Api
+from makeway.kube.client import ApiError, Client
+from makeway.kube.gates import ungate
+from makeway.kube.holds import set_hold
+from makeway.kube.login import connect
+from makeway.kube.notices import withdraw_notice
+from makeway.model import keys
+from makeway.model.cluster import Cluster
+from makeway.model.errors import MakewayError
+from makeway.model.kinds import KIND_OF
+from makeway.model.meta import Object
+from makeway.model.node import Node
+from makeway.model.pod import Pod
+from makeway.model.preemption import Phase, Preemption, RecordedVictim, VictimState
+from makeway.model.units import format_time
+
+_AT_ONCE = 16
+
+
+class Removed(Row, frozen=True, kw_only=True):
+    what: str
+    kind: str
+    key: str
+    error: str = ""
+
+
+@dataclass(frozen=True)
+class _Step:
+    what: str
+    kind: str
+    key: str
+    remove: Callable[[], Awaitable[object]]
+
+
+def command(
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what would go.")] = False,
+    hold_taint_key: Annotated[
+        str | None,
+        typer.Option(metavar="KEY", help="The operator's --hold-taint-key, if its Lease is gone."),
+    ] = None,
+    namespace: options.OwnNamespace = keys.NAMESPACE,
+    output: options.Output = options.Format.TEXT,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+) -> None:
+    """Remove every hold, gate, notice and webhook of makeway. Stop the operator first."""
+    work = partial(_clean, namespace=namespace, hold_key=hold_taint_key, dry_run=dry_run)
+    results = with_client(connect(kubeconfig, context), work)
+    if output is not options.Format.TEXT:
+        print_data({"dryRun": dry_run, "items": results}, output)
+    else:
+        for result in results:
+            say(_in_words(result, dry_run))
+        if not results:
+            say("Nothing is left to clean up.")
+    if failed := sum(bool(result.error) for result in results):
+        raise MakewayError(f"{counted(failed, 'step')} failed; it is safe to run cleanup again")
+
+
+def _in_words(result: Removed, dry_run: bool) -> str:
+    verb = "close" if result.kind == "Preemption" else "remove"
+    thing = f"{result.what} from " * bool(result.what) + f"{result.kind} {result.key}"
+    if result.error:
+        return f"failed to {verb} {thing}: {result.error}"
+    return f"would {verb} {thing}" if dry_run else f"{verb}d {thing}"
+
+
+async def _clean(
+    client: Client, *, namespace: str, hold_key: str | None, dry_run: bool
+) -> list[Removed]:
+    operator = await read_operator(client, namespace)
+    if operator.leader:
+        warn(
+            f"an operator is still running, or was until seconds ago ({operator.leader}). "
+            "If so, it puts back its webhooks and holds: stop it, then run cleanup again"
+        )
+    # The webhooks go before the pods are listed, so that no pod is gated behind the list.
+    results = await _carry_out([step async for step in _webhook_steps(client)], dry_run)
+    kinds = [KIND_OF[stored] for stored in (Pod, Node, Preemption)]
+    cluster = view_of(await take_capture(client, operator, kinds, events=False)).cluster
+    api = Api(client)
+    hold_keys = {keys.HOLD_TAINT, operator.settings.hold_taint_key, *filter(None, [hold_key])}
+    for steps in (_hold_steps(api, cluster, hold_keys), _pod_steps(api, cluster)):
+        results += await _carry_out(list(steps), dry_run)
+    # Last, since a record may be all that tells which key its holds have.
+    results += await _carry_out(list(_record_steps(api, cluster)), dry_run)
+    for (stored, key), cause in cluster.unreadable.items():
+        warn(f"{stored.__name__} {key} cannot be read, and was left as it is: {cause}")
+    return results
+
+
+async def _carry_out(steps: list[_Step], dry_run: bool) -> list[Removed]:
+    slots = asyncio.Semaphore(_AT_ONCE)
+
+    async def one(step: _Step) -> Removed:
+        result = Removed(what=step.what, kind=step.kind, key=step.key)
+        try:
+            if not dry_run:
+                async with slots:
+                    await patiently(step.remove)
+        except MakewayError as error:
+            if not (isinstance(error, ApiError) and error.status == 404):
+                return replace(result, error=str(error))
+        return result
+
+    return await asyncio.gather(*map(one, steps))
+
+
+async def _webhook_steps(client: Client) -> AsyncIterator[_Step]:
+    for kind in WEBHOOK_KINDS:
+        if await find(client, path := webhook_path(kind), Object):
+            yield _Step(
+                "", kind, keys.WEBHOOK_CONFIGURATION, partial(client.request, "DELETE", path)
+            )
+
+
+def _hold_steps(api: Api, cluster: Cluster, hold_keys: set[str]) -> Iterator[_Step]:
+    records = cluster.all(Preemption).values()
+    recorded = {(n.name, n.hold) for record in records for n in record.status.nodes if n.hold}
+    for name, node in sorted(cluster.nodes.items()):
+        for taint in node.taints:
+            if taint.key in hold_keys or (name, taint.value) in recorded:
+                remove = partial(set_hold, api, node, taint.key, lambda: "")
+                yield _Step(f"hold {taint.key}", "Node", name, remove)
+
+
+def _pod_steps(api: Api, cluster: Cluster) -> Iterator[_Step]:
+    for key, pod in sorted(cluster.pods.items()):
+        for gate in (keys.WORKLOAD_GATE, keys.PLACEMENT_GATE):
+            if gate in pod.gates:
+                yield _Step(f"gate {gate}", "Pod", key, partial(ungate, api, pod, gate))
+        if keys.EVICT_AT in pod.annotations:
+            yield _Step(f"notice {keys.EVICT_AT}", "Pod", key, partial(withdraw_notice, api, pod))
+
+
+def _record_steps(api: Api, cluster: Cluster) -> Iterator[_Step]:
+    for name, record in sorted(cluster.indexed(Preemption, "open").items()):
+        status = {
+            "phase": Phase.ABANDONED,
+            "reason": "Cleanup",
+            "message": "closed by `makeway cleanup`",
+            "finishedAt": format_time(time.time()),
+            "victims": [_settled(cluster, victim) for victim in record.status.victims],
+        }
+        close = partial(api.patch, record, {"status": status}, subresource="status")
+        yield _Step("", "Preemption", name, close)
+
+
+def _settled(cluster: Cluster, victim: RecordedVictim) -> RecordedVictim:
+    """The operator may have died between an eviction and its note of it."""
+    if victim.state != VictimState.PLANNED:
+        return victim
+    pod = cluster.pod(victim.key, victim.uid)
+    if pod and not pod.terminating:
+        return replace(victim, state=VictimState.SPARED)
+    evicted = pod is not None and pod.disruption == "EvictionByEvictionAPI"
+    return replace(victim, state=VictimState.EVICTED if evicted else VictimState.GONE)
