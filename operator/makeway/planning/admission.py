@@ -15,7 +15,7 @@ from makeway.model.pod import Pod
 from makeway.model.reasons import Code, Reason
 from makeway.model.units import format_time
 from makeway.model.workloads import Workload
-from makeway.planning.seating import Demand, seat_all, seat_on, why_not
+from makeway.planning.gang_seating import Demand, seat_all, seat_on, why_not
 from makeway.planning.situation import Situation, present_world, world_with
 from makeway.planning.vacancies import booking_for, workload_owner
 

@@ -18,8 +18,8 @@ from makeway.model.reasons import Reason
 from makeway.model.units import format_time, parse_duration
 from makeway.planning.admission import effort_for
 from makeway.planning.budgets import Budgets
+from makeway.planning.gang_seating import seat_on
 from makeway.planning.lost_nodes import NOT_READY, Loss
-from makeway.planning.seating import seat_on
 from makeway.planning.situation import Situation, world_with
 from makeway.planning.swap import Move, describe_moves, plan_swap, some_of
 

@@ -13,7 +13,7 @@ from makeway.model.pod import Pod
 from makeway.model.reasons import Code, Reason
 from makeway.model.workloads import AssignedNode, PodSetAssignment
 from makeway.planning.admission import effort_for
-from makeway.planning.seating import Demand, seat_all, why_not
+from makeway.planning.gang_seating import Demand, seat_all, why_not
 from makeway.planning.situation import Situation, world_with
 from makeway.planning.vacancies import booking_for, successor
 

@@ -13,8 +13,8 @@ from makeway.model.pod import Pod
 from makeway.model.reasons import Reason
 from makeway.model.workloads import Workload
 from makeway.planning.admission import effort_for, other_gate
+from makeway.planning.gang_seating import seat_on
 from makeway.planning.lost_nodes import policy_for, terms_of, trouble
-from makeway.planning.seating import seat_on
 from makeway.planning.situation import Situation, world_with
 from makeway.planning.swap import Move, plan_swap
 from makeway.planning.vacancies import vacancies
