@@ -19,6 +19,7 @@ spec:
     additionalPrinterColumns:
     - {name: Mode, type: string, jsonPath: .spec.mode}
     - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
+    - {name: Waiting, type: integer, jsonPath: .status.waiting}
     - {name: Message, type: string, priority: 1, jsonPath: '.status.conditions[?(@.type=="Ready")].message'}
     - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
     schema:
@@ -159,6 +160,20 @@ spec:
             description: What the operator makes of the policy.
             type: object
             properties:
+              waiting:
+                description: How many preemptors that `for` matches cannot be helped now.
+                type: integer
+              waiters:
+                description: The 20 of them with the highest priority, and why.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    kind: {description: Pod or Workload., type: string}
+                    namespace: {description: Its namespace., type: string}
+                    name: {description: Its name., type: string}
+                    reason: {description: The main cause as a fixed code., type: string}
+                    message: {description: The causes in words., type: string}
               conditions:
                 description: Ready is true once the operator applies this generation; its message warns of mistakes.
                 type: array

@@ -103,6 +103,7 @@ spec:
                     policy: {description: The PreemptionPolicy that allows its eviction., type: string}
                     budget: {description: The PodDisruptionBudget that it costs., type: string}
                     overridesBudget: {description: Whether the plan breaks that budget as a policy allows., type: boolean}
+                    noticeSeconds: {description: The notice that it is owed., type: integer}
                     evictAt: {description: When its notice ends., type: string, format: date-time}
                     graceSeconds: {description: Its grace period., type: integer}
                     state:
@@ -112,6 +113,8 @@ spec:
                       type: string
                       enum: [Planned, Evicted, Deleted, Gone, Spared]
                     evictedAt: {description: When it was removed., type: string, format: date-time}
+                    refusal: {description: The API server's answer if it refused the eviction., type: string}
+                    wasted: {description: Whether its eviction turned out to be of no use., type: boolean}
               evictions: {description: How many pods makeway removed., type: integer}
               wastedEvictions: {description: How many of those turned out to be of no use., type: integer}
               searchCutShort:

@@ -30,5 +30,15 @@ class Ledger:
     def bookings(self, without: Collection[str] = ()) -> tuple[Booking, ...]:
         return tuple(b for owner, b in self._bookings.items() if owner not in without)
 
+    def items(self) -> list[tuple[str, Booking]]:
+        """Owners and their bookings, in the order in which they first booked."""
+        return list(self._bookings.items())
+
+    def behind(self, owner: str) -> dict[str, Booking]:
+        """The bookings that yield to this one: made later, and of no higher priority."""
+        priority = self._bookings[owner].priority
+        later = self.items()[list(self._bookings).index(owner) + 1 :]
+        return {other: booking for other, booking in later if booking.priority <= priority}
+
     def on_release(self, callback: Callable[[Booking], None]) -> None:
         self._release_callbacks.append(callback)

@@ -4,15 +4,12 @@ from collections.abc import Callable, Iterable
 
 from makeway.kube.api import Api
 from makeway.kube.client import ApiError
+from makeway.model.bookings import hold_taint
 from makeway.model.node import Node
 from makeway.model.pod import Pod
 from makeway.model.selectors import Taint, Toleration, tolerated
 
 _TRIES = 5
-
-
-def hold_taint(key: str, value: str) -> Taint:
-    return Taint(key=key, value=value, effect="NoSchedule")
 
 
 async def tolerate(api: Api, pod: Pod, holds: Iterable[Taint]) -> None:

@@ -4,6 +4,7 @@ import msgspec
 
 from makeway.model.devices import ResourceClaim
 from makeway.model.pod import Pod
+from makeway.model.selectors import Taint
 
 
 class Seat(msgspec.Struct, frozen=True):
@@ -24,3 +25,7 @@ class Booking(msgspec.Struct, frozen=True, kw_only=True):
     """Pods that the owner is going to evict: their PDBs' budget is spoken for."""
     holds: dict[str, str] = {}
     """The hold's value, by node."""
+
+
+def hold_taint(key: str, value: str) -> Taint:
+    return Taint(key=key, value=value, effect="NoSchedule")

@@ -14,6 +14,7 @@ _KEPT_ANNOTATIONS = (
     "pv.kubernetes.io/",
     "volume.kubernetes.io/",
     "volume.beta.kubernetes.io/",
+    "storageclass.kubernetes.io/",
     "storage.alpha.kubernetes.io/",
     "resource.kubernetes.io/",
 )

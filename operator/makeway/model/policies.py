@@ -69,9 +69,24 @@ class PreemptionPolicySpec(Shape, frozen=True):
     protect: tuple[ProtectRule, ...] = ()
 
 
+class Waiter(Shape, frozen=True):
+    """A preemptor that cannot be helped now."""
+
+    kind: str
+    namespace: str
+    name: str
+    reason: str
+    message: str
+
+
+class PreemptionPolicyStatus(PolicyStatus, frozen=True):
+    waiting: int | None = None
+    waiters: tuple[Waiter, ...] = ()
+
+
 class PreemptionPolicy(Object, frozen=True):
     spec: PreemptionPolicySpec
-    status: PolicyStatus = PolicyStatus()
+    status: PreemptionPolicyStatus = PreemptionPolicyStatus()
 
 
 class TaintPolicySpec(Shape, frozen=True):

@@ -19,6 +19,28 @@ class Phase(StrEnum):
 OPEN_PHASES = (Phase.NOTIFYING, Phase.EVICTING, Phase.WAITING)
 
 
+class Why(StrEnum):
+    """The `reason` of a Preemption."""
+
+    PLANNED = "Planned"
+    NOTICE_GIVEN = "NoticeGiven"
+    LIMIT = "Limit"
+    OTHERS_FIRST = "OthersFirst"
+    EVICTION_REFUSED = "EvictionRefused"
+    VICTIMS_LEAVING = "VictimsLeaving"
+    BOUND = "Bound"
+    BOUND_ELSEWHERE = "BoundElsewhere"
+    PREEMPTOR_GONE = "PreemptorGone"
+    PAUSED = "Paused"
+    NODE_LOST = "NodeLost"
+    DISPLACED = "Displaced"
+    NO_PLAN = "NoPlan"
+    ROOM_TAKEN = "RoomTaken"
+    VICTIM_OVERDUE = "VictimOverdue"
+    NOT_BOUND = "NotBound"
+    MAX_HOLD = "MaxHold"
+
+
 class VictimState(StrEnum):
     PLANNED = "Planned"
     EVICTED = "Evicted"
@@ -77,14 +99,22 @@ class RecordedVictim(Shape, frozen=True):
     policy: str = ""
     budget: str = ""
     overrides_budget: bool = False
+    notice_seconds: int = 0
     evict_at: datetime | None = None
     grace_seconds: int = 0
     state: VictimState | None = None
     evicted_at: datetime | None = None
+    refusal: str = ""
+    """The API server's answer, if it refused the eviction."""
+    wasted: bool = False
 
     @property
     def key(self) -> str:
         return key_of(self.namespace, self.name)
+
+    @property
+    def planned(self) -> bool:
+        return self.state == VictimState.PLANNED
 
     @property
     def removed(self) -> bool:

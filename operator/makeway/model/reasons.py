@@ -1,8 +1,11 @@
 """Why a pod does not fit, or why nothing is evicted for it: fixed codes, with their words."""
 
+from collections.abc import Sequence
 from enum import StrEnum
 
 import msgspec
+
+_SUMMARIZED = 6
 
 
 class Code(StrEnum):
@@ -17,6 +20,7 @@ class Code(StrEnum):
         return code
 
     # What keeps a pod off a node.
+    NO_NODES = "NoNodes", "no node can take it", "add nodes"
     NODE_AFFINITY = (
         "NodeAffinity",
         "the node selector or affinity does not match",
@@ -84,6 +88,7 @@ class Code(StrEnum):
         "change that protect rule",
     )
     MIN_RUNTIME = "MinRuntime", "pods in the way are within the minRuntime of policy {}", "wait"
+    NOTICE = "Notice", "pods in the way are owed notice", "let makeway preempt them"
     BUDGET = (
         "DisruptionBudget",
         "PodDisruptionBudget {} allows too few evictions",
@@ -134,14 +139,16 @@ class Code(StrEnum):
     DELAY = "Delay", "the delay of policy {} has not passed", "wait"
     SCHEDULER_PREEMPTS = (
         "SchedulerPreempts",
-        "the stock scheduler can preempt for it",
+        "no device or guard is in the way, so preemption is left to the stock scheduler",
         "use preempt.takeOver, or guard the victims, to have makeway do it",
     )
+    TAKEN = "Taken", "pod {} has taken the room", "keep it from tolerating the hold"
+    PLAN_CHANGED = "PlanChanged", "the pods of the plan, or their terms, have changed", "wait"
     ROOM_COMING = "RoomComing", "pods that are already leaving will make room", "wait"
     BACKOFF = "Backoff", "the last try failed, and the next is at {}", "see its Preemption"
     TRIES_EXHAUSTED = (
         "TriesExhausted",
-        "five tries have failed, and nothing has changed since",
+        "five tries have evicted pods in vain, and no policy or node has changed since",
         "remove the cause that its Preemptions name, then edit the policy or delete them",
     )
     LIMIT = "Limit", "the operator's limit {} is reached", "wait, or raise it"
@@ -164,3 +171,10 @@ class Reason(msgspec.Struct, frozen=True):
             subject = "in another namespace" if hidden else f"{self.namespace}/{subject}"
         text = self.code.sentence.format(subject)
         return f"{text} ({self.nodes} node{'s' * (self.nodes > 1)})" if self.nodes else text
+
+
+def summarize(reasons: Sequence[Reason], audience: str | None = None) -> str:
+    """The first few reasons in one line. For `audience`, nothing from another namespace."""
+    messages = list(dict.fromkeys(reason.message(audience) for reason in reasons))
+    more = len(messages) - _SUMMARIZED
+    return "; ".join(messages[:_SUMMARIZED]) + (f"; and {more} more" if more > 0 else "")

@@ -5,7 +5,7 @@ one. So whether a whole set may go is worked out here.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from makeway.model.cluster import Cluster
 from makeway.model.core import PodDisruptionBudget
@@ -37,7 +37,8 @@ class Budgets:
         self._cluster = situation.cluster
         self._selecting: dict[tuple[str, bytes], list[PodDisruptionBudget]] = {}
         self._healthy: dict[str, int] = {}
-        self._promised: Mapping[str, list[Pod]] | None = None
+        self._allowed: dict[str, int] = {}
+        self._doomed = {pod.key: pod for pod in situation.doomed()}
 
     def covering(self, pod: Pod) -> list[PodDisruptionBudget]:
         """The budgets that the API server would look at. It refuses if there are several."""
@@ -49,7 +50,10 @@ class Budgets:
         return self._selecting[labels]
 
     def charged(self, pod: Pod) -> PodDisruptionBudget | None:
-        """The budget that the pod's eviction would cost one unit of."""
+        """The budget that the pod's eviction would cost one unit of, beyond what is promised."""
+        return None if pod.key in self._doomed else self._costs(pod)
+
+    def _costs(self, pod: Pod) -> PodDisruptionBudget | None:
         for budget in self.covering(pod):
             if pod.ready or not self._lets_unready_go(budget):
                 return budget
@@ -65,15 +69,9 @@ class Budgets:
 
     def allowed(self, key: str) -> int:
         """The lower of the recorded budget and a recount, less what is promised elsewhere."""
-        budget = self._cluster.all(PodDisruptionBudget)[key]
-        status = budget.status
-        if is_stale(budget) or status.disruptions_allowed <= 0:
-            return 0
-        if self._promised is None:
-            self._promised = self.charges(self._situation.doomed())
-        promised = sum(not self._debited(budget, pod) for pod in self._promised.get(key, ()))
-        recount = self._count_healthy(budget) - status.desired_healthy
-        return max(0, min(status.disruptions_allowed, recount) - promised)
+        if key not in self._allowed:
+            self._allowed[key] = self._count_allowed(self._cluster.all(PodDisruptionBudget)[key])
+        return self._allowed[key]
 
     def refusal(self, pods: Iterable[Pod]) -> Reason | None:
         """Why the Eviction API would not let all of these pods go."""
@@ -92,6 +90,17 @@ class Budgets:
     def shortage(self, key: str) -> Reason:
         namespace, _, name = key.partition("/")
         return Reason(Code.STALE_BUDGET if self.stale(key) else Code.BUDGET, name, namespace)
+
+    def _count_allowed(self, budget: PodDisruptionBudget) -> int:
+        status = budget.status
+        if is_stale(budget) or status.disruptions_allowed <= 0:
+            return 0
+        promised = sum(
+            self._costs(pod) is budget and not self._debited(budget, pod)
+            for pod in self._doomed.values()
+        )
+        recount = self._count_healthy(budget) - status.desired_healthy
+        return max(0, min(status.disruptions_allowed, recount) - promised)
 
     def _lets_unready_go(self, budget: PodDisruptionBudget) -> bool:
         if budget.spec.unhealthy_pod_eviction_policy == "AlwaysAllow":

@@ -10,7 +10,7 @@ from makeway.model.bookings import Booking, Seat
 from makeway.model.cluster import Cluster
 from makeway.model.meta import key_of
 from makeway.model.pod import Pod
-from makeway.model.preemption import Preemption, VictimState
+from makeway.model.preemption import Preemption
 from makeway.model.settings import Settings
 
 _SEAT_EFFORT = 20_000
@@ -26,9 +26,11 @@ class Situation(msgspec.Struct, frozen=True):
         """Whether a terminating pod has outstayed its grace period, and is not to be counted on."""
         return pod.gone_by is not None and self.now >= pod.gone_by + self.settings.release_margin
 
-    def doomed(self) -> Iterator[Pod]:
-        """The victims of other plans that still run."""
+    def doomed(self, priority: int | None = None) -> Iterator[Pod]:
+        """The victims that still run of other plans, of at least that priority."""
         for booking in self.bookings:
+            if priority is not None and booking.priority < priority:
+                continue
             for victim in booking.victims:
                 pod = self.cluster.pod(victim.key, victim.uid)
                 if pod is not None and pod.occupies and not pod.terminating:
@@ -41,12 +43,21 @@ class Situation(msgspec.Struct, frozen=True):
 
     def seats(self, priority: int | None = None, mine: Iterable[Pod] = ()) -> list[Seat]:
         """The room promised to at least that priority, by makeway or by the scheduler."""
+        # A nomination that makeway made is only the shadow of a booking.
+        planned = {
+            key_of(record.spec.preemptor.namespace, name)
+            for record in self.cluster.indexed(Preemption, "open").values()
+            for node in record.status.nodes
+            for name in node.pods
+        }
         seats = {
             pod.key: Seat(pod, pod.nominated_node, claims=())  # a nomination holds no device
             for pod in self.cluster.indexed(Pod, "nominated").values()
-            if (priority is None or pod.priority >= priority) and not pod.gates
+            if (priority is None or pod.priority >= priority)
+            and not pod.gates
+            and pod.key not in planned
         }
-        for booking in self.bookings:
+        for booking in sorted(self.bookings, key=lambda booking: -booking.priority):
             if priority is None or booking.priority >= priority:
                 seats.update((seat.pod.key, seat) for seat in booking.seats)
         for pod in mine:
@@ -60,7 +71,7 @@ def world_with(cluster: Cluster, gone: Iterable[Pod] = (), seats: Iterable[Seat]
     for pod in gone:
         vacate(world, pod)
     # Predicted devices first, so that a seat without a prediction cannot pick the same ones.
-    for seat in sorted(seats, key=lambda seat: (seat.claims is None, seat.pod.key)):
+    for seat in sorted(seats, key=lambda seat: seat.claims is None):
         take_seat(world, seat, Effort(_SEAT_EFFORT))
     return world
 
@@ -84,7 +95,8 @@ def booking_of(cluster: Cluster, record: Preemption) -> Booking:
         for name in node.pods
         if (pod := cluster.pods.get(key_of(preemptor.namespace, name))) and pod.waiting
     )
-    planned = (v for v in status.victims if v.state == VictimState.PLANNED)
+    # An evicted pod stays booked, since the cache may not show it as terminating yet.
+    planned = (v for v in status.victims if v.planned or v.removed)
     return Booking(
         priority=preemptor.priority or 0,
         seats=tuple(seats),
