@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 import structlog
 
-# GUARD-PENDING
+from makeway.controllers import guard
 from makeway.controllers.placement import mutation
 from makeway.controllers.runtime import Controller, Runtime
 from makeway.kube.certificates import Certificates
@@ -170,7 +170,7 @@ class WebhookRegistrar(Controller):
     def _wanted(self, hook: str) -> Json | None:
         cluster, bundle = self.runtime.cluster, self._certificates.bundle
         if hook == GUARD:
-            return self._endpoint.guard_webhook(bundle) if False else None  # GUARD-PENDING
+            return self._endpoint.guard_webhook(bundle) if guard.wanted(cluster) else None
         if not mutation.wanted(cluster):
             return None
         all_pods = mutation.wanted_for_all_pods(cluster)

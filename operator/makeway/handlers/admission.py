@@ -13,7 +13,7 @@ import msgspec
 import structlog
 from aiohttp import web
 
-# GUARD-PENDING
+from makeway.controllers import guard
 from makeway.controllers.placement import mutation
 from makeway.controllers.runtime import Runtime
 from makeway.controllers.webhooks import GUARD, MUTATE, PREEMPTED
