@@ -133,9 +133,10 @@ rules:
   resources: [secrets]
   resourceNames: [makeway-webhook-tls]
   verbs: [get, list, watch, patch, update]
-# `makeway pause` writes the ConfigMap makeway-pause; the operator only reads it.
+# `makeway pause` writes this; the operator only reads it.
 - apiGroups: [""]
   resources: [configmaps]
+  resourceNames: [makeway-pause]
   verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

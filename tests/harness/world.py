@@ -224,7 +224,11 @@ class World(Builders):
     def forbidden(self):
         """The operator's calls that were answered 403, reads included."""
         calls = self._audit.calls(settle=False) if self._audit else []
-        return [call for call in calls if call.user == OPERATOR and call.code == 403]
+        return [
+            call
+            for call in calls
+            if (call.user, call.code) == (OPERATOR, 403) and self._concerns(call)
+        ]
 
     def close(self):
         super().close()

@@ -2,6 +2,8 @@
 
 from makeway.sandbox import marks
 from tests.harness.audit import ADMIN, KUBELETS
+from tests.harness.cluster import named_cluster
+from tests.harness.world import World
 
 
 def test_pods_get_devices_run_and_give_them_back(bare_world):
@@ -72,3 +74,16 @@ def test_dead_and_unmarked_nodes_are_left_alone(bare_world):
     world.stays(lambda: world.get(doomed) and world.get(foreign).phase == "Pending", seconds=0.5)
     world.silence(dead, False)
     world.wait_gone(doomed)
+
+
+def test_on_a_named_cluster_nodes_send_heartbeats_and_evictions_are_still_seen(bare_world):
+    with named_cluster(bare_world.cluster.kubeconfig) as cluster:
+        world = World(cluster)
+        node = world.node()
+        victim, _ = world.wait_running(world.pod("victim"), world.pod("bystander"))
+
+        bare_world.evict(victim)  # by someone else, as this world sees it
+
+        assert world.evicted() == ["victim"]
+        world.wait_for(lambda: cluster.api.get("Lease", node.name, "kube-node-lease"))
+        world.close()
