@@ -33,6 +33,10 @@ class Cluster:
     def operators(self):
         return self.fleet or pytest.skip("needs control of the operator's process")
 
+    def started_operators(self):
+        """Those of the current test, dead or alive; none once the sandbox has ended."""
+        return self.fleet.all if self.fleet and self.plane.folder.exists() else []
+
 
 @contextlib.contextmanager
 def sandbox_cluster(*, crds=True, **options):

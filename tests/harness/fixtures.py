@@ -24,6 +24,10 @@ def pytest_addoption(parser):
     )
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "operator_may_raise: the operator may log a traceback")
+
+
 def pytest_collection_modifyitems(items):
     """Keep the tests that share an operator together, since every other kind stops it."""
 
@@ -34,6 +38,18 @@ def pytest_collection_modifyitems(items):
         return int("world" in names and "operators" not in names)
 
     items.sort(key=group)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """The operator retries after an exception, which would hide the bug from a passing test."""
+    result = yield
+    if not item.get_closest_marker("operator_may_raise"):
+        for world in item.stash.get(WORLDS, []):
+            for operator in world.cluster.started_operators():
+                if tracebacks := operator.tracebacks():
+                    pytest.fail(f"{operator.name} logged:\n{tracebacks[0]}", pytrace=False)
+    return result
 
 
 @pytest.hookimpl(wrapper=True)

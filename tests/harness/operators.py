@@ -117,6 +117,12 @@ class Operator:
         lines = self.log().splitlines()
         return [json.loads(line) for line in lines if line.startswith("{") and line.endswith("}")]
 
+    def tracebacks(self):
+        """Those in its log records, and any that it printed raw."""
+        found = [record["exception"] for record in self.log_records() if "exception" in record]
+        raw = "\n".join(line for line in self.log().splitlines() if not line.startswith("{"))
+        return found + [raw] * ("Traceback (most recent call last)" in raw)
+
     def forget_log(self):
         self._log_start = self._child.log.stat().st_size
 

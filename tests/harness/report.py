@@ -43,5 +43,5 @@ def forbidden(world):
 
 
 def operator_log(world):
-    for operator in world.cluster.fleet.all if world.cluster.fleet else ():
+    for operator in world.cluster.started_operators():
         yield from (f"{operator.name} {line}" for line in operator.log().splitlines())
