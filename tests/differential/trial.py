@@ -13,13 +13,14 @@ import time
 from dataclasses import dataclass, field
 
 import msgspec
-from makeway.planning.preemption import decide
 
 from makeway.fit.fitter import Fitter
 from makeway.fit.obstacle import Effort, Exhausted, Refused
+from makeway.fit.pod_affinity import retried_late
 from makeway.model.policies import PreemptionPolicy
 from makeway.model.reasons import Code, Reason
 from makeway.planning.plan import Outcome
+from makeway.planning.preemption import decide
 from makeway.planning.situation import Situation
 from makeway.sandbox.components import Options
 from makeway.sandbox.control_plane import ControlPlane
@@ -49,6 +50,8 @@ class Trial:
     withheld: bool = False
     nominee: str = ""
     victims: list = field(default_factory=list)
+    late: bool = False
+    """makeway expects that the victims' going may not prompt the scheduler to try again."""
     outcome: str = ""
     disagreement: str = ""
     detail: str = ""
@@ -167,15 +170,21 @@ def _plan(situation, subject, trial):
         trial.outcome = "refused" if refused else "blocked"
     else:
         trial.outcome = "preempted"
-        trial.victims = (
-            [victim.pod.key for victim in decision.plan.victims] if decision.plan else []
-        )
+        view = situation.cluster
+        victims = [victim.pod for victim in decision.plan.victims] if decision.plan else []
+        leaving = [view.pods[key_of(pod)] for pod in trial.case.terminating]
+        trial.victims = [pod.key for pod in victims]
+        trial.late = retried_late(view, subject, victims + leaving)
 
 
 def _all_victims(stage, trials):
-    leaving = [key_of(pod) for trial in trials for pod in trial.case.terminating]
-    stage.remove({*leaving, *(key for trial in trials for key in trial.victims)})
-    nodes = _verdicts(stage, trials, trials)
+    stage.remove({key for trial in trials for key in trial.victims})
+    prompt = [trial for trial in trials if not trial.late]
+    nodes = _verdicts(stage, trials, prompt)
+    if late := [trial for trial in trials if trial.late and not nodes[trial.case.name]]:
+        stage.start_scheduler()  # stands in for its retry of every pod after five minutes
+        retried = _verdicts(stage, late, late)
+        nodes |= {trial.case.name: retried[trial.case.name] for trial in late}
     for trial in trials:
         if not nodes[trial.case.name]:
             trial.disagree(FALSE_FIT, "with the victims gone", stage)

@@ -3,6 +3,7 @@
 import pytest
 
 from makeway.fit.obstacle import Effort
+from makeway.fit.pod_affinity import retried_late
 from makeway.fit.whatif import take_seat, vacate
 from makeway.model.bookings import Seat
 from makeway.model.cluster import Cluster
@@ -13,6 +14,7 @@ from tests.unit.fit_builders import fitter, fitting, in_the_way, refusal
 
 WEB = {"app": "web"}
 LEAVING = {"deletionTimestamp": "2030-01-01T00:00:00Z"}
+DEFAULT = {"kubernetes.io/metadata.name": "default"}
 HOLD = frozenset({"hold"})
 ZONES = [node(name, labels={"zone": zone}) for name, zone in zip("abc", "xxy", strict=True)]
 
@@ -138,6 +140,20 @@ def test_a_pod_in_another_namespace_repels_only_within_its_scope(selector, scope
     objects = [*ZONES, pod("loner", on="a", namespace="other", affinity=affinity)]
     objects.append(build(Namespace, "default", metadata={"labels": {"team": "red"}}))
     assert fitting(objects, web("new")) == nodes
+
+
+@pytest.mark.parametrize(
+    ("own", "theirs", "late"),
+    [
+        (None, None, False),
+        (terms("podAntiAffinity"), terms("podAntiAffinity"), False),
+        (None, terms("podAntiAffinity"), True),
+        (terms("podAntiAffinity", namespaceSelector={"matchLabels": DEFAULT}), None, True),
+    ],
+)
+def test_whether_the_scheduler_overlooks_that_a_victim_has_gone(own, theirs, late):
+    victim = web("old", "a", affinity=theirs)
+    assert retried_late(Cluster([*ZONES, victim]), web("new", affinity=own), [victim]) == late
 
 
 def test_label_keys_are_filled_in_for_a_pod_that_is_not_created_yet():

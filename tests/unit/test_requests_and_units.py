@@ -2,9 +2,10 @@
 
 import pytest
 
+from makeway.model.node import Node
 from makeway.model.selectors import Requirement, Taint, Toleration
 from makeway.model.units import format_amount, format_duration, parse_duration, resource_amount
-from tests.unit.builders import pod
+from tests.unit.builders import build, pod
 
 
 def box(name, cpu, **fields):
@@ -114,3 +115,8 @@ def test_requirements(operator, values, matched):
 def test_tolerations(fields, tolerates):
     taint = Taint(key="k", value="5", effect="NoSchedule")
     assert Toleration(**fields).tolerates(taint) == tolerates
+
+
+@pytest.mark.parametrize(("version", "minor"), [("v1.34.3-eks-1", 34), ("fake", 0), ("", 0)])
+def test_kubelet_version(version, minor):
+    assert build(Node, "a", status={"nodeInfo": {"kubeletVersion": version}}).kubelet_minor == minor

@@ -1,6 +1,6 @@
 """Required pod affinity, and required anti-affinity in both directions."""
 
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Set
 from functools import cached_property
 
 from makeway.fit.filter import Filter, all_must_go
@@ -10,6 +10,12 @@ from makeway.model.node import Node
 from makeway.model.pod import Pod
 from makeway.model.podspec import PodAffinityTerm
 from makeway.model.reasons import Code, Reason
+
+RETRY_PERIOD = 330.0
+"""Seconds until the scheduler tries a pod again unprompted: 5 minutes, checked every 30 s."""
+
+_REMEMBERED = 256
+_grouped: dict[Hashable, tuple[Mapping[str, Pod], list[list[Pod]]]] = {}
 
 _NOT_MET = Reason(Code.POD_AFFINITY)
 _FORBIDDEN = Reason(Code.POD_ANTI_AFFINITY)
@@ -35,6 +41,12 @@ class _Term:
     def selects(self, pod: Pod) -> bool:
         selector = self._selector
         return bool(selector and selector.matches(pod.labels) and self._covers(pod.namespace))
+
+    def plainly_selects(self, pod: Pod) -> bool:
+        """Whether it selects the pod even if no namespace had a label."""
+        selector = self._namespace_selector
+        covered = pod.namespace in self._namespaces or bool(selector and selector.matches({}))
+        return covered and bool(self._selector and self._selector.matches(pod.labels))
 
     def selected(self) -> Iterator[Pod]:
         """The pods on nodes that it selects, terminating ones included."""
@@ -105,7 +117,7 @@ class PodAntiAffinity(Filter):
 
     @cached_property
     def _blockers(self) -> Domains:
-        terms = (_Term(self._cluster, term, self._pod) for term in self._pod.needs.anti_affinity)
+        terms = _anti_terms(self._cluster, self._pod)
         avoided = [(pod, term.topology_key) for term in terms for pod in term.selected()]
         return _by_domain(self._cluster, avoided + self._repelling)
 
@@ -127,19 +139,51 @@ def repelling(cluster: Cluster, pod: Pod) -> list[tuple[Pod, str]]:
 
     They are looked up by its labels, so anti-affinity among unrelated pods costs nothing.
     """
-    suspects: dict[str, Pod] = {}
+    found: list[tuple[Pod, str]] = []
     telltales = [("", None), *pod.labels.items(), *((label, None) for label in pod.labels)]
     for namespace in (pod.namespace, ""):
         for label, value in telltales:
-            if indexed := cluster.indexed(Pod, ("repels", namespace, label, value)):
-                suspects.update(indexed.items())
-
-    found = []
-    verdicts: dict[tuple[int, str, bytes], list[str]] = {}  # replicas share their needs
-    for other in suspects.values():
-        kind = id(other.needs), other.namespace, b"" if other.uid else other.label_key
-        if kind not in verdicts:
-            terms = (_Term(cluster, term, other) for term in other.needs.anti_affinity)
-            verdicts[kind] = [term.topology_key for term in terms if term.selects(pod)]
-        found += [(other, key) for key in verdicts[kind]]
+            for alike in _suspects(cluster, ("repels", namespace, label, value)):
+                for term in _anti_terms(cluster, alike[0]):
+                    if term.selects(pod):
+                        found += [(other, term.topology_key) for other in alike]
     return found
+
+
+def _suspects(cluster: Cluster, index_key: Hashable) -> list[list[Pod]]:
+    """The pods under an index key, in groups that have the same terms, as replicas do."""
+    pods = cluster.indexed(Pod, index_key)
+    if not pods:
+        return []
+    known = _grouped.get(index_key)
+    if known is None or known[0] is not pods:
+        groups: dict[Hashable, list[Pod]] = {}
+        for pod in pods.values():
+            kind = id(pod.needs), pod.namespace, None if pod.uid else pod.label_key
+            groups.setdefault(kind, []).append(pod)
+        if len(_grouped) >= _REMEMBERED:
+            _grouped.clear()
+        known = _grouped[index_key] = pods, list(groups.values())
+    return known[1]
+
+
+def _anti_terms(cluster: Cluster, pod: Pod) -> list[_Term]:
+    return [_Term(cluster, term, pod) for term in pod.needs.anti_affinity]
+
+
+def retried_late(cluster: Cluster, pod: Pod, leaving: Iterable[Pod]) -> bool:
+    """Whether the scheduler may overlook that these pods have gone, for up to `RETRY_PERIOD`.
+
+    When anti-affinity is all that blocks a pod, Kubernetes 1.34 tries it again only if the pod
+    that went matched every one of the waiting pod's own terms, with no look at namespace labels.
+    """
+    own = _anti_terms(cluster, pod)
+
+    def conflicts(other: Pod) -> bool:
+        theirs = _anti_terms(cluster, other)
+        return any(term.selects(other) for term in own) or any(t.selects(pod) for t in theirs)
+
+    def wakes(other: Pod) -> bool:
+        return bool(own) and all(term.plainly_selects(other) for term in own)
+
+    return any(conflicts(other) and not wakes(other) for other in leaving)

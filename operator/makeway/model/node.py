@@ -1,5 +1,6 @@
 """A Node as the API server spells it, and the slim one that the cache keeps."""
 
+import re
 from collections.abc import Hashable, Iterable
 
 import msgspec
@@ -17,7 +18,12 @@ class NodeSpec(Shape, frozen=True):
     taints: tuple[Taint, ...] = ()
 
 
+class NodeInfo(Shape, frozen=True):
+    kubelet_version: str = ""
+
+
 class NodeStatus(Shape, frozen=True):
+    node_info: NodeInfo = NodeInfo()
     allocatable: dict[str, Quantity] = {}
     conditions: tuple[PodCondition, ...] = ()
 
@@ -37,6 +43,8 @@ class Node(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     allocatable: dict[str, int]
     not_ready_since: float | None
     """Set only while the Ready condition is False or Unknown."""
+    kubelet_minor: int = 0
+    """The 34 of v1.34.3, or 0 if unknown. The scheduler is at least as new as any kubelet."""
 
     @property
     def key(self) -> str:
@@ -64,6 +72,7 @@ def slim_node(manifest: NodeManifest) -> Node:
     """Raises ValueError for a quantity that cannot be read."""
     meta, status = manifest.metadata, manifest.status
     down = next((c for c in status.conditions if c.type == "Ready" and c.status != "True"), None)
+    version = re.match(r"v?1\.([0-9]{1,4})\b", status.node_info.kubelet_version)
     return Node(
         name=meta.name,
         uid=meta.uid,
@@ -73,4 +82,5 @@ def slim_node(manifest: NodeManifest) -> Node:
         cordoned=manifest.spec.unschedulable,
         allocatable=dict(amounts(status.allocatable)),
         not_ready_since=(epoch(down.last_transition_time) or 0.0) if down else None,
+        kubelet_minor=int(version[1]) if version else 0,
     )
