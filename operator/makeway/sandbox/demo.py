@@ -100,11 +100,10 @@ class Demo:
         nodes = ", ".join(node["name"] for node in status["nodes"])
         self._step(f"makeway holds {nodes}, evicts the fewest pods that will do, and says why")
         self._say(f"Preemption {record['metadata']['name']}: {status['phase']}")
-        table = _table("victim", "priority", "node", "freed", "state")
+        table = _table("victim", "freed", "state")
         for victim in status["victims"]:
-            cells = (victim["name"], victim.get("priority", 0), victim["node"])
-            row = (*cells, ", ".join(victim.get("frees", [])), victim["state"])
-            table.add_row(*(Text(str(cell)) for cell in row))
+            row = (victim["name"], ", ".join(victim.get("frees", [])), victim["state"])
+            table.add_row(*map(Text, row))
         self._console.print(Padding(table, (1, 3), expand=False))
         names = {"urgent", *(victim["name"] for victim in status["victims"])}
         for event in self._wait("makeway's Events", lambda: self._events_about(names)):
