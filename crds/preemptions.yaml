@@ -125,6 +125,11 @@ spec:
                   The preemptor gets the hold's toleration only when the victims have gone, since the
                   stock scheduler might otherwise preempt others on the node meanwhile.
                 type: boolean
+              retriedLate:
+                description: >-
+                  The scheduler does not notice this kind of anti-affinity lifting, so the hold is
+                  kept until its periodic retry, five minutes at most.
+                type: boolean
               startedAt: {description: When it was planned., type: string, format: date-time}
               stalledAt: {description: Since when a refused eviction has left it without a plan., type: string, format: date-time}
               finishedAt: {description: When it ended., type: string, format: date-time}

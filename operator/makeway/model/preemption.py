@@ -132,6 +132,7 @@ class PreemptionStatus(Shape, frozen=True):
     wasted_evictions: int | None = None
     search_cut_short: bool = False
     tolerates_late: bool = False
+    retried_late: bool = False
     started_at: datetime | None = None
     stalled_at: datetime | None = None
     """Since when a refused eviction has left it without a plan."""

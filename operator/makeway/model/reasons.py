@@ -68,6 +68,7 @@ class Code(StrEnum):
         "scheduler {} places this pod",
         "name it with --scheduler-name if it filters as kube-scheduler does",
     )
+    PARTIAL_FIT = "PartialFit", "room can be made for only {} members", "add nodes"
     TOPOLOGY = "Topology", "no one domain of {} has room for all members", "add nodes to a domain"
 
     # Why the pods in the way may not be evicted.

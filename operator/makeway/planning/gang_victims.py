@@ -49,6 +49,7 @@ class GangSearch:
         self._hold_key = candidates.situation.settings.hold_taint_key
         self.reasons: Counter[Reason] = Counter()
         """If nothing was found: on how many nodes each reason holds."""
+        self.most_seated = 0
 
     def run(self, world: Cluster) -> GangChoice | None:
         choice = GangChoice(world)
@@ -102,6 +103,7 @@ class GangSearch:
             found = choose_victims(world, looks, fitter, candidates, effort, start=spent)
             if found.selection is None:
                 self.reasons.update(found.reasons)
+                self.most_seated = max(self.most_seated, len(choice.seats))
                 return None
             victims = pods_of(found.selection.units)
             choice.total = choice.total.joined(found.selection)

@@ -8,6 +8,7 @@ import msgspec
 from makeway.fit.devices import release_orphans
 from makeway.fit.fitter import DEVICE_CODES, Fitter
 from makeway.fit.obstacle import Effort, Exhausted, Refused
+from makeway.fit.pod_affinity import retried_late
 from makeway.model.bookings import Seat
 from makeway.model.cluster import Cluster
 from makeway.model.devices import ResourceClaim, ResourceSlice
@@ -234,9 +235,7 @@ class _Planner:
         if gang.requeue_at and situation.now < gang.requeue_at:
             return blocked(Reason(Code.INCOMPLETE, "waits to be requeued"), wake_at=gang.requeue_at)
         if subject.meets_the_scheduler and not self._replanning:
-            for pod in {
-                pod.label_key: pod for pod in subject.pods if not pod.never_preempts
-            }.values():
+            for pod in (pod for pod in subject.distinct_pods if not pod.never_preempts):
                 looks = self._survey(self._fitter(self._world, pod))
                 trigger = Trigger(situation, self._policies, pod, looks, self._effort)
                 if decision := trigger.scheduler_acts():
@@ -246,6 +245,12 @@ class _Planner:
         search = GangSearch(gang, nodes, self._candidates, self._refreshed(len(nodes) * 10))
         if choice := search.run(self._world):
             return self._planned(choice.seats, choice.units, choice.cut_short)
+        if not self._seats:  # then the only room that is promised is that of its own members
+            del search.reasons[Reason(Code.PROMISED)]
+        if search.most_seated:
+            search.reasons[
+                Reason(Code.PARTIAL_FIT, f"{search.most_seated} of {len(subject.pods)}")
+            ] = 0
         if unsafe:
             search.reasons[Reason(Code.KUEUE_NODE)] = len(unsafe)
         return self._blocked(search.reasons)
@@ -273,11 +278,14 @@ class _Planner:
         if not units and not self._replanning and not self._worth_holding(seats):
             return blocked(Reason(Code.ROOM_COMING), wake_at=situation.now + _MOMENT)
         victims = list_victims(subject, units, candidates)
+        going = [*pods_of(units), *self._leaving]
+        kinds = subject.distinct_pods if subject.meets_the_scheduler else ()
         plan = Plan(
             seats=tuple(seats),
             victims=victims,
             policy=victims[0].policy if victims else candidates.grants[0].policy,
             cut_short=cut_short,
+            retried_late=any(retried_late(situation.cluster, pod, going) for pod in kinds),
             tolerates_late=self._tempts_the_scheduler(seats, units),
         )
         return Decision(Outcome.PREEMPT, plan, seats[0].node)

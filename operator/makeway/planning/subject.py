@@ -24,6 +24,11 @@ class Subject(msgspec.Struct, frozen=True):
     gang: Gang | None = None
 
     @property
+    def distinct_pods(self) -> list[Pod]:
+        """One pod for each kind of need."""
+        return list({id(pod.needs): pod for pod in self.pods}.values())
+
+    @property
     def uses_devices(self) -> bool:
         return any(pod.needs.claims or pod.needs.extended for pod in self.pods)
 

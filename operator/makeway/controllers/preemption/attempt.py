@@ -349,6 +349,8 @@ class Attempt:
         ):
             self._status = self._with_deadline(self._status, deadline)
         message = "Waiting for the room to come free, and for the scheduler to bind the preemptor."
+        if self._status.retried_late:
+            message += " It tries this pod again only at its five-minute sweep."
         await self._save(phase=Phase.WAITING, reason=Why.VICTIMS_LEAVING, message=message)
         return min(deadline - situation.now, _LOOK_AGAIN)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from makeway.controllers.preemption import records
+from makeway.fit.pod_affinity import RETRY_PERIOD
 from makeway.model.pod import Pod
 from makeway.model.preemption import Phase, Preemption, PreemptionStatus, Why
 from makeway.model.reasons import Code, Reason, summarize
@@ -64,12 +65,12 @@ def release_time(situation: Situation, status: PreemptionStatus) -> float:
     times += [pod.gone_by or 0 for node in nodes for pod in cluster.pods_on(node).values()]
     if any(pod.node in nodes for pod in situation.doomed()):
         times.append(situation.now)  # the room is shared with a plan that is not that far yet
+    patience = settings.release_margin + (RETRY_PERIOD if status.retried_late else 0)
+    last = records.last_moment(status, settings)
+    # A pod that was waited for, and has gone, still leaves the scheduler its margin.
     recorded = [node.deadline.timestamp() for node in status.nodes if node.deadline]
-    if status.phase == Phase.WAITING and max(recorded, default=0) < records.last_moment(
-        status, settings
-    ):
-        times += [deadline - settings.release_margin for deadline in recorded]
-    return min(max(times) + settings.release_margin, records.last_moment(status, settings))
+    kept = [deadline for deadline in recorded if deadline < last - 1]
+    return min(max([max(times) + patience, *kept]), last)
 
 
 def overdue_ending(situation: Situation, status: PreemptionStatus) -> Ending:

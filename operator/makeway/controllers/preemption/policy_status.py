@@ -59,7 +59,7 @@ def _warnings(runtime: Runtime, policy: PreemptionPolicy) -> Iterator[str]:
     if spec.preempt:
         matches += [spec.preempt.for_, spec.preempt.from_]
     named = {*take_over, *(name for match in matches for name in match.priority_class_names)}
-    for name in sorted(named - classes.keys()):
+    for name in sorted(named.difference(classes)):
         yield f"PriorityClass {name} does not exist"
     for name in take_over:
         if name in classes and classes[name].preemption_policy != "Never":

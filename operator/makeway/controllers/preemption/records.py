@@ -85,6 +85,7 @@ def with_plan(
         victims=(*old, *new),
         search_cut_short=plan.cut_short,
         tolerates_late=plan.tolerates_late,
+        retried_late=plan.retried_late,
         stalled_at=None,
     )
     deadline = to_datetime(last_moment(status, settings))
