@@ -191,4 +191,4 @@ def test_kopf_is_started_again_when_it_gives_up(world, operators, proxy):
 
     operator.wait_ready()
     world.wait_for(lambda: is_gated(world))
-    assert operator.stop() == 0
+    assert operator.stop() == 0 and "Traceback" not in operator.log()

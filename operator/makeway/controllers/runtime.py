@@ -30,6 +30,8 @@ class Runtime:
     events: Events
     evictor: Evictor
     leadership: Leadership
+    webhook_api: Api
+    """Needs no Lease: only for the side effects of a review, which any replica may be sent."""
     serves_webhooks: bool = False
     """Whether this replica serves the webhooks, and registers them when it leads."""
 

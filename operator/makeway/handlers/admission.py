@@ -44,6 +44,8 @@ def register(
         except Exception:  # Kopf would turn it into a denial
             _report(GUARD)
             return
+        finally:
+            _keep_only_patched(pod, {})
         if refusal:
             raise kopf.AdmissionError(refusal, code=403)
 
@@ -58,6 +60,15 @@ def register(
             return
         review["patch"].update(change.patch)
         review["warnings"].extend(change.warnings)
+        _keep_only_patched(review["body"], change.patch)
+
+
+def _keep_only_patched(pod: kopf.Body, patch: dict[str, Any]) -> None:
+    """Kopf copies and compares the whole pod to make a JSON patch: most of a review's cost."""
+    for name, part in pod.items():
+        if isinstance(part, dict):
+            for field in part.keys() - patch.get(name, {}).keys():
+                del part[field]
 
 
 def _marked_as_victim(pod: kopf.Body) -> bool:
@@ -120,7 +131,7 @@ class AdmissionServer:
         if self._review is None or not self._can_decide():
             return None
         try:
-            _trim(review["request"])
+            _normalise(review["request"])
             async with asyncio.timeout(_ANSWER_SECONDS):
                 answer = await self._review(review, webhook=cast(Any, hook))
             status = answer["response"].get("status")
@@ -132,12 +143,9 @@ class AdmissionServer:
         return answer
 
 
-def _trim(request: dict[str, Any]) -> None:
-    """Kopf copies and compares all that it is given, so give it only what the handlers read."""
+def _normalise(request: dict[str, Any]) -> None:
+    """One pod, with its namespace. Given the old one too, Kopf would compare the two."""
     pod = request["object"] = request.get("object") or request["oldObject"]
     request["oldObject"] = None
     metadata = pod.setdefault("metadata", {})
-    metadata.pop("managedFields", None)
     metadata["namespace"] = metadata.get("namespace") or request.get("namespace", "")
-    if request["operation"] != "CREATE":
-        pod.pop("spec", None)

@@ -5,7 +5,7 @@ Kopf writes nothing. It has only `on.event` and admission handlers, no peering a
 
 import asyncio
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import aiohttp
@@ -62,6 +62,8 @@ class Framework:
         self._connection = connection
         self._used: Credentials | None = None
         self._session: aiohttp.ClientSession | None = None
+        self._roots: Collection[asyncio.Task[Any]] = ()
+        self._stop_flag = asyncio.Event()
         kopf.on.login(registry=self.registry, id="login")(self._login)
         for stored in _WATCHED:
             _on_event(self.registry, KIND_OF[stored], look_at)
@@ -71,29 +73,37 @@ class Framework:
 
         `kopf.operator` would cancel our tasks along with its own, hence `spawn_tasks`.
         """
-        while True:
-            self._used = None
-            tasks = await kopf.spawn_tasks(
-                registry=self.registry,
-                settings=self.settings,
-                memories=NoMemories(),
-                standalone=True,
-                clusterwide=True,
-                stop_flag=(stop := asyncio.Event()),
-            )
-            try:
+        try:
+            while True:
+                self._used = None
+                self._roots = await kopf.spawn_tasks(
+                    registry=self.registry,
+                    settings=self.settings,
+                    memories=NoMemories(),
+                    standalone=True,
+                    clusterwide=True,
+                    stop_flag=self._stop_flag,
+                )
                 on_start()
-                done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            finally:
-                stop.set()
-                for task in tasks:
-                    task.cancel()
-                await asyncio.gather(*tasks, return_exceptions=True)
-                if self._session:
-                    await self._session.close()
-            causes = [str(task.exception()) for task in done if not task.cancelled()]
-            log.warning("restarting Kopf", cause="; ".join(causes))
-            await asyncio.sleep(_RETRY_SECONDS)
+                done, _ = await asyncio.wait(self._roots, return_when=asyncio.FIRST_COMPLETED)
+                causes = [str(task.exception()) for task in done if not task.cancelled()]
+                log.warning("restarting Kopf", cause="; ".join(causes))
+                await self._wind_down()
+                await asyncio.sleep(_RETRY_SECONDS)
+        finally:
+            await self._wind_down()
+
+    async def _wind_down(self) -> None:
+        """Kopf abandons its other watchers when one fails, and may swallow a cancellation."""
+        self._stop_flag.set()
+        while running := [task for task in (*self._roots, *_watchers()) if not task.done()]:
+            for task in running:
+                task.cancel()
+            await asyncio.wait(running, timeout=_RETRY_SECONDS)
+        await asyncio.gather(*self._roots, return_exceptions=True)
+        self._stop_flag.clear()
+        if self._session:
+            await self._session.close()
 
     async def _login(self, **_: Any) -> kopf.AiohttpSession:
         """Kopf asks at its start, and then after each 401."""
@@ -118,6 +128,10 @@ class Framework:
             middlewares=[name_the_server],
         )
         return kopf.AiohttpSession(server=credentials.server, aiohttp_session=self._session)
+
+
+def _watchers() -> list[asyncio.Task[Any]]:
+    return [task for task in asyncio.all_tasks() if task.get_name().startswith("watcher for ")]
 
 
 def _on_event(registry: kopf.OperatorRegistry, kind: Kind, look_at: LookAt) -> None:

@@ -93,6 +93,7 @@ class Replica:
             events=Events(self._writer, socket.gethostname()),
             evictor=Evictor(api, self._cache, settings),
             leadership=leadership,
+            webhook_api=Api(self._client, self._cache),
             serves_webhooks=options.webhook_address is not None,
         )
         self._framework = Framework(connection, self._look_at)
