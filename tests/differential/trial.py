@@ -17,6 +17,7 @@ import msgspec
 from makeway.fit.fitter import Fitter
 from makeway.fit.obstacle import Effort, Exhausted, Refused
 from makeway.fit.pod_affinity import retried_late
+from makeway.model.pod import Pod
 from makeway.model.policies import PreemptionPolicy
 from makeway.model.reasons import Code, Reason
 from makeway.planning.plan import Outcome
@@ -134,6 +135,8 @@ def _too_few_victims(stage, trials):
     stage.stop_scheduler()
     view = stage.view()
     view.put(POLICY)
+    for pod in view.indexed(Pod, "nominated").values():  # the first step's probes promise nothing
+        view.put(msgspec.structs.replace(pod, nominated_node=""))
     situation = Situation(view, now=time.time())
     doomed = set()
     for trial in trials:

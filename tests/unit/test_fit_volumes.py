@@ -177,6 +177,14 @@ def test_an_attach_slot_frees_only_where_a_detach_will_follow(more, gone, expect
     assert found == ([(Code.VOLUME_LIMIT, *expected)] if expected else [])
 
 
+def test_an_in_tree_disk_counts_against_its_csi_driver():
+    def with_disk(name, **fields):
+        return pod(name, volumes=[{"awsElasticBlockStore": {"volumeID": name}}], **fields)
+
+    objects = [*NODES, limit(1, "ebs.csi.aws.com"), with_disk("old", on="a")]
+    assert in_the_way(objects, with_disk("new")) == [(Code.VOLUME_LIMIT, 1, {"old": 1})]
+
+
 def test_a_volume_that_is_attached_already_needs_no_slot():
     objects = [*NODES, limit(1), *disk("data"), user("old", "data", on="a")]
     assert in_the_way(objects, user("new", "data")) == []

@@ -30,12 +30,12 @@ Slot = tuple[str, str]
 class _Usage:
     """Who takes the slots of one node."""
 
-    def __init__(self, cluster: Cluster, state: NodeState, csi_node: CSINode) -> None:
+    def __init__(self, cluster: Cluster, state: NodeState) -> None:
         self.state = state
         self.users: dict[Slot, set[str]] = {}
         for key, pod in state.pods.items():
             if pod.needs.volumes:
-                for slot in _slots(cluster, pod, _present_claims(cluster, pod), csi_node):
+                for slot in _slots(cluster, pod, _present_claims(cluster, pod)):
                     self.users.setdefault(slot, set()).add(key)
         self.stuck: set[Slot] = set()
         """Attached, and not expected to be detached."""
@@ -50,8 +50,7 @@ class _Usage:
 class AttachLimits(Filter):
     def __init__(self, cluster: Cluster, pod: Pod, claims: list[PersistentVolumeClaim]) -> None:
         self._cluster = cluster
-        self._pod = pod
-        self._claims = claims
+        self._wanted = _slots(cluster, pod, claims)
         self._usage: _Usage | None = None
 
     def excluded(self, node: Node) -> Reason | None:
@@ -63,10 +62,10 @@ class AttachLimits(Filter):
         csi_node = self._cluster.get(CSINode, state.node.name)
         if csi_node is None or not (limits := csi_node.limits):
             return
-        wanted = _slots(self._cluster, self._pod, self._claims, csi_node)
+        wanted = self._wanted
         for driver in sorted({driver for driver, _ in wanted} & limits.keys()):
             if self._usage is None or self._usage.state is not state:
-                self._usage = _Usage(self._cluster, state, csi_node)
+                self._usage = _Usage(self._cluster, state)
             yield from _over_limit(self._usage, wanted, driver, limits[driver], gone)
 
 
@@ -93,11 +92,10 @@ def _over_limit(
 def detach_volumes(world: Cluster, departed: Pod) -> None:
     """Remove the attachments that only a pod which has just left was keeping."""
     state = world.states.get(departed.node)
-    csi_node = world.get(CSINode, departed.node)
-    if state is None or csi_node is None:
+    if state is None or not world.indexed(VolumeAttachment, ("node", departed.node)):
         return
-    own = _slots(world, departed, _present_claims(world, departed), csi_node)
-    freed = own & _Usage(world, state, csi_node).detaching
+    own = _slots(world, departed, _present_claims(world, departed))
+    freed = own & _Usage(world, state).detaching
     for slot, attachment in list(_attachments(world, state.node)):
         if slot in freed:
             world.remove(VolumeAttachment, attachment.key)
@@ -119,16 +117,11 @@ def _present_claims(cluster: Cluster, pod: Pod) -> list[PersistentVolumeClaim]:
     return [claim for key in keys if (claim := cluster.get(PersistentVolumeClaim, key))]
 
 
-def _slots(
-    cluster: Cluster, pod: Pod, claims: list[PersistentVolumeClaim], csi_node: CSINode
-) -> set[Slot]:
+def _slots(cluster: Cluster, pod: Pod, claims: list[PersistentVolumeClaim]) -> set[Slot]:
+    """An in-tree disk counts against its CSI driver, even where the node has not migrated it."""
     inline = filter(None, map(in_tree_disk, pod.needs.volumes))
     claimed = filter(None, (_served_by(cluster, claim) for claim in claims))
-    return {
-        (DRIVER_OF.get(plugin, plugin), handle)
-        for plugin, handle in (*inline, *claimed)
-        if plugin not in DRIVER_OF or csi_node.migrated(plugin)
-    }
+    return {(DRIVER_OF.get(plugin, plugin), handle) for plugin, handle in (*inline, *claimed)}
 
 
 def _served_by(cluster: Cluster, claim: PersistentVolumeClaim) -> tuple[str, str] | None:
