@@ -87,7 +87,8 @@ class _Setup:
         return selector.format(A=f"device.attributes{domain}", C=f"device.capacity{domain}")
 
     def build(self):
-        selectors = cel(f"device.driver == '{self.case.driver}'")
+        driver = self.case.driver
+        selectors = cel(f"device.driver == '{driver}' && has(device.attributes['{driver}'].model)")
         self.device_class = self.add("DeviceClass", "any", spec={"selectors": selectors})
         narrow = [*selectors, *cel(self.spelled(SELECTORS[0]))]
         self.add("DeviceClass", "model-a", spec={"selectors": narrow})
@@ -97,6 +98,7 @@ class _Setup:
         if self.rng.random() < 0.3 or not self.devices:
             self.network_pool()
         claims = self.holders()
+        self.pad_slices()
         self.taints()
         if self.chance("extended", 0.15):
             self.extended_resource()
@@ -189,6 +191,17 @@ class _Setup:
                 each.update(reach)
             self.devices.append(Placed("fabric", nodes, each))
         self.publish("fabric", "fabric", devices, counters=counters, **fields)
+
+    def pad_slices(self):
+        """kube-scheduler 1.34 crashes if a request takes more devices than one's slice has."""
+        for spec in (obj["spec"] for obj in self.case.objects if obj["kind"] == "ResourceSlice"):
+            first = spec["devices"][0]
+            reach = {key: first[key] for key in ("nodeName", "nodeSelector") if key in first}
+            fillers = [
+                device(f"{first['name']}-filler-{i}", capacity={"memory": "16Gi"}, **reach)
+                for i in range(len(spec["devices"]), max(len(self.devices), 3) + 1)
+            ]
+            spec["devices"] = [*spec["devices"], *fillers]
 
     def taints(self):
         for placed in self.devices:

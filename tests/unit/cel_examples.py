@@ -40,7 +40,7 @@ optional.unwrap([optional.of(1), optional.none()]) == [1] && [1, 2].last().value
 A.cores > 99.5 && 1 < 2.0 && 2u >= 1 && A.cores == 108.0
 A.cores != 'text' && !(A.model == 1)
 (A.healthy ? A.cores : 0) - 8 == 10 * 10 && -A.cores % 10 == -8
-C.memory == quantity('40960Mi') && C.memory != quantity('40G')
+C.memory.add(0).compareTo(quantity('40960Mi')) == 0
 C.memory.compareTo(quantity('40Gi')) == 0 && C.memory.compareTo(quantity('1Ti')) == -1
 C.memory.isGreaterThan(quantity('40G')) && C.memory.isLessThan(quantity('43e9'))
 C.slices.add(1) == quantity('8') && C.slices.sub(quantity('500m')) == quantity('6.5')
@@ -59,16 +59,11 @@ A.model.contains('SXM') && A.model.matches('^A[0-9]{3}-') && size(A.model) == 9
 A.model.charAt(0) == 'A' && A.model.indexOf('0') == 2 && A.model.lastIndexOf('0') == 3
 A.model.indexOf('0', 3) == 3 && A.model.substring(1, 4) == '100' && ' a '.trim() == 'a'
 A.model.lowerAscii() == 'a100-sxm4' && 'a'.upperAscii() == 'A'
-A.model.replace('-', '_').split('_') == ['A100', 'SXM4'] && ['a', 'b'].join('+') == 'a+b'
+A.model.replace('-', '_').endsWith('0_SXM4') && A.model.split('-')[1] == 'SXM4'
 '%s/%d'.format(['a', 1]) == 'a/1' && strings.quote('a') == '"a"'
 r'\d' == '\\d' && '''it's''' == "it's" && int('12') == 12 && string(A.cores) == '108'
 A.model.find('[0-9]+') == '100' && A.model.find('z') == '' && A.model.find('(S)(X)') == 'SX'
 A.model.findAll('[0-9]+') == ['100', '4'] && A.model.findAll('[0-9]', 2) == ['1', '0']
-[1, 2, 2].isSorted() && !['b', 'a'].isSorted() && [1, 2, 3].sum() == 6 && [0.5, 1.0].sum() == 1.5
-[3, 1, 2].min() == 1 && ['a', 'c'].max() == 'c'
-[1, 2, 1].indexOf(1) == 0 && [1, 2, 1].lastIndexOf(1) == 2 && ['a'].indexOf('b') == -1
-[3, 1, 3].distinct().sort() == [1, 3] && [[1], [2]].flatten().reverse() == [2, 1]
-lists.range(4).slice(1, 3) == [1, 2] && ['bb', 'a'].sortBy(s, size(s)) == ['a', 'bb']
 sets.contains([1, 2], [2]) && sets.equivalent([1, 1], [1]) && !sets.intersects([1], [2])
 A.model in ['H100', 'A100-SXM4'] && ['A100', 'H100'].exists(m, A.model.startsWith(m))
 [1, 2].all(n, n > 0) && [1, 2].exists_one(n, n > 1) && [1, 2].filter(n, n > 1).map(n, -n) == [-2]
@@ -77,6 +72,17 @@ A.exists(name, name == 'cores') && A.exists(name, value, name == 'cores' && valu
 {'a': 1, 'b': 2}.transformMap(k, n, n > 1, n * 2) == {'b': 4}
 {'a': 1}.transformMapEntry(k, n, {n: k}) == {1: 'a'}
 duration('1h') > duration('59m') && timestamp('2025-01-01T00:00:00Z').getFullYear() == 2025
+""".strip().splitlines()
+
+# True as well, but the 1.34 API server overestimates their cost, or lacks their functions.
+UNADMITTED = """
+C.memory == quantity('40960Mi') && C.memory != quantity('40G')
+A.model.replace('-', '_').split('_') == ['A100', 'SXM4'] && ['a', 'b'].join('+') == 'a+b'
+[1, 2, 2].isSorted() && !['b', 'a'].isSorted() && [1, 2, 3].sum() == 6 && [0.5, 1.0].sum() == 1.5
+[3, 1, 2].min() == 1 && ['a', 'c'].max() == 'c'
+[1, 2, 1].indexOf(1) == 0 && [1, 2, 1].lastIndexOf(1) == 2 && ['a'].indexOf('b') == -1
+[3, 1, 3].distinct().sort() == [1, 3] && [[1], [2]].flatten().reverse() == [2, 1]
+lists.range(4).slice(1, 3) == [1, 2] && ['bb', 'a'].sortBy(s, size(s)) == ['a', 'bb']
 """.strip().splitlines()
 
 FALSE = """

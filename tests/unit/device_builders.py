@@ -179,3 +179,56 @@ def holder(name, devices, *, on, pool=None, driver=DRIVER, share=None, admin=Fal
 def taint_rule(name="rule", *, key="broken", effect="NoSchedule", **selector):
     spec = {"taint": {"key": key, "effect": effect}, "deviceSelector": selector}
     return build(DeviceTaintRule, name, spec=spec)
+
+
+MIG_PROFILES = {
+    # name: compute slices, memory slices, and the memory slices at which it may start
+    "1g.5gb": (1, 1, range(7)),
+    "1g.10gb": (1, 2, (0, 2, 4, 6)),
+    "2g.10gb": (2, 2, (0, 2, 4)),
+    "3g.20gb": (3, 4, (0, 4)),
+    "4g.20gb": (4, 4, (0,)),
+    "7g.40gb": (7, 8, (0,)),
+}
+
+
+def mig_gpus(count=8, *, first=0):
+    """A100s as NVIDIA's DRA driver lays them out for dynamic MIG: (devices, counter sets)."""
+    devices, counter_sets = [], {}
+    for gpu in range(first, first + count):
+
+        def part(compute, memory, start):
+            slices = {f"memory-slice-{i}": 1 for i in range(start, start + memory)}
+            sizes = {"multiprocessors": 14 * compute, "memory": f"{5 * memory}Gi"}
+            return sizes, {**sizes, "copy-engines": compute, **slices}
+
+        name, uuid = f"gpu-{gpu}-counter-set", f"GPU-{gpu:08x}"
+        common = {
+            "productName": "NVIDIA A100-SXM4-40GB",
+            "architecture": "Ampere",
+            "cudaComputeCapability": {"version": "8.0.0"},
+            "resource.kubernetes.io/pcieRoot": f"pci0000:{gpu // 2:02x}",
+        }
+        capacity, counter_sets[name] = part(7, 8, 0)
+        whole = {**common, "type": "gpu", "uuid": uuid}
+        uses = {name: counter_sets[name]}
+        devices.append(device(f"gpu-{gpu}", attributes=whole, capacity=capacity, counters=uses))
+        for profile, (compute, memory, starts) in MIG_PROFILES.items():
+            attributes = {**common, "type": "mig", "profile": profile, "parentUUID": uuid}
+            for start in starts:
+                capacity, used = part(compute, memory, start)
+                label = f"gpu-{gpu}-mig-{profile.replace('.', '-')}-{start}"
+                devices.append(
+                    device(label, attributes=attributes, capacity=capacity, counters={name: used})
+                )
+    return devices, counter_sets
+
+
+def intractable(driver):
+    """Devices, and constraints that no 10 of them meet, though no count shows it.
+
+    They ask for a transversal of a cyclic Latin square of even order, and there is none.
+    """
+    cells = [{"x": x, "y": y, "z": (x + y) % 10} for x in range(10) for y in range(10)]
+    devices = [device(f"cell-{i}", attributes=cell) for i, cell in enumerate(cells)]
+    return devices, [{"distinctAttribute": f"{driver}/{name}"} for name in "xyz"]

@@ -9,7 +9,7 @@ from makeway.fit.devices.cel import selector
 from makeway.fit.obstacle import Effort, Exhausted
 from makeway.model.devices import Device
 from makeway.model.reasons import Code
-from tests.unit.cel_examples import DEVICE, ERROR, FALSE, TRUE, spelled_out
+from tests.unit.cel_examples import DEVICE, ERROR, FALSE, TRUE, UNADMITTED, spelled_out
 from tests.unit.device_builders import DRIVER, device
 
 
@@ -18,7 +18,7 @@ def verdict(example, manifest=DEVICE, effort=None):
     return compiled.judge(DRIVER, msgspec.convert(manifest, Device), effort or Effort(10_000))
 
 
-@pytest.mark.parametrize("example", TRUE)
+@pytest.mark.parametrize("example", TRUE + UNADMITTED)
 def test_true(example):
     assert verdict(example) is True
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from makeway.fit.devices.demand import Demand
+from makeway.fit.devices.holders import consumer_for
 from makeway.fit.devices.pools import Offer
 from makeway.fit.devices.search import Pick
 from makeway.model.devices import (
@@ -12,7 +13,6 @@ from makeway.model.devices import (
     AllocatedDevices,
     Allocation,
     ClaimStatus,
-    Consumer,
     ResourceClaim,
 )
 from makeway.model.node import Node
@@ -29,7 +29,7 @@ def allocated(demand: Demand, picks: Sequence[Pick], node: Node) -> Iterator[Res
 
 
 def reserved(claim: ResourceClaim, pod: Pod) -> ResourceClaim:
-    consumer = Consumer("pods", pod.key.partition("/")[2], pod.uid)
+    consumer = consumer_for(pod)
     if consumer in claim.status.reserved_for:
         return claim
     consumers = (*claim.status.reserved_for, consumer)

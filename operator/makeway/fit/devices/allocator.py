@@ -1,13 +1,13 @@
-"""Answers for one demand, node by node: can it be allocated there, and if not, what is in the way?"""
+"""Answers for one demand, node by node: can it be allocated, and if not, what is in the way?"""
 
 from collections.abc import Callable, Set
 
-from makeway.fit.devices import relief, screen
+from makeway.fit.devices import faults, relief, screen
 from makeway.fit.devices.demand import Demand
 from makeway.fit.devices.holders import Hold, Holds, Stock, holds_in, stock_of
 from makeway.fit.devices.matching import Matcher
 from makeway.fit.devices.pools import Pool, PoolId, reaches, roaming_pools
-from makeway.fit.devices.search import Candidates, Pick, solve
+from makeway.fit.devices.search import Candidates, Pick, Solution, solve
 from makeway.fit.devices.supply import Supply
 from makeway.fit.obstacle import Effort, Obstacle, Refused
 from makeway.model.cluster import Cluster, NodeState
@@ -16,14 +16,23 @@ from makeway.model.reasons import Code, Reason
 
 _NOBODY: frozenset[str] = frozenset()
 _ANSWER_LIMIT = 16
+_MAX_DETOUR = 20_000_000
+"""Beyond this, a scheduler before 1.36 may use up the ten seconds that it has for a node."""
 
 
 class Site:
     """The demand on one node."""
 
     def __init__(
-        self, demand: Demand, pools: list[tuple[Pool, Holds]], found: Candidates, effort: Effort
+        self,
+        demand: Demand,
+        node: Node,
+        pools: list[tuple[Pool, Holds]],
+        found: Candidates,
+        effort: Effort,
     ) -> None:
+        self.minor = node.kubelet_minor
+        """The scheduler is no older than this."""
         self.demand = demand
         self.pools = pools
         self.found = found
@@ -46,17 +55,34 @@ class Site:
         self.effort.spend(1 + sum(len(holds) for _, holds in self.pools) // 8)
         return Supply(self.pools, ended)
 
-    def picks(self, supply: Supply) -> list[Pick] | None:
+    def solve(self, supply: Supply) -> Solution | None:
         return solve(self.demand, self.sure, supply, self.effort)
+
+    def picks(self) -> list[Pick] | None:
+        supply = self.supply(lambda _: False)
+        solution = self.solve(supply)
+        return solution.picks if solution and not self.dissent(supply, solution) else None
+
+    def dissent(self, supply: Supply, solution: Solution | None) -> Reason | None:
+        """Why the real scheduler might not come to the same verdict."""
+        if solution and solution.detour > _MAX_DETOUR and self.minor < 36:
+            return Reason(Code.UNMODELLED, f"the scheduler's time limit on {self.demand.subject}")
+        fits = solution is not None
+        release = faults.dissenter(self.demand, self.sure, supply, fits, self.minor, self.effort)
+        subject = f"a fault in the allocator of Kubernetes {release} on {self.demand.subject}"
+        return Reason(Code.UNMODELLED, subject) if release else None
 
     def obstacles(self, gone: Set[str]) -> list[Obstacle]:
         supply = self.supply(lambda hold: hold.ends(gone))
-        if self.picks(supply) is not None:
+        solution = self.solve(supply)
+        if dissent := self.dissent(supply, solution):
+            return [Obstacle(dissent)]
+        if solution:
             return []
         for doubt in self.doubts:
             if doubt.code is Code.INVALID_POOL:  # its driver is publishing: more may come
                 return [Obstacle(doubt)]
-        if self.doubts and solve(self.demand, self.found, supply, self.effort) is not None:
+        if self.doubts and solve(self.demand, self.found, supply, self.effort):
             return [Obstacle(self.doubts[0])]
         if self._hopeless is None:
             self._hopeless = self._why_hopeless()
@@ -65,12 +91,12 @@ class Site:
         return relief.obstacles(self.demand, self.sure, supply, gone, self.effort)
 
     def _why_hopeless(self) -> list[Reason]:
-        if self.picks(self.supply(lambda hold: hold.pods is not None)) is not None:
+        if self.solve(self.supply(lambda hold: hold.pods is not None)):
             return []
         empty = self.supply(lambda _: True)
-        if self.picks(empty) is not None:
+        if self.solve(empty):
             return [Reason(Code.DEVICES_BUSY, self.demand.subject)]
-        if self.doubts and solve(self.demand, self.found, empty, self.effort) is not None:
+        if self.doubts and solve(self.demand, self.found, empty, self.effort):
             return self.doubts[:1]
         return [Reason(Code.NO_MATCHING_DEVICE, self.demand.subject)]
 
@@ -132,8 +158,7 @@ class Allocator:
         return self.picks(state) is not None
 
     def picks(self, state: NodeState) -> list[Pick] | None:
-        site = self.site(state)
-        return site.picks(site.supply(lambda _: False))
+        return self.site(state).picks()
 
     def _count(self, stock: Stock, gone: Set[str]) -> list[Obstacle] | None:
         """The answer without a search, where any so many of the node's own devices will do."""
@@ -198,4 +223,5 @@ class Allocator:
         for pool in pools:
             if pool.id not in self._holds:
                 self._holds[pool.id] = holds_in(self._cluster, pool, self._cleared)
-        return Site(self.demand, [(p, self._holds[p.id]) for p in pools], found, self._effort)
+        held = [(pool, self._holds[pool.id]) for pool in pools]
+        return Site(self.demand, node, held, found, self._effort)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from makeway.fit.devices import allocation, demand
 from makeway.fit.devices.allocator import Allocator
 from makeway.fit.devices.demand import Demand, Entry
-from makeway.fit.devices.holders import keepers, live_consumers
+from makeway.fit.devices.holders import consumer_for, keepers, live_consumers
 from makeway.fit.devices.matching import Matcher
 from makeway.fit.obstacle import Effort, Obstacle, Refused
 from makeway.model.cluster import Cluster, NodeState
@@ -154,7 +154,7 @@ class DeviceFitter:
     def _others(self, claim: ResourceClaim) -> Iterator[str]:
         """The claim's other consumers: the key of each pod."""
         for consumer in live_consumers(self._cluster, claim):
-            if (consumer.name, consumer.uid) != (self._pod.name, self._pod.uid):
+            if consumer != consumer_for(self._pod):
                 yield key_of(claim.namespace, consumer.name) if consumer.is_pod else "/"
 
     def _with_allocated(self, state: NodeState, gone: Set[str]) -> list[Obstacle]:

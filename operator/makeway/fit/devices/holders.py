@@ -29,6 +29,11 @@ Holds = dict[str, list[Hold]]
 """By the name of a device in one pool."""
 
 
+def consumer_for(pod: Pod) -> Consumer:
+    # The name comes from the key, because a stand-in for a pod has a key of its own.
+    return Consumer("pods", pod.key.partition("/")[2], pod.uid)
+
+
 def _live_pod(cluster: Cluster, claim: ResourceClaim, consumer: Consumer) -> Pod | None:
     """The consumer, unless the controller is about to drop its reservation."""
     pod = cluster.pod(key_of(claim.namespace, consumer.name), consumer.uid)
@@ -114,7 +119,7 @@ def _settled(claim: ResourceClaim, state: NodeState) -> bool:
 
 def _reserved(cluster: Cluster, pod: Pod) -> Iterator[ResourceClaim]:
     for _, claim in sorted(cluster.indexed(ResourceClaim, ("consumer", pod.key)).items()):
-        if any(consumer.uid == pod.uid for consumer in claim.status.reserved_for):
+        if consumer_for(pod) in claim.status.reserved_for:
             yield claim
 
 
@@ -122,9 +127,7 @@ def release_claims(world: Cluster, pod: Pod) -> None:
     """Drop the pod's reservations, and clear each allocation that then has none."""
     for claim in _reserved(world, pod):
         others = tuple(
-            consumer
-            for consumer in live_consumers(world, claim)
-            if (consumer.name, consumer.uid) != (pod.name, pod.uid)
+            consumer for consumer in live_consumers(world, claim) if consumer != consumer_for(pod)
         )
         status = replace(claim.status, reserved_for=others) if others else ClaimStatus()
         world.put(replace(claim, status=status))

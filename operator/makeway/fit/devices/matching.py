@@ -61,16 +61,18 @@ class Matcher:
     def _match(self, pool: Pool, criteria: Criteria) -> Matching:
         candidates, failures = [], []
         for offer in pool.offers:
+            if pool.fault:  # 1.34 gives up on the pod here, whichever driver's the pool is
+                failures.append((offer, Reason(Code.INVALID_POOL, f"{pool.name} {pool.fault}")))
+                continue
             verdict = self._judge(criteria.expressions, offer)
-            if verdict is True and pool.fault:  # 1.34 gives up on the pod here
-                verdict = Reason(Code.INVALID_POOL, f"{pool.name} {pool.fault}")
             if isinstance(verdict, Reason):
                 failures.append((offer, verdict))
-            elif verdict and (cost := _cost(offer, criteria)) is not None:
+            elif verdict and (cost := share_cost(offer, criteria)) is not None:
                 tainted = any(not tolerated(t, criteria.tolerations) for t in self._taints(offer))
                 candidates.append(Candidate(offer, cost, tainted, _doubt(pool, offer)))
-        plain = not failures and not any(
-            c.doubt or c.offer.shared or c.offer.counters or not pool.local for c in candidates
+        plain = not (failures or criteria.capacity) and not any(
+            c.doubt or c.offer.beside_shared or c.offer.counters or not pool.local
+            for c in candidates
         )
         names = frozenset(c.offer.name for c in candidates if not c.tainted) if plain else None
         return Matching(tuple(candidates), tuple(failures), names)
@@ -123,7 +125,7 @@ def _doubt(pool: Pool, offer: Offer) -> Reason | None:
     return None
 
 
-def _cost(offer: Offer, criteria: Criteria) -> Mapping[str, int] | None:
+def share_cost(offer: Offer, criteria: Criteria) -> Mapping[str, int] | None:
     """What a share of the device consumes, or None if it can never cover the request."""
     if not (criteria.capacity or offer.shared):
         return _NOTHING

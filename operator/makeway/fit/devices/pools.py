@@ -1,6 +1,6 @@
 """Resource pools, put together from their slices, and the devices that they offer."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from makeway.fit.devices.cel import look_up, nanos
@@ -21,7 +21,10 @@ _listings: dict[Hashable, tuple[object, list["Pool"]]] = {}
 class Offer:
     """One device of a pool. Amounts are in billionths."""
 
-    __slots__ = ("counters", "device", "driver", "name", "pool", "reach", "shared")
+    __slots__ = (
+        *("beside_shared", "counters", "device", "driver", "name", "pool", "reach", "shared"),
+        "siblings",
+    )
 
     def __init__(self, spec: SliceSpec, device: Device, counters: Mapping[CounterId, int]) -> None:
         self.driver = spec.driver
@@ -31,6 +34,10 @@ class Offer:
         self.counters = counters
         self.shared = device.allow_multiple_allocations
         self.reach: SliceSpec | Device = device if spec.per_device_node_selection else spec
+        self.siblings: Sequence[Offer] = ()
+        """All the devices of its slice."""
+        self.beside_shared = False
+        """Whether any of them can be shared."""
 
     def attribute(self, qualified: str) -> Attribute | None:
         domain, _, name = qualified.partition("/")
@@ -71,11 +78,7 @@ class Pool:
         self.counters: dict[CounterId, int] = {}
         for each in current:
             self._add_counters(each)
-        self.offers = [
-            Offer(each.spec, device, self._consumption(each, device))
-            for each in current
-            for device in each.spec.devices
-        ]
+        self.offers = [offer for each in current for offer in self._offers(each)]
         self.by_name = {offer.name: offer for offer in self.offers}
         if len(self.by_name) < len(self.offers):
             self.fault = "has two devices of one name"
@@ -83,6 +86,13 @@ class Pool:
     @property
     def name(self) -> str:
         return "/".join(self.id)
+
+    def _offers(self, home: ResourceSlice) -> list[Offer]:
+        offers = [Offer(home.spec, d, self._consumption(home, d)) for d in home.spec.devices]
+        beside_shared = any(offer.shared for offer in offers)
+        for offer in offers:
+            offer.siblings, offer.beside_shared = offers, beside_shared
+        return offers
 
     def _add_counters(self, resource_slice: ResourceSlice) -> None:
         # In 1.34 a slice has devices and the sets that they use. Later, sets have their own slices.

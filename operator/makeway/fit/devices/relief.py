@@ -5,12 +5,12 @@ the allocation possible, their weights add up to at least one.
 """
 
 import math
-from collections.abc import Hashable, Iterable, Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 
-from makeway.fit.devices.demand import Demand, Request, Want
+from makeway.fit.devices.demand import Demand, Want
 from makeway.fit.devices.holders import Hold
 from makeway.fit.devices.matching import Candidate
-from makeway.fit.devices.search import Candidates, eligible
+from makeway.fit.devices.search import Candidates, eligible, matched_groups
 from makeway.fit.devices.supply import Supply
 from makeway.fit.obstacle import Effort, Obstacle
 from makeway.model.reasons import Code, Reason
@@ -26,16 +26,12 @@ def obstacles(
     """For a demand that this supply cannot meet."""
     weigher = _Weigher(supply, gone, effort)
     found = []
-    pooled: list[tuple[int, list[Weights]]] = []
     for request in demand.requests:
-        options = [
-            option for w in request.wants for option in weigher.options(request, w, candidates[w])
-        ]
+        options = [option for w in request.wants for option in weigher.options(w, candidates[w])]
         if all(missing > 0 for missing, _ in options):
             found.append(_obstacle(request.subject, _any_of(options)))
     if joint := _joint(demand, candidates, weigher):
-        pooled.append(joint)
-        found.append(_obstacle(demand.subject, _any_of(pooled)))
+        found.append(_obstacle(demand.subject, _any_of([joint])))
     # Counting shows no shortage: the free devices are in the wrong combination.
     return found or [_obstacle(demand.subject, weigher.everyone(candidates))]
 
@@ -88,7 +84,7 @@ class _Weigher:
         self.effort = effort
 
     def options(
-        self, request: Request, want: Want, listed: Sequence[Candidate]
+        self, want: Want, listed: Sequence[Candidate]
     ) -> Iterator[tuple[int, list[Weights]]]:
         """A shortage for each set of matching attribute values."""
         if want.count is None:
@@ -96,13 +92,7 @@ class _Weigher:
             needed = [c for c in listed if self.supply.has_capacity(c)]
             yield self.shortage(max(len(needed), 1), needed or listed, want.admin)
             return
-        groups: dict[Hashable, list[Candidate]] = {}
-        matched = [rule.attribute for rule in want.rules if not rule.distinct]
-        for candidate in listed:
-            if eligible(want, candidate):
-                values = tuple([candidate.offer.attribute(name) for name in matched])
-                groups.setdefault(values, []).append(candidate)
-        for group in groups.values():
+        for group in matched_groups(want, [c for c in listed if eligible(want, c)]):
             yield self.shortage(want.count, group, want.admin)
 
     def shortage(

@@ -1,8 +1,10 @@
 """The allocator: backtracks over all of a pod's requests until each has its devices."""
 
+import math
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 from makeway.fit.devices import bounds
 from makeway.fit.devices.demand import MAX_DEVICES, Demand, Request, Rule, Want
@@ -14,14 +16,22 @@ from makeway.model.devices import Attribute
 Pick = tuple[Request, Want, Candidate]
 Candidates = Mapping[Want, Sequence[Candidate]]
 
+_MANY = 4
+
+
+class Solution(NamedTuple):
+    picks: list[Pick]
+    detour: int
+    """Roughly how many devices a search through every ordering would try before it got there."""
+
 
 def solve(
     demand: Demand, candidates: Candidates, supply: Supply, effort: Effort
-) -> list[Pick] | None:
+) -> Solution | None:
     """The first allocation found, if there is one. The supply is left as it was."""
     search = _Search(demand, candidates, supply, effort)
     try:
-        return list(search.picks) if search.meet(0) else None
+        return Solution(list(search.picks), search.detour) if search.meet(0) else None
     except RecursionError:
         raise Exhausted from None
     finally:
@@ -36,6 +46,18 @@ def eligible(want: Want, candidate: Candidate) -> bool:
     )
 
 
+def matched_groups(want: Want, listed: Sequence[Candidate]) -> Iterable[Sequence[Candidate]]:
+    """The candidates, split by the values of the attributes that must match."""
+    matched = [rule.attribute for rule in want.rules if not rule.distinct]
+    if not matched:
+        return [listed]
+    groups: dict[Hashable, list[Candidate]] = {}
+    for candidate in listed:
+        values = tuple([candidate.offer.attribute(name) for name in matched])
+        groups.setdefault(values, []).append(candidate)
+    return groups.values()
+
+
 class _Search:
     def __init__(
         self, demand: Demand, candidates: Candidates, supply: Supply, effort: Effort
@@ -44,6 +66,7 @@ class _Search:
         self.supply = supply
         self.effort = effort
         self.picks: list[Pick] = []
+        self.detour = 0
         self.sizes: Counter[int] = Counter()
         self.values: dict[Rule, list[Attribute | None]] = {
             rule: [] for want in demand.wants for rule in want.rules
@@ -82,19 +105,33 @@ class _Search:
         request = self.requests[index]
         usable = self.usable(request, want, listed)
         if not self.enough(want, usable, missing):
+            self.dead_end(want, usable, missing)
             return False
         failed: set[Hashable] = set()
         for position, candidate in enumerate(usable[: len(usable) - missing + 1]):
             if failed:
                 self.effort.spend(2 if candidate.offer.counters else 1)
                 if self.symmetry.signature(candidate.offer) in failed:
+                    self.dead_end(want, usable, missing - 1, candidate)
                     continue
             self.take(request, want, candidate)
             if self.pick(index, want, usable[position + 1 :], missing - 1):
                 return True
             self.undo()
+            self.dead_end(want, usable, missing - 1, candidate)
             failed.add(self.symmetry.signature(candidate.offer))
         return False
+
+    def dead_end(
+        self, want: Want, usable: Sequence[Candidate], missing: int, first: Candidate | None = None
+    ) -> None:
+        """Count the orderings that upstream, which prunes nothing, goes through in vain here."""
+        if missing < _MANY:
+            return
+        for group in matched_groups(want, usable):
+            if first is None or any(first is member for member in group):
+                size = len(group) - (first is not None)
+                self.detour += math.perm(size, min(size, missing)) * len(self.candidates[want])
 
     def take(self, request: Request, want: Want, candidate: Candidate) -> None:
         self.picks.append((request, want, candidate))
@@ -121,11 +158,16 @@ class _Search:
     def enough(self, want: Want, usable: Sequence[Candidate], missing: int) -> bool:
         if len(usable) < missing or missing == 1:
             return len(usable) >= missing
-        for rule in want.rules:
-            values = Counter(c.offer.attribute(rule.attribute) for c in usable)
-            if (len(values) if rule.distinct else max(values.values())) < missing:
-                return False
-        return bounds.most_together([c.offer for c in usable], self.supply) >= missing
+        groups = [[c.offer for c in group] for group in matched_groups(want, usable)]
+        distinct = [rule.attribute for rule in want.rules if rule.distinct]
+        return any(
+            len(offers) >= missing
+            and all(
+                len({offer.attribute(name) for offer in offers}) >= missing for name in distinct
+            )
+            and bounds.most_together(offers, self.supply) >= missing
+            for offers in groups
+        )
 
     def promising(self, requests: Sequence[Request]) -> bool:
         """False only if these requests cannot all be met."""
