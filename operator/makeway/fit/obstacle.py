@@ -1,6 +1,7 @@
 """What the filters answer with, and the bound on what a prediction may cost."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 import msgspec
 
@@ -47,3 +48,13 @@ class Effort:
         self.left -= steps
         if self.left < 0:
             raise Exhausted
+
+    @contextmanager
+    def share(self, steps: int) -> Iterator[None]:
+        """Within this, at most that many steps are left: one hard part cannot starve the rest."""
+        kept_back = max(self.left - steps, 0)
+        self.left = max(self.left, 0) - kept_back
+        try:
+            yield
+        finally:
+            self.left += kept_back

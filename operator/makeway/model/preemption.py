@@ -39,6 +39,7 @@ class Why(StrEnum):
     VICTIM_OVERDUE = "VictimOverdue"
     NOT_BOUND = "NotBound"
     MAX_HOLD = "MaxHold"
+    CLEANUP = "Cleanup"
 
 
 class VictimState(StrEnum):

@@ -1,11 +1,13 @@
 """Who may be a victim of one preemptor, and in whose company: a gang goes whole."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from functools import cached_property
 
 import msgspec
 
+from makeway.model.core import Namespace
 from makeway.model.gangs import Gang, gang_from, workload_of
-from makeway.model.pod import Pod
+from makeway.model.pod import Pod, fingerprint
 from makeway.model.reasons import Code, Reason
 from makeway.planning.budgets import Budgets
 from makeway.planning.situation import Situation
@@ -60,31 +62,57 @@ class Candidates:
         self.wake_at: float | None = None
         """When the first pod that was turned down for its minRuntime comes of age."""
         self._shunned = shunned
-        self._granting: dict[tuple[str, bytes, str], str] = {}
+        self._pods = situation.cluster.pods
+        self._withheld: dict[tuple[str, bytes, str], Reason | None] = {}
         self._units: dict[str, Unit | Reason] = {}
         self._gangs: dict[str, tuple[Gang, set[str]]] = {}
 
+    @cached_property
+    def offer(self) -> Hashable:
+        """Equal for as long as `withheld` gives the same answers."""
+        matches = [grant.rule.from_ for grant in self.grants]
+        matches += [
+            rule.match
+            for policy in self.policies.in_force
+            for rule in policy.spec.protect
+            if rule.preemptible is False
+        ]
+        namespaces = self.situation.cluster.all(Namespace).values()
+        selected = [
+            frozenset(each.name for each in namespaces if selector.matches(each.metadata.labels))
+            for match in matches
+            if (selector := match.namespace_selector)
+        ]
+        names = [policy.name for policy in self.policies.in_force if policy.spec.protect]
+        return fingerprint((len(self.grants), matches, names)), *selected
+
     def granting_policy(self, pod: Pod) -> str:
         """The first policy whose `from` matches the pod, if any."""
-        key = pod.namespace, pod.label_key, pod.priority_class
-        if key not in self._granting:
-            labels = self.situation.cluster.namespace_labels(pod.namespace)
-            matching = (g.policy for g in self.grants if g.rule.from_.matches(pod, labels))
-            self._granting[key] = next(matching, "")
-        return self._granting[key]
+        labels = self.situation.cluster.namespace_labels(pod.namespace)
+        return next((g.policy for g in self.grants if g.rule.from_.matches(pod, labels)), "")
 
-    def barred(self, pod: Pod) -> Reason | None:
-        """Why it is no victim, as far as that follows from the pod and the policies alone."""
-        if pod.priority >= self.priority:
-            actual = self.situation.cluster.pods.get(pod.key)
-            return _PRIORITY if actual and actual.node else _PROMISED
+    def withheld(self, pod: Pod) -> Reason | None:
+        """Why it is no victim, of whatever priority, by the pod and the policies alone."""
         if pod.belongs_to_node:
             return Reason(Code.NODE_POD)
-        if not self.granting_policy(pod):
-            return Reason(Code.NOT_SELECTED)
-        if policy := self.policies.terms(pod).forbidden_by:
-            return Reason(Code.NOT_PREEMPTIBLE, policy)
-        return None
+        key = pod.namespace, pod.label_key, pod.priority_class
+        try:
+            return self._withheld[key]
+        except KeyError:
+            reason = None
+            if not self.granting_policy(pod):
+                reason = Reason(Code.NOT_SELECTED)
+            elif policy := self.policies.terms(pod).forbidden_by:
+                reason = Reason(Code.NOT_PREEMPTIBLE, policy)
+            self._withheld[key] = reason
+            return reason
+
+    def barred(self, pod: Pod) -> Reason | None:
+        """Like `withheld`, with its priority counted."""
+        if pod.priority < self.priority:
+            return self.withheld(pod)
+        actual = self._pods.get(pod.key)
+        return _PRIORITY if actual and actual.node else _PROMISED
 
     def unit(self, pod: Pod) -> Unit | Reason:
         """What goes if this pod goes, or why it may not."""

@@ -21,7 +21,7 @@ from makeway.planning.candidates import Candidates, Unit, costliest_first, pods_
 from makeway.planning.ranking import Cost, Selection
 from makeway.planning.seat_check import SeatCheck
 from makeway.planning.situation import world_with
-from makeway.planning.survey import Look, survey
+from makeway.planning.survey import Survey
 from makeway.planning.victims import choose_victims
 
 _RESEATING_LIMIT = 2_000  # members times victims, up to which other seatings are tried
@@ -86,24 +86,25 @@ class GangSearch:
         choice = GangChoice(
             world, list(start.seats), list(start.units), start.total, start.cut_short
         )
-        looks: dict[str, Look] = {}
-        shape = None
+        survey: Survey | None = None
         changed: Collection[str] = ()
         for pod in pods:
             effort.left = self._allowance
-            fitter = Fitter(world.fork(), pod, effort, ignore_taints=frozenset({self._hold_key}))
-            question = fitter.context is not None and (fitter.shape, *map(id, fitter.context))
-            if question and question == shape:
-                looks.update(survey(world, looks.keys() & changed, fitter, candidates, effort))
+            view = world.fork()
+            fitter = Fitter(view, pod, effort, ignore_taints=frozenset({self._hold_key}))
+            last, survey = survey, Survey(view, fitter, candidates, effort)
+            if last and last.question is not None and last.question is survey.question:
+                survey.looks = last.looks
+                survey.glance(last.looks.keys() & changed)
             else:
                 fitter.screen()
-                looks = survey(world, nodes, fitter, candidates, effort)
-            shape = question
+                survey.glance(nodes)
             spent = Selection(spent=choice.total.spent)
-            found = choose_victims(world, looks, fitter, candidates, effort, start=spent)
+            found = choose_victims(survey, candidates, effort, start=spent)
             if found.selection is None:
-                self.reasons.update(found.reasons)
-                self.most_seated = max(self.most_seated, len(choice.seats))
+                if ceiling is None:
+                    self.reasons.update(found.reasons + survey.reasons())
+                    self.most_seated = max(self.most_seated, len(choice.seats))
                 return None
             victims = pods_of(found.selection.units)
             choice.total = choice.total.joined(found.selection)

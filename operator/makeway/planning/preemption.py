@@ -1,7 +1,7 @@
 """The one preemption planner of the operator, its dry run and `explain`."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 
 import msgspec
 
@@ -22,10 +22,11 @@ from makeway.planning.admission import place_gang
 from makeway.planning.candidates import Candidates, Unit, pods_of
 from makeway.planning.gang_victims import GangSearch
 from makeway.planning.plan import Decision, Outcome, Plan, blocked
+from makeway.planning.ranking import FREE
 from makeway.planning.seat_check import SeatCheck
 from makeway.planning.situation import Situation, world_with
 from makeway.planning.subject import Subject, subject_of, tolerates_any_hold
-from makeway.planning.survey import FITS, Look, survey
+from makeway.planning.survey import Look, Survey
 from makeway.planning.terms import Grant, Policies, after
 from makeway.planning.tries import backing_off
 from makeway.planning.trigger import LEFT_TO_SCHEDULER, Trigger
@@ -35,7 +36,7 @@ from makeway.planning.victims import Choice, choose_victims, tally
 FULL_EFFORT = 300_000
 """The bound on each stage of a plan: about three seconds."""
 
-_UNSAFE_TO_HOLD = Look(None, frozenset({Reason(Code.KUEUE_NODE)}), devices_block=True)
+_UNSAFE_TO_HOLD = Look(None, reasons=frozenset({Reason(Code.KUEUE_NODE)}))
 _MOMENT = 2.0
 
 
@@ -150,14 +151,15 @@ class _Planner:
     def _fitter(self, world: Cluster, pod: Pod) -> Fitter:
         return Fitter(world, pod, self._effort, ignore_taints=frozenset({self._hold_key}))
 
-    def _survey(self, fitter: Fitter) -> dict[str, Look]:
-        world = self._world
-        per_node = self._allowance // 1000
-        effort = self._refreshed(per_node * len(world.states))
+    def _survey(self, pod: Pod) -> Survey:
+        fitter = self._fitter(self._world, pod)
+        survey = Survey(self._world, fitter, self._candidates, self._for_all_nodes())
         fitter.screen()
-        looks = survey(world, world.states, fitter, self._candidates, effort)
-        self._refreshed()
-        return looks
+        survey.glance(self._world.states)
+        return survey
+
+    def _for_all_nodes(self) -> Effort:
+        return self._refreshed(self._allowance // 1000 * len(self._world.states))
 
     def _unsafe_nodes(self) -> set[str]:
         unsafe = nodes_unsafe_to_hold(self._situation.cluster, but=self._subject.source.uid)
@@ -165,14 +167,13 @@ class _Planner:
 
     def _for_pod(self, veto: Decision | None) -> Decision:
         situation, pod = self._situation, self._subject.pods[0]
-        fitter = self._fitter(self._world, pod)
-        looks = self._survey(fitter)
-        # Only a pod that depends on pods elsewhere may fit now, and not once some have left.
-        likely = [n for n, look in looks.items() if look is FITS or fitter.context is None]
+        survey = self._survey(pod)
+        looks = survey.looks
+        likely = [name for name, look in looks.items() if look[0] == FREE]
         if node := self._fits_now(pod, likely):
             return Decision(Outcome.FITS, node=node)
         if veto:
-            return self._with_shortages(veto, looks)
+            return self._with_shortages(veto, survey)
 
         trigger = None
         if not (pod.never_preempts or self._replanning):
@@ -180,9 +181,10 @@ class _Planner:
             if decision := trigger.scheduler_acts():
                 return decision
         looks.update(dict.fromkeys(self._unsafe_nodes(), _UNSAFE_TO_HOLD))
-        choice = self._choose(looks, fitter)
+        choice = self._choose(survey)
         if choice.selection is None:
-            return self._blocked(choice.reasons)
+            self._for_all_nodes()
+            return self._blocked(choice.reasons + survey.reasons())
         if trigger and not trigger.fires(choice.node):
             return blocked(
                 LEFT_TO_SCHEDULER if choice.selection.units else Reason(Code.ROOM_COMING)
@@ -201,8 +203,8 @@ class _Planner:
                 return node
         return ""
 
-    def _choose(self, looks: Mapping[str, Look], fitter: Fitter) -> Choice:
-        arguments = self._world, looks, fitter, self._candidates
+    def _choose(self, survey: Survey) -> Choice:
+        arguments = survey, self._candidates
         choice = choose_victims(*arguments, self._refreshed())
         if choice.selection and not all(map(self._stays_away, choice.selection.units)):
             safer = choose_victims(*arguments, self._refreshed(), acceptable=self._stays_away)
@@ -236,7 +238,7 @@ class _Planner:
             return blocked(Reason(Code.INCOMPLETE, "waits to be requeued"), wake_at=gang.requeue_at)
         if subject.meets_the_scheduler and not self._replanning:
             for pod in (pod for pod in subject.distinct_pods if not pod.never_preempts):
-                looks = self._survey(self._fitter(self._world, pod))
+                looks = self._survey(pod).looks
                 trigger = Trigger(situation, self._policies, pod, looks, self._effort)
                 if decision := trigger.scheduler_acts():
                     return decision
@@ -316,11 +318,11 @@ class _Planner:
 
         return devices_block(frozenset()) and not all(devices_block(gone - {key}) for key in gone)
 
-    def _with_shortages(self, veto: Decision, looks: Mapping[str, Look]) -> Decision:
+    def _with_shortages(self, veto: Decision, survey: Survey) -> Decision:
         """Add what is short on the nodes, for a pod that no policy lets preempt."""
         if self._candidates.grants:
             return veto
-        counts = Counter(reason for look in looks.values() for reason in look.reasons)
+        counts = survey.reasons()
         shortages = tally(item for item in counts.items() if item[0].code != Code.NOT_SELECTED)
         return msgspec.structs.replace(veto, reasons=(*veto.reasons, *shortages))
 

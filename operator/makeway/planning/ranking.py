@@ -26,6 +26,8 @@ class Cost(NamedTuple):
     """The negated sum of start times. Among as many pods it orders as lost run time does."""
 
 
+FREE = Cost()
+
 Spent = Mapping[str, tuple[int, int]]
 """By budget: how many pods cost it, and how many of those may not break it."""
 
@@ -35,7 +37,7 @@ class Selection(msgspec.Struct, frozen=True):
 
     units: tuple[Unit, ...] = ()
     gone: frozenset[str] = frozenset()
-    cost: Cost = Cost()
+    cost: Cost = FREE
     spent: Spent = {}
 
     def overdrawn(self, unit: Unit, budgets: Budgets) -> str:
