@@ -183,7 +183,7 @@ def test_refused_writes_leave_no_pod_gated(world, operators, proxy):
     assert world.wait_running(stuck).node == world.unique("fast")
 
 
-def test_a_nominee_that_loses_its_room_falls_back_or_gives_up_its_nomination(
+def test_a_nominee_yields_to_a_higher_priority_and_keeps_no_stale_nomination(
     world, operators, proxy
 ):
     operators.start(proxy=proxy)
@@ -193,8 +193,8 @@ def test_a_nominee_that_loses_its_room_falls_back_or_gives_up_its_nomination(
         ungating = proxy.on("PATCH", f"/pods/{name}$", hold=True)
         pod = fan(world, name, **options)
         ungating.wait()
-        spec = {"nodeName": world.unique("fast")}
-        rival = world.wait_running(world.pod(f"{name}-rival", cpu=64, priority=1000, spec=spec))
+        assert world.get(pod).status["nominatedNodeName"] == world.unique("fast")
+        rival = world.wait_running(world.pod(f"{name}-rival", cpu=64, priority=1000, node="fast"))
         ungating.release()
         return pod, rival
 
