@@ -1,5 +1,6 @@
 """The paths of the placement controller that a real cluster takes minutes, or a bug, to reach."""
 
+from functools import partial
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -35,8 +36,8 @@ class Stage:
         policy = build(PlacementPolicy, "p", spec=rule)
         self.cluster = Cluster([policy, node("spot", cpu=2, taints=[SPOT]), node("plain")])
         self.ledger = Ledger()
-        cache = SimpleNamespace(cluster=self.cluster)
-        runtime = Runtime(Settings(), self, cache, Mock(), self.ledger, Mock(), Mock(), Mock())
+        runtime = Mock(settings=Settings(), api=self, cluster=self.cluster, ledger=self.ledger)
+        runtime.situation = partial(Runtime.situation, runtime)
         self.controller = nominator.Nominator(runtime)
 
     async def patch(self, subject, body, **_):
