@@ -118,7 +118,13 @@ def victim_states(record):
 
 
 def deleted_by_scheduler(world):
-    return sorted({call.name for call in world.deletes(user=SCHEDULER) if call.ok})
+    """Its own victims. It may also delete a pod that is leaving already, which changes nothing."""
+    removals = world.evictions() + world.deletes(user=None)
+    first_by = {}
+    for call in sorted(removals, key=lambda call: call.time):
+        if call.ok:
+            first_by.setdefault(call.name, call.user)
+    return sorted(name for name, user in first_by.items() if user == SCHEDULER)
 
 
 @contextlib.contextmanager
