@@ -84,7 +84,7 @@ class Candidates:
             if (selector := match.namespace_selector)
         ]
         names = [policy.name for policy in self.policies.in_force if policy.spec.protect]
-        return fingerprint((len(self.grants), matches, names)), *selected
+        return fingerprint((len(self.grants), matches, names)), tuple(selected)
 
     def granting_policy(self, pod: Pod) -> str:
         """The first policy whose `from` matches the pod, if any."""
