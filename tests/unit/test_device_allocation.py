@@ -131,7 +131,7 @@ def test_all_mode_needs_every_holder_gone():
 
 def test_all_mode_that_breaks_a_constraint_ends_the_attempt_on_every_node():
     wanted = template("gpu", request("All"), match="numa")
-    assert verdict(gpus("numa", [0, 1]), wanted, on="m") == ("refused", Code.NO_MATCHING_DEVICE)
+    assert verdict(gpus("numa", [0, 1]), wanted, on="m") == ("refused", Code.UNMODELLED)
     assert verdict(gpus("numa", [1, 1]), wanted) == FITS
 
 

@@ -273,6 +273,16 @@ def test_the_implicit_resource_name_needs_a_sign_that_the_feature_is_on():
     assert in_the_way(cluster_of(device_class("x", extendedResourceName=GPU)), subject) == []
 
 
+@pytest.mark.parametrize(("minor", "code"), [(34, Code.UNMODELLED), (35, Code.DEVICES_BUSY)])
+def test_the_implicit_resource_name_takes_a_device_from_1_35_on(minor, code):
+    subject = pod("urgent", requests={"deviceclass.resource.kubernetes.io/gpu": 1})
+    versioned = msgspec.structs.replace(node("n"), kubelet_minor=minor)
+    cluster = cluster_of(
+        versioned, device_class(extendedResourceName=GPU), *holder("a", [0], on="n")
+    )
+    assert in_the_way(cluster, subject)[0][0] is code
+
+
 def test_versions_disagree_on_an_init_containers_devices_so_nobody_is_evicted():
     init = [{"name": "init", "resources": {"requests": {GPU: 1}}}]
     subject = pod("urgent", requests={GPU: 1}, initContainers=init)

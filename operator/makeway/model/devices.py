@@ -31,6 +31,9 @@ class Attribute(Shape, frozen=True, gc=False):
     version: str | None = None
 
 
+NO_VALUE = Attribute()
+
+
 class ValidRange(Shape, frozen=True):
     min: Quantity = 0
     max: Quantity | None = None

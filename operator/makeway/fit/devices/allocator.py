@@ -3,9 +3,9 @@
 from collections.abc import Callable, Set
 
 from makeway.fit.devices import faults, relief, screen
-from makeway.fit.devices.demand import Demand
+from makeway.fit.devices.demand import Demand, Want
 from makeway.fit.devices.holders import Hold, Holds, Stock, holds_in, stock_of
-from makeway.fit.devices.matching import Matcher
+from makeway.fit.devices.matching import Candidate, Matcher
 from makeway.fit.devices.pools import Pool, PoolId, reaches, roaming_pools
 from makeway.fit.devices.search import Candidates, Pick, Solution, solve
 from makeway.fit.devices.supply import Supply
@@ -91,8 +91,11 @@ class Site:
         return relief.obstacles(self.demand, self.sure, supply, gone, self.effort)
 
     def _why_hopeless(self) -> list[Reason]:
-        if self.solve(self.supply(lambda hold: hold.pods is not None)):
+        emptiest = self.supply(lambda hold: hold.pods is not None)
+        if self.solve(emptiest):
             return []
+        if dissent := self.dissent(emptiest, None):
+            return [dissent]
         empty = self.supply(lambda _: True)
         if self.solve(empty):
             return [Reason(Code.DEVICES_BUSY, self.demand.subject)]
@@ -170,13 +173,14 @@ class Allocator:
                 return None
             total += len(names)
             missing -= len(names)
-            for name, (hold, *others) in holds.items():
+            for name, held in holds.items():
                 if name not in names:
                     continue
-                if others or (hold.pods and len(hold.pods) > 1):
+                pods = held[0].pods or _NOBODY
+                if len(held) > 1 or len(pods) > 1:
                     return None
                 missing += 1
-                for key in hold.pods or ():
+                for key in pods:
                     if key in gone:
                         missing -= 1
                     else:
@@ -207,9 +211,9 @@ class Allocator:
             self._holds.update(zip([pool.id for pool in local], stock.holds, strict=True))
         roaming = self._roaming_at(node, stock) if self.roams else []
         pools = list({pool.id: pool for pool in (*local, *roaming)}.values())
-        found = {}
+        found: dict[Want, list[Candidate]] = {}
         for want in self.demand.wants:
-            found[want] = listed = []
+            listed = found[want] = []
             for pool in pools:
                 matching = self._matcher.matching(pool, want)
                 for offer, reason in matching.failures:

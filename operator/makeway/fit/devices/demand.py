@@ -27,7 +27,7 @@ from makeway.model.selectors import Toleration
 
 MAX_DEVICES = 32
 """In one claim."""
-_IMPLICIT_RESOURCE = "deviceclass.resource.kubernetes.io/"
+IMPLICIT_RESOURCE = "deviceclass.resource.kubernetes.io/"
 
 
 class Entry(msgspec.Struct, frozen=True):
@@ -159,8 +159,8 @@ def extended_classes(cluster: Cluster, pod: Pod) -> dict[str, str]:
         named = cluster.indexed(DeviceClass, ("extended", resource)).values()
         if named:
             classes[resource] = min(named, key=_newest_first).name
-        elif resource.startswith(_IMPLICIT_RESOURCE):
-            name = resource.removeprefix(_IMPLICIT_RESOURCE)
+        elif resource.startswith(IMPLICIT_RESOURCE):
+            name = resource.removeprefix(IMPLICIT_RESOURCE)
             if cluster.get(DeviceClass, name):
                 _require_extended_resources(cluster, resource)
                 classes[resource] = name
@@ -173,7 +173,8 @@ def _newest_first(device_class: DeviceClass) -> tuple[float, str]:
 
 def _require_extended_resources(cluster: Cluster, resource: str) -> None:
     # A scheduler with the feature off never binds such a pod, and no API tells its gates.
-    if not (cluster.indexed(DeviceClass, "extended") or cluster.indexed(ResourceClaim, "extended")):
+    named = cluster.indexed(DeviceClass, "extended")
+    if not named and not cluster.indexed(ResourceClaim, "extended"):
         raise unmodelled(f"{resource} on a cluster that shows no use of DRAExtendedResource")
 
 

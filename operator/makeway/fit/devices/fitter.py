@@ -1,6 +1,7 @@
 """The DRA filter for one pod: claims that are allocated already, and those that are yet to be."""
 
 from collections.abc import Callable, Iterator, Set
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -42,7 +43,7 @@ class DeviceFitter:
 
     def _prepare(self) -> None:
         cluster = self._cluster
-        for (kind, key), _ in cluster.unreadable.items():
+        for kind, key in cluster.unreadable:
             if kind in (ResourceSlice, ResourceClaim, DeviceClass, DeviceTaintRule):
                 name = f"a {kind.__name__}" if "/" in key else f"{kind.__name__} {key}"
                 raise Refused(Reason(Code.UNREADABLE, name))
@@ -79,9 +80,10 @@ class DeviceFitter:
             return
         self._allocator(_NONE, _NONE).screen(reachable)
         for name in self._classes:
-            self._allocator(frozenset([name]), _NONE).screen(
-                lambda node, name=name: name in self.backed(node) and reachable(node)  # type: ignore[misc]
-            )
+            self._allocator(frozenset([name]), _NONE).screen(partial(self._backs, name))
+
+    def _backs(self, resource: str, node: Node) -> bool:
+        return resource in self.backed(node) and self._reachable(node)
 
     def obstacles(self, state: NodeState, gone: Set[str] = _NONE) -> list[Obstacle]:
         if not self.needed:
@@ -91,8 +93,8 @@ class DeviceFitter:
             found = self._with_allocated(state, gone)
         else:
             found = self._allocator(backed, _NONE).obstacles(state, gone)
-        if found and backed and (name := self._reused(backed)):
-            return [Obstacle(Reason(Code.UNMODELLED, f"{name} in an init container"))]
+        if found and backed and (subject := self._disputed(backed, state.node)):
+            return [Obstacle(Reason(Code.UNMODELLED, subject))]
         return found
 
     def fits(self, state: NodeState) -> bool:
@@ -132,12 +134,14 @@ class DeviceFitter:
             self._allocators[backed, cleared] = allocator
         return allocator
 
-    def _reused(self, backed: Set[str]) -> str:
-        """A resource that 1.34 gives an init container apart, and later versions reuse."""
+    def _disputed(self, backed: Set[str], node: Node) -> str:
+        """An extended resource for which some versions need fewer devices than predicted."""
         needs = self._pod.needs
         for name in sorted(backed):
+            if name.startswith(demand.IMPLICIT_RESOURCE) and node.kubelet_minor < 35:
+                return f"{name} on Kubernetes 1.34"  # which binds the pod with no device at all
             if sum(each.get(name, 0) for each in needs.extended) > needs.requests.get(name, 0):
-                return name
+                return f"{name} in an init container"  # whose devices are reused from 1.35 on
         return ""
 
     def _cleared(self, node: Node, gone: Set[str]) -> frozenset[str]:
@@ -173,7 +177,11 @@ class DeviceFitter:
             return [*found, Obstacle(refusal.reason)]
         for obstacle in allocator.obstacles(state, gone):
             # A claim that is allocated afresh may leave its present devices to the others.
-            extra = dict.fromkeys(sharers, obstacle.need) if obstacle.reason.code in _BUSY else {}
+            extra = (
+                dict.fromkeys(sharers, obstacle.need)
+                if obstacle.reason.code is Code.DEVICES_BUSY
+                else {}
+            )
             found.append(replace(obstacle, relief={**obstacle.relief, **extra}))
         return found
 
@@ -195,9 +203,6 @@ class DeviceFitter:
             yield Obstacle(reason, len(others) - _MAX_CONSUMERS + 1, dict.fromkeys(bound, 1))
         if any(result.binding_conditions for result in claim.devices) and not pods:
             yield Obstacle(Reason(Code.UNMODELLED, f"the binding conditions of claim {claim.name}"))
-
-
-_BUSY = (Code.DEVICES_BUSY,)
 
 
 def _reaches(claim: ResourceClaim, node: Node) -> bool:

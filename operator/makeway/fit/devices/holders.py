@@ -65,20 +65,19 @@ def pool_claims(cluster: Cluster, pool: Pool) -> Iterable[ResourceClaim]:
 def holds_in(cluster: Cluster, pool: Pool, without: Set[str] = frozenset()) -> Holds:
     """The use of a pool by all claims but those with the keys `without`."""
     holds: Holds = {}
-    driver, name = pool.id
-    for claim in pool_claims(cluster, pool):
-        if without and claim.key in without:
-            continue
-        whole = Hold(None, keepers(cluster, claim))
-        for result in claim.devices:
-            if result.admin_access or result.pool != name or result.driver != driver:
-                continue
-            hold = whole
-            if result.share_id is not None:
-                consumed = result.consumed_capacity or {}
-                hold = Hold({key: nanos(value) for key, value in consumed.items()}, whole.pods)
-            holds.setdefault(result.device, []).append(hold)
+    for key, claim in cluster.indexed(ResourceClaim, ("pool", *pool.id)).items():
+        if key not in without:
+            _add_holds(holds, pool, claim, keepers(cluster, claim))
     return holds
+
+
+def _add_holds(holds: Holds, pool: Pool, claim: ResourceClaim, pods: frozenset[str] | None) -> None:
+    for result in claim.devices:
+        if not result.admin_access and (result.driver, result.pool) == pool.id:
+            share = None
+            if result.share_id is not None:
+                share = {key: nanos(n) for key, n in (result.consumed_capacity or {}).items()}
+            holds.setdefault(result.device, []).append(Hold(share, pods))
 
 
 class Stock:
@@ -102,19 +101,28 @@ def stock_of(cluster: Cluster, state: NodeState) -> Stock:
         if cluster.states.get(state.node.name) is not state:
             stock = Stock(state)  # it belongs to another view, whose claims may differ
         pools = node_pools(cluster, state.node.name)
-        stock.holds = [holds_in(cluster, pool) for pool in pools]
-        claims = [claim for pool in pools for claim in pool_claims(cluster, pool)]
-        stock.loose = [claim for claim in claims if not _settled(claim, state)]
+        all_holds, loose = [], []
+        for pool in pools:
+            holds: Holds = {}
+            for claim in pool_claims(cluster, pool):
+                if not (pods := _residents(claim, state)):
+                    loose.append(claim)
+                _add_holds(holds, pool, claim, pods or keepers(cluster, claim))
+            all_holds.append(holds)
+        stock.holds, stock.loose = all_holds, loose
         stock.pools = pools  # last: another thread takes this as the sign that all is there
     return stock
 
 
-def _settled(claim: ResourceClaim, state: NodeState) -> bool:
+def _residents(claim: ResourceClaim, state: NodeState) -> frozenset[str] | None:
+    """The claim's consumers, if all are pods of this node."""
+    keys = []
     for consumer in claim.status.reserved_for:
-        pod = state.pods.get(key_of(claim.namespace, consumer.name))
-        if pod is None or pod.uid != consumer.uid:
-            return False
-    return bool(claim.status.reserved_for)
+        pod = state.pods.get(f"{claim.metadata.namespace}/{consumer.name}")
+        if pod is None or pod.uid != consumer.uid or not consumer.is_pod:
+            return None
+        keys.append(pod.key)
+    return frozenset(keys)
 
 
 def _reserved(cluster: Cluster, pod: Pod) -> Iterator[ResourceClaim]:

@@ -68,7 +68,9 @@ class Matcher:
             if isinstance(verdict, Reason):
                 failures.append((offer, verdict))
             elif verdict and (cost := share_cost(offer, criteria)) is not None:
-                tainted = any(not tolerated(t, criteria.tolerations) for t in self._taints(offer))
+                tainted = bool(self._rules or offer.device.taints) and not all(
+                    tolerated(taint, criteria.tolerations) for taint in self._taints(offer)
+                )
                 candidates.append(Candidate(offer, cost, tainted, _doubt(pool, offer)))
         plain = not (failures or criteria.capacity) and not any(
             c.doubt or c.offer.beside_shared or c.offer.counters or not pool.local

@@ -5,7 +5,7 @@ from typing import Any
 
 from makeway.fit.devices.cel import look_up, nanos
 from makeway.model.cluster import Cluster
-from makeway.model.devices import Attribute, Device, ResourceSlice, SliceSpec
+from makeway.model.devices import NO_VALUE, Attribute, Device, ResourceSlice, SliceSpec
 from makeway.model.node import Node
 
 PoolId = tuple[str, str]
@@ -40,9 +40,8 @@ class Offer:
         """Whether any of them can be shared."""
 
     def attribute(self, qualified: str) -> Attribute | None:
-        domain, _, name = qualified.partition("/")
-        found = look_up(self.device.attributes, self.driver, domain, name)
-        return None if found == Attribute() else found
+        found = look_up(self.device.attributes, self.driver, qualified)
+        return None if found is None or found == NO_VALUE else found
 
 
 def reaches(reach: SliceSpec | Device, node: Node) -> bool:

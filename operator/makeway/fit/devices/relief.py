@@ -6,10 +6,12 @@ the allocation possible, their weights add up to at least one.
 
 import math
 from collections.abc import Iterable, Iterator, Sequence, Set
+from functools import cached_property
 
 from makeway.fit.devices.demand import Demand, Want
 from makeway.fit.devices.holders import Hold
 from makeway.fit.devices.matching import Candidate
+from makeway.fit.devices.pools import Offer
 from makeway.fit.devices.search import Candidates, eligible, matched_groups
 from makeway.fit.devices.supply import Supply
 from makeway.fit.obstacle import Effort, Obstacle
@@ -33,7 +35,8 @@ def obstacles(
     if joint := _joint(demand, candidates, weigher):
         found.append(_obstacle(demand.subject, _any_of([joint])))
     # Counting shows no shortage: the free devices are in the wrong combination.
-    return found or [_obstacle(demand.subject, weigher.everyone(candidates))]
+    distinct = [each for i, each in enumerate(found) if each not in found[:i]]
+    return distinct or [_obstacle(demand.subject, weigher.everyone(candidates))]
 
 
 def _joint(
@@ -48,7 +51,7 @@ def _joint(
     ]
     if len(wants) < 2:
         return None
-    union = {c.offer: c for want in wants for c in candidates[want] if eligible(want, c)}
+    union = {c.offer: c for want in wants for c in eligible(want, candidates[want])}
     option = weigher.shortage(sum(want.count or 0 for want in wants), union.values(), admin=False)
     return option if option[0] > 0 else None
 
@@ -92,7 +95,7 @@ class _Weigher:
             needed = [c for c in listed if self.supply.has_capacity(c)]
             yield self.shortage(max(len(needed), 1), needed or listed, want.admin)
             return
-        for group in matched_groups(want, [c for c in listed if eligible(want, c)]):
+        for group in matched_groups(want, eligible(want, listed)):
             yield self.shortage(want.count, group, want.admin)
 
     def shortage(
@@ -106,7 +109,7 @@ class _Weigher:
                 busy.append(candidate)
         if count <= 0:
             return count, []
-        self.effort.spend(len(busy) * (1 + len(self.supply.holds) // 16) // 2)
+        self.effort.spend(sum([1 + len(c.offer.counters) // 2 for c in busy]))
         weighed = (self.unblock(candidate, admin) for candidate in busy)
         return count, [weights for weights in weighed if weights is not None]
 
@@ -126,11 +129,11 @@ class _Weigher:
             return None
         partial: Weights = {}
         for deficit, sources in self.deficits(candidate):
-            freeable = [(n, pods) for n, holds in sources if n and (pods := self.pods(holds))]
-            spare = sum(amount for amount, _ in freeable) - deficit
+            freeable = [(amount, pods) for amount, pods in sources if amount and pods]
+            spare = sum([amount for amount, _ in freeable]) - deficit
             if spare < 0:
                 return None
-            required.update(*(pods for amount, pods in freeable if amount > spare))
+            required.update(*[pods for amount, pods in freeable if amount > spare])
             if not required and not partial:
                 for amount, pods in freeable:
                     for key in pods:
@@ -139,32 +142,35 @@ class _Weigher:
             return dict.fromkeys(required, 1 / len(required))
         return partial or self.neighbours(candidate) or None
 
-    def deficits(self, candidate: Candidate) -> Iterator[tuple[int, list[tuple[int, list[Hold]]]]]:
-        """Each capacity or counter that is short: by how much, and what consumes it."""
+    def deficits(
+        self, candidate: Candidate
+    ) -> Iterator[tuple[int, list[tuple[int, set[str] | None]]]]:
+        """Each capacity or counter that is short: by how much, and who gives back how much."""
         supply, offer = self.supply, candidate.offer
         for name, amount in candidate.cost.items():
             if (deficit := amount - supply.capacity_left(offer)[name]) > 0:
                 holds = supply.holds.get(offer, ())
-                yield deficit, [((hold.share or {}).get(name, 0), [hold]) for hold in holds]
+                yield deficit, [((h.share or {}).get(name, 0), self.pods([h])) for h in holds]
         if supply.pays_counters(offer):
-            left = supply.counters_left(offer)
-            short = {c: n - left[c] for c, n in offer.counters.items() if n > left[c]}
-            beside = list(supply.partitions_beside(offer)) if short else []
-            for counter, deficit in short.items():
-                yield (
-                    deficit,
-                    [(o.counters[counter], h) for o, h in beside if counter in o.counters],
-                )
+            left, drawing = supply.counters_left(offer), supply.drawing[offer.driver, offer.pool]
+            for counter, amount in offer.counters.items():
+                if (deficit := amount - left[counter]) > 0:
+                    others = drawing.get(counter, ())
+                    yield deficit, [(o.counters[counter], self.holders[o]) for o in others]
+
+    @cached_property
+    def holders(self) -> dict[Offer, set[str] | None]:
+        return {offer: self.pods(holds) for offer, holds in self.supply.holds.items()}
 
     def neighbours(self, candidate: Candidate) -> Weights:
         """Every pod whose going could change anything for this device."""
-        offer = candidate.offer
-        holds = list(self.supply.holds.get(offer, ()))
+        supply, offer = self.supply, candidate.offer
+        rivals = {offer}
         if offer.counters:
-            overdrawn = self.supply.is_overdrawn(offer)
-            for other, others in self.supply.partitions_beside(offer):
-                if overdrawn or not other.counters.keys().isdisjoint(offer.counters):
-                    holds += others
+            drawing = supply.drawing[offer.driver, offer.pool]
+            for counter in drawing if supply.is_overdrawn(offer) else offer.counters:
+                rivals.update(drawing.get(counter, ()))
+        holds = [hold for rival in rivals for hold in supply.holds.get(rival, ())]
         weights: Weights = {}
         for hold in holds:
             pods = self.pods([hold]) or ()
@@ -175,7 +181,7 @@ class _Weigher:
     def everyone(self, candidates: Candidates) -> Weights:
         weights: Weights = {}
         listed = {c.offer: c for each in candidates.values() for c in each if not c.tainted}
-        self.effort.spend(len(listed) * (1 + len(self.supply.holds) // 16) // 2)
+        self.effort.spend(sum([1 + len(offer.counters) // 2 for offer in listed]))
         for candidate in listed.values():
             for key, weight in self.neighbours(candidate).items():
                 weights[key] = max(weights.get(key, 0), weight)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
-from makeway.fit.devices.demand import MAX_DEVICES, Demand, Rule, too_many
+from makeway.fit.devices.demand import MAX_DEVICES, Demand, Rule, too_many, unmodelled
 from makeway.fit.devices.matching import Matcher
 from makeway.fit.devices.pools import Offer, Pool, all_pools, reaches
 from makeway.fit.devices.search import Candidates
@@ -68,8 +68,7 @@ def check_all_mode(
         for want in request.wants:
             for rule in want.rules if want.count is None else ():
                 if offers[want] and _may_break(rule, earlier.get(rule, []), offers[want]):
-                    subject = f"{request.subject}: all of them must satisfy its constraint"
-                    raise Refused(Reason(Code.NO_MATCHING_DEVICE, subject))
+                    raise unmodelled(f"a constraint that `All` may break in {request.subject}")
         for want in request.wants:
             for rule in want.rules:
                 earlier.setdefault(rule, []).extend(offers[want])

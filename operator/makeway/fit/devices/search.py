@@ -39,11 +39,12 @@ def solve(
             search.undo()
 
 
-def eligible(want: Want, candidate: Candidate) -> bool:
-    """Whether the request could ever take the device."""
-    return not candidate.tainted and all(
-        candidate.offer.attribute(rule.attribute) is not None for rule in want.rules
-    )
+def eligible(want: Want, listed: Sequence[Candidate]) -> list[Candidate]:
+    """Those that the request could ever take."""
+    kept = [candidate for candidate in listed if not candidate.tainted]
+    for rule in want.rules:
+        kept = [c for c in kept if c.offer.attribute(rule.attribute) is not None]
+    return kept
 
 
 def matched_groups(want: Want, listed: Sequence[Candidate]) -> Iterable[Sequence[Candidate]]:
@@ -77,7 +78,7 @@ class _Search:
             if want.count is None:  # "all" leaves out a shared device that is too full
                 listed = [candidate for candidate in listed if supply.has_capacity(candidate)]
             self.counts[want] = want.count or max(len(listed), 1)
-            self.candidates[want] = [c for c in listed if eligible(want, c)]
+            self.candidates[want] = eligible(want, listed)
 
     @cached_property
     def symmetry(self) -> bounds.Symmetry:

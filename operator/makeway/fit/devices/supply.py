@@ -1,6 +1,7 @@
 """What is left of the devices that reach one node, once some of their holders have gone."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import TypeVar
 
 from makeway.fit.devices.cel import nanos
@@ -102,11 +103,15 @@ class Supply:
         if self.pays_counters(offer):
             _subtract(self.counters_left(offer), offer.counters, -1)
 
-    def partitions_beside(self, offer: Offer) -> Iterator[tuple[Offer, list[Hold]]]:
-        """The held devices of the same pool that consume counters."""
-        for other, holds in self.holds.items():
-            if other.counters and other.pool == offer.pool and other.driver == offer.driver:
-                yield other, holds
+    @cached_property
+    def drawing(self) -> dict[PoolId, dict[CounterId, list[Offer]]]:
+        """By pool and counter, the held devices that consume it."""
+        index: dict[PoolId, dict[CounterId, list[Offer]]] = {pool: {} for pool in self.counters}
+        for offer in self.holds:
+            by_counter = index[offer.driver, offer.pool]
+            for counter in offer.counters:
+                by_counter.setdefault(counter, []).append(offer)
+        return index
 
 
 def _subtract(left: dict[Key, int], amounts: Mapping[Key, int], times: int = 1) -> None:

@@ -7,6 +7,7 @@ in a canonical form: equal values have equal bytes. An exception becomes a CEL e
 import re
 from collections.abc import Callable
 from fractions import Fraction
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -27,6 +28,7 @@ _VERSION = re.compile(
 _MAX_TEXT = 256
 
 
+@lru_cache(maxsize=8192, typed=True)
 def nanos(value: Quantity) -> int:
     """A quantity in billionths, rounded away from zero as Kubernetes parses it."""
     exact = parse_quantity(value)

@@ -12,7 +12,7 @@ from makeway.fit.devices.cel import cost, functions
 from makeway.fit.devices.cel.tokens import Malformed
 from makeway.fit.devices.cel.translate import TooCostly, Unsupported, translate
 from makeway.fit.obstacle import Effort
-from makeway.model.devices import Attribute, Device
+from makeway.model.devices import NO_VALUE, Attribute, Device
 from makeway.model.pod import fingerprint
 from makeway.model.reasons import Code, Reason
 
@@ -24,17 +24,15 @@ Verdict = bool | Reason
 _MAX_LENGTH = 10 * 1024
 _VERDICT_LIMIT = 100_000
 _EXTENSIONS = "bindings optional strings sets lists two-var-comprehensions regex"
-_NO_VALUE = Attribute()
 _TOO_COSTLY = Reason(Code.TOO_COMPLEX, "devices that match a costly selector")
 
 _verdicts: dict[Hashable, Verdict] = {}
 _compiling = threading.Lock()
 
 
-def look_up(values: Mapping[str, T], driver: str, domain: str, name: str) -> T | None:
+def look_up(values: Mapping[str, T], driver: str, qualified: str) -> T | None:
     """An attribute or a capacity. A name without a domain belongs to the driver's."""
-    found = values.get(f"{domain}/{name}")
-    return values.get(name) if found is None and domain == driver else found
+    return values.get(qualified) or values.get(qualified.removeprefix(driver + "/"))
 
 
 class Selector:
@@ -46,7 +44,10 @@ class Selector:
             if len(expression) > _MAX_LENGTH:
                 raise Malformed("it is longer than 10 KiB")
             translation = translate(expression)
-            self._reads, self._steps = translation.reads, translation.work // cost.STEP
+            self._steps = translation.work // cost.STEP
+            self._reads = translation.reads and [
+                (field, f"{domain}/{name}") for field, domain, name in translation.reads
+            ]
             with _compiling:
                 self._program = _environment().compile(translation.text)
         except Malformed as error:
@@ -67,7 +68,7 @@ class Selector:
         if verdict is None:
             effort.spend(self._steps)
             read = seen if isinstance(seen, tuple) else device.attributes.values()
-            if _NO_VALUE in read:
+            if NO_VALUE in read:
                 verdict = Reason(Code.UNMODELLED, "a list-typed device attribute")
             else:
                 verdict = self._evaluate(driver, device)
@@ -80,7 +81,9 @@ class Selector:
         """All of the device that the verdict can depend on."""
         if self._reads is None:
             return fingerprint((device.attributes, device.capacity))
-        return tuple([look_up(getattr(device, f), driver, d, name) for f, d, name in self._reads])
+        if not self._reads:
+            return ()
+        return tuple([look_up(getattr(device, field), driver, name) for field, name in self._reads])
 
     def _evaluate(self, driver: str, device: Device) -> Verdict:
         try:
@@ -112,7 +115,7 @@ def _as_value(driver: str, device: Device) -> dict[str, object]:
     attributes = {
         name: _attribute_value(attribute)
         for name, attribute in device.attributes.items()
-        if attribute != _NO_VALUE
+        if attribute != NO_VALUE
     }
     capacity = {name: functions.quantity(amount.value) for name, amount in device.capacity.items()}
     return {
