@@ -19,6 +19,7 @@ from makeway.model import keys
 from makeway.model.core import PauseSwitch
 from makeway.model.kinds import KINDS
 from makeway.model.meta import Object, Shape
+from makeway.model.preemption import Preemption
 
 _ADMISSION = "admissionregistration.k8s.io"
 
@@ -83,7 +84,7 @@ def needed_rights() -> Iterator[Right]:
         own = kind.stored is PauseSwitch
         for verb in ("list", "watch"):
             yield Right(verb, kind.group, kind.plural, keys.PAUSE_CONFIG_MAP * own, own)
-        if kind.group == keys.GROUP:
+        if kind.group == keys.GROUP and kind.stored is not Preemption:
             yield Right("patch", kind.group, f"{kind.plural}/status")
     for verb, group, resources in (
         ("get", "", "nodes pods"),
@@ -93,6 +94,7 @@ def needed_rights() -> Iterator[Right]:
         ("patch", "policy", "poddisruptionbudgets/status"),
         ("patch", "kueue.x-k8s.io", "workloads/status"),
         ("create", keys.GROUP, "preemptions"),
+        ("patch", keys.GROUP, "preemptions"),
         ("delete", keys.GROUP, "preemptions"),
     ):
         yield from (Right(verb, group, resource) for resource in resources.split())

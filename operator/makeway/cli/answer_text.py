@@ -1,11 +1,11 @@
 """An answer of `makeway explain`, drawn for people."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from rich.table import Table
 from rich.text import Text
 
-from makeway.cli.answer import Answer, VictimRow
+from makeway.cli.answer import Answer, ReasonRow, VictimRow
 from makeway.cli.drawing import plain, table
 from makeway.model.meta import key_of
 from makeway.model.units import format_time
@@ -46,19 +46,22 @@ def _tables(answer: Answer) -> Iterator[Table]:
             ("NODE", "MEMBERS"), ((n, ", ".join(pods)) for n, pods in sorted(members.items()))
         )
     if answer.reasons:
-        yield table(
-            ("REASON", "NODES", "WHAT IS IN THE WAY", "WHAT WOULD HELP"),
-            ((r.code, str(r.nodes or ""), r.message, r.remedy) for r in answer.reasons),
-        )
+        yield table(("REASON", "NODES", "DETAIL"), _reason_rows(answer.reasons))
+
+
+def _reason_rows(reasons: Iterable[ReasonRow]) -> Iterator[tuple[Text | str, ...]]:
+    for reason in reasons:
+        yield reason.code, str(reason.nodes or ""), reason.message
+        yield "", "", plain(f"to unblock: {reason.remedy}", "cyan")
 
 
 def _victim_cells(victim: VictimRow) -> tuple[Text | str, ...]:
     overridden = plain(f"{victim.budget} (overridden)", "red")
-    return (
+    return (  # A device in the node's own pool goes by its bare name.
         key_of(victim.namespace, victim.name),
         victim.node,
         "" if victim.priority is None else str(victim.priority),
-        ", ".join(victim.frees),
+        ", ".join(item.rpartition(f"/{victim.node}/")[2] for item in victim.frees),
         victim.workload,
         overridden if victim.overrides_budget else victim.budget,
         f"until {format_time(victim.evict_at.timestamp())}" if victim.evict_at else victim.notice,

@@ -23,21 +23,22 @@ from makeway.cli.live import (
     with_client,
 )
 from makeway.cli.output import counted, print_data, say, warn
+from makeway.controllers.preemption import records
 from makeway.kube.api import Api
 from makeway.kube.client import ApiError, Client
 from makeway.kube.gates import ungate
-from makeway.kube.holds import set_hold
+from makeway.kube.holds import nominate, set_hold
 from makeway.kube.login import connect
 from makeway.kube.notices import withdraw_notice
 from makeway.model import keys
 from makeway.model.cluster import Cluster
 from makeway.model.errors import MakewayError
 from makeway.model.kinds import KIND_OF
-from makeway.model.meta import Object
+from makeway.model.meta import Object, key_of
 from makeway.model.node import Node
 from makeway.model.pod import Pod
 from makeway.model.preemption import Phase, Preemption, RecordedVictim, VictimState
-from makeway.model.units import format_time
+from makeway.model.units import to_datetime
 
 _AT_ONCE = 16
 
@@ -105,7 +106,8 @@ async def _clean(
     cluster = view_of(await take_capture(client, operator, kinds, events=False)).cluster
     api = Api(client)
     hold_keys = {keys.HOLD_TAINT, operator.settings.hold_taint_key, *filter(None, [hold_key])}
-    for steps in (_hold_steps(api, cluster, hold_keys), _pod_steps(api, cluster)):
+    holds = list(_hold_steps(api, cluster, hold_keys))
+    for steps in (holds, _pod_steps(api, cluster, held={step.key for step in holds})):
         results += await _carry_out(list(steps), dry_run)
     # Last, since a record may be all that tells which key its holds have.
     results += await _carry_out(list(_record_steps(api, cluster)), dry_run)
@@ -140,8 +142,8 @@ async def _webhook_steps(client: Client) -> AsyncIterator[_Step]:
 
 
 def _hold_steps(api: Api, cluster: Cluster, hold_keys: set[str]) -> Iterator[_Step]:
-    records = cluster.all(Preemption).values()
-    recorded = {(n.name, n.hold) for record in records for n in record.status.nodes if n.hold}
+    held = (node for record in cluster.all(Preemption).values() for node in record.status.nodes)
+    recorded = {(node.name, node.hold) for node in held if node.hold}
     for name, node in sorted(cluster.nodes.items()):
         for taint in node.taints:
             if taint.key in hold_keys or (name, taint.value) in recorded:
@@ -149,8 +151,19 @@ def _hold_steps(api: Api, cluster: Cluster, hold_keys: set[str]) -> Iterator[_St
                 yield _Step(f"hold {taint.key}", "Node", name, remove)
 
 
-def _pod_steps(api: Api, cluster: Cluster) -> Iterator[_Step]:
+def _pod_steps(api: Api, cluster: Cluster, held: set[str]) -> Iterator[_Step]:
+    nominees = {
+        key_of(record.spec.preemptor.namespace, name)
+        for record in cluster.indexed(Preemption, "open").values()
+        for node in record.status.nodes
+        for name in node.pods
+    }
     for key, pod in sorted(cluster.pods.items()):
+        # The scheduler leaves the nomination of a pod that never preempts, and keeps its room.
+        # With the records gone, such a pod's nomination for a held node can only be makeway's.
+        ours = key in nominees or (pod.never_preempts and pod.nominated_node in held)
+        if ours and pod.waiting and pod.nominated_node:
+            yield _Step("nomination", "Pod", key, partial(nominate, api, pod, ""))
         for gate in (keys.WORKLOAD_GATE, keys.PLACEMENT_GATE):
             if gate in pod.gates:
                 yield _Step(f"gate {gate}", "Pod", key, partial(ungate, api, pod, gate))
@@ -160,15 +173,14 @@ def _pod_steps(api: Api, cluster: Cluster) -> Iterator[_Step]:
 
 def _record_steps(api: Api, cluster: Cluster) -> Iterator[_Step]:
     for name, record in sorted(cluster.indexed(Preemption, "open").items()):
-        status = {
-            "phase": Phase.ABANDONED,
-            "reason": "Cleanup",
-            "message": "closed by `makeway cleanup`",
-            "finishedAt": format_time(time.time()),
-            "victims": [_settled(cluster, victim) for victim in record.status.victims],
-        }
-        close = partial(api.patch, record, {"status": status}, subresource="status")
-        yield _Step("", "Preemption", name, close)
+        status = replace(
+            records.with_victims(record.status, partial(_settled, cluster)),
+            phase=Phase.ABANDONED,
+            reason="Cleanup",
+            message="Closed by `makeway cleanup`.",
+            finished_at=to_datetime(time.time()),
+        )
+        yield _Step("", "Preemption", name, partial(records.save, api, record, status))
 
 
 def _settled(cluster: Cluster, victim: RecordedVictim) -> RecordedVictim:

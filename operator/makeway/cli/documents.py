@@ -220,6 +220,10 @@ def _describe(error: yaml.MarkedYAMLError, text: str) -> str:
     line = "".join(text.splitlines()[mark.line : mark.line + 1])
     if re.match(r" *\t", line):
         problem = "it is indented with a tab; use spaces"
+    elif "\xa0" in text:
+        problem += "; the file has a non-breaking space, which is not a space in YAML"
+    elif line.startswith("```"):
+        problem = "it is a Markdown fence; remove it"
     elif "{{" in line:
         problem = "it is a template; render it first, as with `helm template`"
     return f"line {mark.line + 1}, column {mark.column + 1}: {problem}"
@@ -290,6 +294,8 @@ def _tidy(value: Any) -> Any:
         return {str(key): _tidy(child) for key, child in value.items() if child is not None}
     if isinstance(value, list):
         return [_tidy(child) for child in value]
+    if type(value) in (int, float) and abs(value) >= 2**63:
+        return str(value)  # no number field takes it, and a quantity may be text
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 

@@ -35,5 +35,5 @@ def show(parts: Iterable[Text | Table]) -> None:
     with console.capture() as captured:
         for part in parts:
             console.print(part)
-    for line in captured.get().splitlines():
+    for line in captured.get().splitlines():  # Rich pads each row to the table's width.
         print(line.rstrip())

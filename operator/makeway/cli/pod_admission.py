@@ -27,9 +27,9 @@ def admit(manifest: PodManifest, cluster: Cluster) -> PodManifest:
     return replace(manifest, spec=spec)
 
 
-def with_default_storage_class(
-    claim: PersistentVolumeClaim, cluster: Cluster
-) -> PersistentVolumeClaim:
+def admit_volume_claim(claim: PersistentVolumeClaim, cluster: Cluster) -> PersistentVolumeClaim:
+    """The claim as it would be stored. Raises ValueError for one that would be refused."""
+    _check_quantities(claim.spec.resources, "resources")
     if claim.spec.storage_class_name is not None:
         return claim
     defaults = sorted(
@@ -53,6 +53,9 @@ def _check(spec: PodSpec) -> None:
         _check_quantities(container.resources, f"container {container.name}: resources")
     _check_quantities(spec.resources, "resources")
     _check_quantities(Resources(requests=spec.overhead), "overhead")
+    for volume in spec.volumes:
+        if template := volume.ephemeral and volume.ephemeral.volume_claim_template:
+            _check_quantities(template.spec.resources, f"volume {volume.name}: resources")
     for claim in spec.resource_claims:
         if bool(claim.resource_claim_name) == bool(claim.resource_claim_template_name):
             raise ValueError(

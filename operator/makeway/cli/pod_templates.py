@@ -107,8 +107,6 @@ def template_of(document: Document, namespace: str) -> Template:
         if not isinstance(value, dict):
             raise document.error(f"{prefix}{part} is missing, or is not a mapping")
     name = own.get("name") or f"{own.get('generateName', '')}{_NEW}"
-    if not isinstance(name, str):
-        raise document.error("metadata.name is not text; put the value in quotes")
     if document.kind == "Pod" and "uid" in own:
         # Exported from a cluster: leave out what admission and the scheduler filled in.
         spec = {

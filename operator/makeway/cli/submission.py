@@ -1,7 +1,8 @@
 """Turn the documents of `explain -f` into the pods they would create, and the view they change."""
 
 import copy
-import difflib
+import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -9,7 +10,8 @@ from typing import Any, TypeVar
 import msgspec
 
 from makeway.cli.documents import Document
-from makeway.cli.pod_admission import admit, with_default_storage_class
+from makeway.cli.output import some
+from makeway.cli.pod_admission import admit, admit_volume_claim
 from makeway.cli.pod_templates import POD_MAKERS, Template, makes_pods, template_of
 from makeway.model import keys
 from makeway.model.cluster import Cluster
@@ -33,6 +35,7 @@ _REPLACED = (
 )
 _ADDED_IF_NEW = (ResourceClaim, PersistentVolumeClaim, Workload)
 """Applying one of these again would leave its status, which the answer depends on."""
+_NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
 _MAX_MEMBERS = 5000
 _LONG_AGO = 1.0
 
@@ -80,18 +83,32 @@ def submit(
 
 
 def require_pods(documents: Sequence[Document]) -> None:
-    """Raises unless some document makes pods."""
-    if any(map(makes_pods, documents)):
-        return
-    known = [kind for _, kind in POD_MAKERS]
-    wanted = f"explain reads {', '.join(known[:-1])} and {known[-1]}"
+    """Raises unless some document makes pods, and none has a type that only looks like one read."""
     for document in documents:
-        if near := difflib.get_close_matches(document.kind.title(), known, n=1, cutoff=0.85):
-            group = next(group for group, kind in POD_MAKERS if kind == near[0])
-            version = f"{group}/v1".lstrip("/")
-            raise document.error(f"did you mean kind {near[0]}, with apiVersion {version}?")
-    found = ", ".join(sorted({document.kind for document in documents})[:10])
-    raise MakewayError(f"the input holds {f'only {found}' if found else 'no object'}; {wanted}")
+        _check_type(document)
+    if not any(map(makes_pods, documents)):
+        found = some({document.kind for document in documents})
+        *most, last = (kind for _, kind in POD_MAKERS)
+        raise MakewayError(
+            f"the input holds {f'only {found}' if found else 'no object'}; "
+            f"explain reads {', '.join(most)} and {last}"
+        )
+
+
+def _check_type(document: Document) -> None:
+    """Other kinds are skipped, so a misspelt one would silently change the answer."""
+    read = [KIND_OF[stored] for stored in (*_REPLACED, *_ADDED_IF_NEW)]
+    versions = dict.fromkeys(POD_MAKERS, "v1")
+    versions |= {(kind.group, kind.name): kind.versions[0] for kind in read}
+    if (document.group, document.kind) in versions:
+        return
+    if document.group not in {group for group, _ in versions}:
+        return  # another project's kind, such as Volcano's Job
+    letters = re.sub("[^a-z]", "", unicodedata.normalize("NFKC", document.kind).lower())
+    for (group, kind), version in versions.items():
+        if letters == kind.lower():
+            api_version = f"{group}/{version}".lstrip("/")
+            raise document.error(f"did you mean kind {kind}, with apiVersion {api_version}?")
 
 
 def _namespace_of(document: Document, default: str, named: bool) -> str:
@@ -103,8 +120,15 @@ def _namespace_of(document: Document, default: str, named: bool) -> str:
 
 def _metadata(document: Document) -> dict[str, Any]:
     metadata = document.body.get("metadata")
-    if not isinstance(metadata, dict) or not {"name", "generateName"} & metadata.keys():
+    if not isinstance(metadata, dict) or not (metadata.get("name") or metadata.get("generateName")):
         raise document.error("it has no metadata.name")
+    for part in ("name", "namespace"):
+        value = metadata.get(part)
+        if value and not (isinstance(value, str) and _NAME.fullmatch(value)):
+            raise document.error(
+                f"metadata.{part} must be text of lower-case letters, digits, `-` and `.`, "
+                "with a letter or digit at each end"
+            )
     return metadata
 
 
@@ -119,7 +143,10 @@ def _overlay(world: Cluster, kind: Kind, document: Document, namespace: str) -> 
     if isinstance(obj, Namespace):
         obj.metadata.labels["kubernetes.io/metadata.name"] = obj.name
     if isinstance(obj, PersistentVolumeClaim):
-        obj = with_default_storage_class(obj, world)
+        try:
+            obj = admit_volume_claim(obj, world)
+        except ValueError as error:
+            raise document.error(str(error)) from error
     if kind.stored in _REPLACED or world.get(kind.stored, obj.key) is None:
         world.put(obj)
 
