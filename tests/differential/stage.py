@@ -32,6 +32,7 @@ class Stage:
         self._client = plane.client
         self._cases = cases
         self._uids = {}
+        self._removed = set()
         self._provisioned = set()
 
     def stop_scheduler(self):
@@ -95,16 +96,19 @@ class Stage:
 
     def remove(self, doomed):
         """Stop the pods with these keys, and wait until their devices and volumes are free."""
-        pods = [pod for case in self._cases for pod in case.residents if key_of(pod) in doomed]
-        in_parallel(self._delete, pods)
-        in_parallel(self._delete, [a for case in self._cases for a in _detached(case, doomed)])
+        self._removed |= doomed
+        cases = [case for case in self._cases if any(key_of(p) in doomed for p in case.residents)]
+        in_parallel(self._delete, [p for c in cases for p in c.residents if key_of(p) in doomed])
+        in_parallel(self._delete, [a for case in cases for a in _detached(case, self._removed)])
         uids = {self._uids[key] for key in doomed}
 
-        def reserved():
-            claims = self._list(RESOURCE_CLAIMS)
-            return {c["uid"] for claim in claims for c in claim["status"].get("reservedFor", [])}
+        def pending(claim):
+            # The controller gives up on a claim that has a consumer other than a pod.
+            consumers = claim["status"].get("reservedFor", [])
+            releasable = all(consumer["resource"] == "pods" for consumer in consumers)
+            return releasable and any(consumer["uid"] in uids for consumer in consumers)
 
-        wait_for(lambda: not reserved() & uids, "the claims of removed pods to be released")
+        wait_for(lambda: not any(map(pending, self._list(RESOURCE_CLAIMS))), "claims' release")
 
     def _list(self, path):
         return self._client.items(path)

@@ -36,7 +36,13 @@ def tally(trials):
 def test_predictions_agree_with_the_scheduler(capsys):
     trials = []
     for start in range(0, len(SEEDS), BATCH):
-        trials += trial.run([generate(seed) for seed in SEEDS[start : start + BATCH]])
+        batch = trial.run([generate(seed) for seed in SEEDS[start : start + BATCH]])
+        trials += batch
+        if len(SEEDS) > BATCH:
+            with capsys.disabled():
+                counts = dict(Counter(member.outcome for member in batch))
+                details = (member.detail for member in batch if member.disagreement)
+                print(f"{len(trials)} of {len(SEEDS)}: {counts}", *details, sep="\n", flush=True)
     with capsys.disabled():
         print(tally(trials))
 

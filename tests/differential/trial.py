@@ -93,7 +93,8 @@ def _fits_now(stage, trials):
     view = stage.view()
     for trial in trials:
         _predict(view, trial)
-    in_parallel(lambda trial: stage.nominate(trial.case, trial.nominee), trials)
+    probed = [trial for trial in trials if trial.fitting and len(trial.case.nodes) > 1]
+    in_parallel(lambda trial: stage.nominate(trial.case, trial.nominee), probed)
     stage.start_scheduler()
     nodes = _verdicts(stage, trials, [trial for trial in trials if trial.fitting])
     for trial in trials:
