@@ -94,6 +94,12 @@ def test_a_place_is_needed_until_its_work_is_done(owner, ended, needed):
     assert gang.sets[0].count == needed
 
 
+def test_a_job_that_is_partly_done_is_complete_without_the_pods_that_succeeded():
+    gated = member("w", "p", metadata={"ownerReferences": [owned_by("Job", "job")]})
+
+    assert gang_of(workload("w", 2), gated, job(2, succeeded=1)).complete
+
+
 def test_a_pin_narrows_every_term_and_a_stand_in_is_free_of_it():
     terms = [{"matchExpressions": [{"key": "pool", "operator": "In", "values": [v]}]} for v in "xy"]
     required = "requiredDuringSchedulingIgnoredDuringExecution"

@@ -18,7 +18,7 @@ from makeway.model.kueue import KueueWorkload
 from makeway.model.pod import Pod
 from makeway.model.reasons import Code
 from makeway.model.workloads import EVICTED, Workload
-from makeway.planning.budgets import Budgets, budgets_selecting
+from makeway.planning.budgets import budgets_selecting
 from makeway.planning.recovery import budgets_for, owing
 
 StopReason = Literal["Preempted", "NodeFailures", "Deactivated"]
@@ -144,7 +144,7 @@ async def _stop_own(
     # Recorded first: a crash between two evictions must not leave half a gang running.
     status = set_condition(workload, workload.status, EVICTED, True, reason, message)
     marked = await write_status(runtime, workload, status)
-    budgets = Budgets(runtime.situation())
+    budgets = budgets_for(runtime.situation(), gang.released)
     pods = sorted(gang.released, key=lambda p: (p.key in overrides, not budgets.charged(p), p.key))
     # One goes ahead alone: if a rival has just spent the budget, the gang is still whole.
     if refusal := await evict_each(runtime, pods[:1], CAUSES[reason], overrides):
@@ -159,7 +159,7 @@ async def _stop_kueue(
 ) -> Answer:
     """Evictions would count as failures of the Job, and the condition alone ignores budgets."""
     situation = runtime.situation()
-    budgets = Budgets(situation)
+    budgets = budgets_for(situation, gang.released)
     unpaid = (pod for pod in gang.released if pod.key not in overrides)
     for key, pods in sorted(budgets.charges(unpaid).items()):
         if not await debit(runtime.api, situation.cluster.all(PodDisruptionBudget)[key], pods):

@@ -191,11 +191,14 @@ def _own_set(
             places.append(Place(spec.name, node, pod))
     members = [place.pod for place in places if place.pod]
     gated = [pod for pod in pods if _live(pod) and keys.WORKLOAD_GATE in pod.gates]
-    members += gated[: max(spec.count - len(members), 0)]
+    # A gang that was readmitted with some of its work done has fewer places than its count.
+    size = spec.count if nodes is None else sum(nodes.values())
+    members += gated[: size - len(members)]
+    needed = min(size, spec.count - _work_done(cluster, (*through, *gated)))
     places += [Place(spec.name, node) for node in room.elements()]
     return GangSet(
         name=spec.name,
-        count=max(spec.count - _work_done(cluster, through), len(members)),
+        count=max(needed, len(members)),
         members=tuple(members),
         required=spec.topology_request.required,
         preferred=spec.topology_request.preferred,

@@ -43,7 +43,8 @@ def backoff(times: int) -> float:
 
 def needs_upkeep(gang: Gang) -> bool:
     vacant = {place.pod_set for place in gang.places if place.pod is None}
-    return any(s.gated for s in gang.sets if s.name in vacant) or bool(_turned_away(gang))
+    gated = (pod for pod_set in gang.sets if pod_set.name in vacant for pod in pod_set.gated)
+    return not all(map(other_gate, gated)) or bool(_turned_away(gang))
 
 
 def plan_upkeep(situation: Situation, gang: Gang, earlier: Booking | None) -> Upkeep:

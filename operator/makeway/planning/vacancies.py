@@ -1,5 +1,6 @@
 """Who is to fill the empty places of an admitted Workload, and the room booked for them."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from makeway.model.bookings import Booking, Seat
@@ -55,28 +56,28 @@ def successor(gang: Gang, place: Place, tag: object) -> Pod:
 
 
 def _set_vacancies(gang: Gang, pod_set: GangSet, seats: Mapping[str, Seat]) -> Iterator[Place]:
-    empty = [place.node for place in pod_set.places if place.pod is None]
-    needed = pod_set.count - (len(pod_set.places) - len(empty))
+    empty = Counter(place.node for place in pod_set.places if place.pod is None)
+    needed = pod_set.count - (len(pod_set.places) - empty.total())
     if not empty or needed <= 0:
         return
-    done = {pod.node for pod in pod_set.former if pod.phase == "Succeeded" and not pod.terminating}
-    empty.sort(key=lambda node: node in done)
 
     unplaced = []
     for pod in pod_set.gated:
         seat = seats.get(pod.key)
-        if seat and seat.node in empty:
-            empty.remove(seat.node)
+        if seat and empty[seat.node] > 0:
+            empty[seat.node] -= 1
             needed -= 1
             yield Place(pod_set.name, seat.node, pod)
         else:
             unplaced.append(pod)
 
+    done = {pod.node for pod in pod_set.former if pod.phase == "Succeeded" and not pod.terminating}
+    wanted = sorted(empty.elements(), key=lambda node: node in done)[:needed]
     prefix = _prefix(gang, pod_set.name)
     booked = {s.node: s.pod for s in seats.values() if s.pod.name.startswith(prefix)}
     left = {node_of(pod): pod for pod in pod_set.former}
     sibling = next(iter((*pod_set.members, *pod_set.former, *booked.values())), None)
-    for index, node in enumerate(empty[:needed]):
+    for index, node in enumerate(wanted):
         name = f"{prefix}{node}:{index}"
         if index < len(unplaced):
             yield Place(pod_set.name, node, unplaced[index])

@@ -76,7 +76,7 @@ class Admitter(Controller):
 
         for verdict in verdicts:
             if verdict.seats and not await self._admit(verdict.gang, verdict.seats):
-                return self._rest  # Those behind it must not pass it on a stale plan.
+                return max(self._rest, 0.05)  # Those behind must not pass it on a stale plan.
         refused = [verdict for verdict in verdicts if not verdict.seats]
         for start in range(0, len(refused), _WRITES_AT_ONCE):
             await asyncio.gather(*map(self._refuse, refused[start : start + _WRITES_AT_ONCE]))
