@@ -190,9 +190,20 @@ def test_which_domains_count_for_spread(subject, nodes):
     assert fitting([*ZONES[:2], tainted, web("old", "a")], subject) == nodes
 
 
-def test_a_field_of_unknown_effect_is_refused():
-    subject = pod("new", workloadRef={"name": "gang"})
-    assert refusal([], subject) == "the effect of spec.workloadRef cannot be predicted"
+@pytest.mark.parametrize(
+    ("spec", "named"),
+    [
+        ({"workloadRef": {"name": "gang"}}, "spec.workloadRef"),
+        ({"schedulingGroup": {"podGroupName": "gang"}}, "spec.schedulingGroup"),
+        ({"hostNetwork": True, "hostUsers": False}, "spec.hostNetwork with a user namespace"),
+        (
+            {"containers": [{"restartPolicyRules": [{"action": "RestartAllContainers"}]}]},
+            "a RestartAllContainers rule",
+        ),
+    ],
+)
+def test_a_field_of_unknown_effect_is_refused(spec, named):
+    assert refusal([], pod("new", **spec)) == f"the effect of {named} cannot be predicted"
 
 
 def test_replicas_share_a_shape_whatever_holds_they_tolerate():

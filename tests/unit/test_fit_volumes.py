@@ -126,8 +126,12 @@ def test_an_existing_volume_is_promised_to_one_claim_only():
             limit(9, migrated="kubernetes.io/gce-pd"),
             *disk("one", csi=None, gcePersistentDisk={"pdName": "one"}),
         ],
+        [
+            late_class(),
+            build(volumes.CSIDriver, "disks", spec={"preventPodSchedulingIfMissing": True}),
+        ],
     ],
-    ids=["capacity tracking", "two claims for existing volumes", "translated topology"],
+    ids=["capacity tracking", "competing claims", "translated topology", "missing driver"],
 )
 def test_what_cannot_be_predicted_is_not_guessed(objects):
     objects = [*NODES, claim("one"), claim("two"), *objects]

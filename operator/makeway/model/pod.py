@@ -263,4 +263,11 @@ def _host_ports(spec: PodSpec) -> Iterator[Port]:
 def _unmodelled(spec: PodSpec) -> str:
     if spec.workload_ref:
         return "spec.workloadRef"
-    return "spec.schedulingGroup" if spec.scheduling_group else ""
+    if spec.scheduling_group:
+        return "spec.schedulingGroup"
+    # These two confine a pod to the nodes that declare a feature.
+    if spec.host_network and spec.host_users is False:
+        return "spec.hostNetwork with a user namespace"
+    containers = (*spec.init_containers, *spec.containers)
+    actions = {rule.action for c in containers for rule in c.restart_policy_rules}
+    return "a RestartAllContainers rule" if "RestartAllContainers" in actions else ""

@@ -26,11 +26,16 @@ class Port(Shape, frozen=True):
     protocol: str = "TCP"
 
 
+class RestartRule(Shape, frozen=True):
+    action: str = ""
+
+
 class Container(Shape, frozen=True):
     name: str = ""
     resources: Resources | None = None
     ports: tuple[Port, ...] = ()
     restart_policy: str = ""
+    restart_policy_rules: tuple[RestartRule, ...] = ()
 
 
 class PreferredTerm(Shape, frozen=True):
@@ -151,6 +156,7 @@ class PodSpec(Shape, frozen=True):
     preemption_policy: str = ""
     termination_grace_period_seconds: int = 30
     host_network: bool = False
+    host_users: bool | None = None
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     resources: Resources | None = None

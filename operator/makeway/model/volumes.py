@@ -149,6 +149,9 @@ class CSINode(Object, frozen=True):
             if driver.allocatable and driver.allocatable.count is not None
         }
 
+    def runs(self, driver: str) -> bool:
+        return any(entry.name == driver for entry in self.spec.drivers or ())
+
     def migrated(self, plugin: str) -> bool:
         """Whether a CSI driver stands in for that in-tree plugin on this node."""
         return plugin in self.metadata.annotations.get(_MIGRATED_PLUGINS, "").split(",")
@@ -156,6 +159,7 @@ class CSINode(Object, frozen=True):
 
 class CSIDriverSpec(Shape, frozen=True):
     storage_capacity: bool = False
+    prevent_pod_scheduling_if_missing: bool = False
 
 
 class CSIDriver(Object, frozen=True):

@@ -16,6 +16,7 @@ from makeway.model.node import Node
 from makeway.model.pod import Pod
 from makeway.model.reasons import Code, Reason
 from makeway.model.volumes import (
+    CSIDriver,
     CSINode,
     PersistentVolume,
     PersistentVolumeClaim,
@@ -51,22 +52,40 @@ class AttachLimits(Filter):
     def __init__(self, cluster: Cluster, pod: Pod, claims: list[PersistentVolumeClaim]) -> None:
         self._cluster = cluster
         self._wanted = _slots(cluster, pod, claims)
+        self._drivers = sorted({driver for driver, _ in self._wanted})
+        self._required = [
+            name
+            for name in self._drivers
+            if (driver := cluster.get(CSIDriver, name))
+            and driver.spec.prevent_pod_scheduling_if_missing
+        ]
         self._usage: _Usage | None = None
 
     def excluded(self, node: Node) -> Reason | None:
         if (CSINode, node.name) in self._cluster.unreadable:
             return Reason(Code.UNREADABLE, f"CSINode {node.name}")
+        for driver in self._required:
+            csi_node = self._cluster.get(CSINode, node.name)
+            if not (csi_node and csi_node.runs(driver)):
+                return Reason(Code.UNMODELLED, f"the absence of CSI driver {driver}")
         return None
 
     def obstacles(self, state: NodeState, gone: Set[str]) -> Iterator[Obstacle]:
         csi_node = self._cluster.get(CSINode, state.node.name)
         if csi_node is None or not (limits := csi_node.limits):
             return
-        wanted = self._wanted
-        for driver in sorted({driver for driver, _ in wanted} & limits.keys()):
+        attachments = self._cluster.indexed(VolumeAttachment, ("node", state.node.name))
+        at_most = state.derived(_volume_count) + len(attachments) + len(self._wanted)
+        for driver in self._drivers:
+            if limits.get(driver, at_most) >= at_most:  # most nodes need no closer look
+                continue
             if self._usage is None or self._usage.state is not state:
                 self._usage = _Usage(self._cluster, state)
-            yield from _over_limit(self._usage, wanted, driver, limits[driver], gone)
+            yield from _over_limit(self._usage, self._wanted, driver, limits[driver], gone)
+
+
+def _volume_count(state: NodeState) -> int:
+    return sum(len(pod.needs.volumes) for pod in state.pods.values())
 
 
 def _over_limit(
