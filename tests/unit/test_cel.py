@@ -109,6 +109,11 @@ def test_a_computed_range_is_bounded():
     assert verdict("lists.range(A.cores * 100000000).size() > 0").code is Code.SELECTOR_ERROR
 
 
+def test_a_computed_pattern_is_bounded():
+    assert verdict("['^H', '^A1'].exists(pattern, A.model.matches(pattern))") is True
+    assert "too large" in verdict(r"A.model.matches(r'\pL' + '{400}')").message()
+
+
 def test_a_regex_does_not_backtrack():
     long = device("gpu", attributes={"model": "a" * 60 + "!"})
     assert verdict("A.model.find('(a+)+$') == ''", long) is True

@@ -1,107 +1,20 @@
 """Answers for one demand, node by node: can it be allocated, and if not, what is in the way?"""
 
-from collections.abc import Callable, Set
+from collections.abc import Callable, Hashable, Set
 
-from makeway.fit.devices import faults, relief, screen
+from makeway.fit.devices import screen
 from makeway.fit.devices.demand import Demand, Want
-from makeway.fit.devices.holders import Hold, Holds, Stock, holds_in, stock_of
+from makeway.fit.devices.holders import Holds, Stock, holds_in, stock_of
 from makeway.fit.devices.matching import Candidate, Matcher
 from makeway.fit.devices.pools import Pool, PoolId, reaches, roaming_pools
-from makeway.fit.devices.search import Candidates, Pick, Solution, solve
-from makeway.fit.devices.supply import Supply
+from makeway.fit.devices.search import Pick
+from makeway.fit.devices.site import Site
 from makeway.fit.obstacle import Effort, Obstacle, Refused
 from makeway.model.cluster import Cluster, NodeState
 from makeway.model.node import Node
 from makeway.model.reasons import Code, Reason
 
 _NOBODY: frozenset[str] = frozenset()
-_ANSWER_LIMIT = 16
-_MAX_DETOUR = 20_000_000
-"""Beyond this, a scheduler before 1.36 may use up the ten seconds that it has for a node."""
-
-
-class Site:
-    """The demand on one node."""
-
-    def __init__(
-        self,
-        demand: Demand,
-        node: Node,
-        pools: list[tuple[Pool, Holds]],
-        found: Candidates,
-        effort: Effort,
-    ) -> None:
-        self.minor = node.kubelet_minor
-        """The scheduler is no older than this."""
-        self.demand = demand
-        self.pools = pools
-        self.found = found
-        self.effort = effort
-        self.doubts = [
-            c.doubt for each in found.values() for c in each if c.doubt and not c.tainted
-        ]
-        self.sure = found
-        """The candidates that a prediction may count on."""
-        if self.doubts:
-            self.sure = {
-                want: [c for c in listed if not c.doubt]
-                if want.count or not any(c.doubt for c in listed)
-                else []
-                for want, listed in found.items()
-            }
-        self._hopeless: list[Reason] | None = None
-
-    def supply(self, ended: Callable[[Hold], bool]) -> Supply:
-        self.effort.spend(1 + sum(len(holds) for _, holds in self.pools) // 8)
-        return Supply(self.pools, ended)
-
-    def solve(self, supply: Supply) -> Solution | None:
-        return solve(self.demand, self.sure, supply, self.effort)
-
-    def picks(self) -> list[Pick] | None:
-        supply = self.supply(lambda _: False)
-        solution = self.solve(supply)
-        return solution.picks if solution and not self.dissent(supply, solution) else None
-
-    def dissent(self, supply: Supply, solution: Solution | None) -> Reason | None:
-        """Why the real scheduler might not come to the same verdict."""
-        if solution and solution.detour > _MAX_DETOUR and self.minor < 36:
-            return Reason(Code.UNMODELLED, f"the scheduler's time limit on {self.demand.subject}")
-        fits = solution is not None
-        release = faults.dissenter(self.demand, self.sure, supply, fits, self.minor, self.effort)
-        subject = f"a fault in the allocator of Kubernetes {release} on {self.demand.subject}"
-        return Reason(Code.UNMODELLED, subject) if release else None
-
-    def obstacles(self, gone: Set[str]) -> list[Obstacle]:
-        supply = self.supply(lambda hold: hold.ends(gone))
-        solution = self.solve(supply)
-        if dissent := self.dissent(supply, solution):
-            return [Obstacle(dissent)]
-        if solution:
-            return []
-        for doubt in self.doubts:
-            if doubt.code is Code.INVALID_POOL:  # its driver is publishing: more may come
-                return [Obstacle(doubt)]
-        if self.doubts and solve(self.demand, self.found, supply, self.effort):
-            return [Obstacle(self.doubts[0])]
-        if self._hopeless is None:
-            self._hopeless = self._why_hopeless()
-        if self._hopeless:
-            return [Obstacle(reason) for reason in self._hopeless]
-        return relief.obstacles(self.demand, self.sure, supply, gone, self.effort)
-
-    def _why_hopeless(self) -> list[Reason]:
-        emptiest = self.supply(lambda hold: hold.pods is not None)
-        if self.solve(emptiest):
-            return []
-        if dissent := self.dissent(emptiest, None):
-            return [dissent]
-        empty = self.supply(lambda _: True)
-        if self.solve(empty):
-            return [Reason(Code.DEVICES_BUSY, self.demand.subject)]
-        if self.doubts and solve(self.demand, self.found, empty, self.effort):
-            return self.doubts[:1]
-        return [Reason(Code.NO_MATCHING_DEVICE, self.demand.subject)]
 
 
 class Allocator:
@@ -118,12 +31,15 @@ class Allocator:
         self._busy = Reason(Code.DEVICES_BUSY, demand.subject)
         self._too_few = Obstacle(Reason(Code.NO_MATCHING_DEVICE, demand.subject))
         self._roaming = roaming_pools(cluster)
-        self.roams = {pool.id for pool in self._roaming if demand.takes_all or self._offers(pool)}
+        self.roams = {pool.id for pool in self._roaming if self._matters(pool)}
         """The pools that matter to the demand, and are not one node's."""
         self._holds: dict[PoolId, Holds] = {}
         self._sites: dict[NodeState, Site] = {}
+        self._by_outlook: dict[Hashable, Site] = {}
 
-    def _offers(self, pool: Pool) -> bool:
+    def _matters(self, pool: Pool) -> bool:
+        if self.demand.takes_all:  # then any driver's pool can fail the attempt
+            return True
         matchings = (self._matcher.matching(pool, want) for want in self.demand.wants)
         return any(matching.candidates or matching.failures for matching in matchings)
 
@@ -131,13 +47,14 @@ class Allocator:
         screen.check_selectors(self._cluster, self.demand, self._matcher, reachable)
         if self.demand.takes_all:
             for state in self._cluster.states.values():
-                answers = stock_of(self._cluster, state).answers
-                key = b"screened" + self._key
-                if answers.get(key) is not self._roaming and reachable(state.node):
+                stock, key = stock_of(self._cluster, state), b"screened" + self._key
+                if stock.answers.get(key) is not self._roaming and reachable(state.node):
                     self.site(state)
-                    answers[key] = self._roaming
+                    stock.remember(key, self._roaming)
 
     def obstacles(self, state: NodeState, gone: Set[str]) -> list[Obstacle]:
+        if not self.demand.requests:
+            return []
         stock = stock_of(self._cluster, state)
         if self._cleared or (self.roams and self._roaming_at(state.node, stock)):
             return self.site(state).obstacles(gone)
@@ -147,9 +64,7 @@ class Allocator:
             found = self._count(stock, gone) if self.demand.count and not stock.loose else None
             answer = tuple(self.site(state).obstacles(gone) if found is None else found)
             if lasting:
-                if len(stock.answers) >= _ANSWER_LIMIT:
-                    stock.answers.clear()
-                stock.answers[self._key] = answer
+                stock.remember(self._key, answer)
         return list(answer)
 
     def fits(self, state: NodeState) -> bool:
@@ -210,22 +125,29 @@ class Allocator:
         if not (stock.loose or self._cleared):
             self._holds.update(zip([pool.id for pool in local], stock.holds, strict=True))
         roaming = self._roaming_at(node, stock) if self.roams else []
-        pools = list({pool.id: pool for pool in (*local, *roaming)}.values())
-        found: dict[Want, list[Candidate]] = {}
-        for want in self.demand.wants:
-            listed = found[want] = []
+        pools = [
+            pool for pool in {p.id: p for p in (*local, *roaming)}.values() if self._matters(pool)
+        ]
+        outlook = node.kubelet_minor, *[(pool.id, pool.outlook(node)) for pool in pools]
+        site = self._by_outlook.get(outlook)
+        if site is None:
+            found = {want: self._candidates(want, pools, node) for want in self.demand.wants}
             for pool in pools:
-                matching = self._matcher.matching(pool, want)
-                for offer, reason in matching.failures:
-                    if reaches(offer.reach, node):
-                        raise Refused(reason)
-                listed += [
-                    c for c in matching.candidates if pool.local or reaches(c.offer.reach, node)
-                ]
+                if pool.id not in self._holds:
+                    self._holds[pool.id] = holds_in(self._cluster, pool, self._cleared)
+            held = [(pool, self._holds[pool.id]) for pool in pools]
+            site = Site(self.demand, node.kubelet_minor, held, found, self._effort)
+            self._by_outlook[outlook] = site
         if self.demand.takes_all:
-            screen.check_all_mode(self.demand, node, pools, found)
+            screen.check_all_mode(self.demand, node, pools, site.found)
+        return site
+
+    def _candidates(self, want: Want, pools: list[Pool], node: Node) -> list[Candidate]:
+        listed: list[Candidate] = []
         for pool in pools:
-            if pool.id not in self._holds:
-                self._holds[pool.id] = holds_in(self._cluster, pool, self._cleared)
-        held = [(pool, self._holds[pool.id]) for pool in pools]
-        return Site(self.demand, node, held, found, self._effort)
+            matching = self._matcher.matching(pool, want)
+            for offer, reason in matching.failures:
+                if reaches(offer.reach, node):
+                    raise Refused(reason)
+            listed += [c for c in matching.candidates if pool.local or reaches(c.offer.reach, node)]
+        return listed

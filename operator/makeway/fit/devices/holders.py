@@ -12,6 +12,8 @@ from makeway.model.devices import ClaimStatus, Consumer, ResourceClaim
 from makeway.model.meta import key_of
 from makeway.model.pod import Pod
 
+_ANSWER_LIMIT = 16
+
 
 class Hold(msgspec.Struct, frozen=True, gc=False):
     """One claim's use of one device."""
@@ -93,6 +95,11 @@ class Stock:
         """The claims on `pools` that are not simply reserved by pods of this node."""
         self.roaming: tuple[object, list[Pool]] = None, []
         self.answers: dict[bytes, object] = {}
+
+    def remember(self, question: bytes, answer: object) -> None:
+        if len(self.answers) >= _ANSWER_LIMIT:
+            self.answers.clear()
+        self.answers[question] = answer
 
 
 def stock_of(cluster: Cluster, state: NodeState) -> Stock:

@@ -13,7 +13,7 @@ from makeway.model.devices import Amount, DeviceClass, DeviceTaintRule, TaintSel
 from makeway.model.reasons import Code, Reason
 from makeway.model.selectors import Taint, tolerated
 
-_MEMO_LIMIT = 32
+_MEMO_LIMIT = 16
 _UNIT = 10**9
 _NOTHING: Mapping[str, int] = {}
 

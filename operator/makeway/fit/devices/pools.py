@@ -13,7 +13,6 @@ PoolId = tuple[str, str]
 CounterId = tuple[str, str, str]
 """The slice (empty if the set serves the whole pool), the counter set, and the counter."""
 
-_POOL_LIMIT = 50_000
 _pools: dict[PoolId, "Pool"] = {}
 _listings: dict[Hashable, tuple[object, list["Pool"]]] = {}
 
@@ -67,9 +66,8 @@ class Pool:
         self.slices = slices
         self.specs = [each.spec for each in current]
         self.complete = all(spec.pool.resource_slice_count == len(current) for spec in self.specs)
-        self.local = len({each.spec.node_name or each.name for each in slices.values()}) == 1 and (
-            bool(self.specs[0].node_name)
-        )
+        nodes = {each.spec.node_name for each in slices.values()}
+        self.local = len(nodes) == 1 and "" not in nodes
         """Whether all of it belongs to one node."""
         self.fault = ""
         """Why it is invalid."""
@@ -120,6 +118,16 @@ class Pool:
         """Whether the scheduler looks at this pool for the node."""
         return any(_slice_reaches(each.spec, node) for each in self.slices.values())
 
+    def outlook(self, node: Node) -> tuple[bool, ...]:
+        """Equal for nodes that reach the same devices of it."""
+        return tuple(
+            [
+                reaches(reach, node)
+                for spec in self.specs
+                for reach in (spec.devices if spec.per_device_node_selection else (spec,))
+            ]
+        )
+
     def whole_for(self, node: Node) -> bool:
         """Whether it is complete even to 1.34, which counts only slices that reach the node."""
         return self.complete and all(_slice_reaches(spec, node) for spec in self.specs)
@@ -140,7 +148,7 @@ def _pools_of(cluster: Cluster, slices: Iterable[ResourceSlice]) -> list[Pool]:
         members = cluster.indexed(ResourceSlice, ("pool", *pool_id))
         pool = _pools.get(pool_id)
         if pool is None or pool.slices is not members:
-            if len(_pools) >= _POOL_LIMIT:
+            if len(_pools) > 2 * len(cluster.all(ResourceSlice)) + 1000:  # most have vanished
                 _pools.clear()
             pool = _pools[pool_id] = Pool(pool_id, members)
         pools.append(pool)

@@ -16,6 +16,8 @@ ITERATIONS = 10_000
 """The library stops an evaluation after this many rounds of all its comprehensions."""
 NODE = 50
 CALLBACK = 1_000
+COMPUTED_PATTERN = 2_000
+"""The largest program that a pattern may compile to, if it is not a literal."""
 
 
 class Size(NamedTuple):
@@ -88,16 +90,16 @@ def call_work(function: str, operands: list[Size], literals: list[object], resul
     if function in REGEX and len(operands) > 1:
         text = operands[0].weight
         passes = 1 if function == "matches" else 1 + text // 16
-        return work + _program_size(literals[1]) * (100 + text * passes)
+        return work + program_size(literals[1]) * (100 + text * passes)
     return work
 
 
-def _program_size(pattern: object) -> int:
+def program_size(pattern: object) -> int:
     """Roughly how many instructions RE2 compiles a pattern to."""
     if not isinstance(pattern, str):
-        return 30_000
+        return COMPUTED_PATTERN
     counts = [int(n) + 1 for n in re.findall(r"([0-9]{1,4}),?\}", pattern)]
-    size = len(pattern) + 1000 * len(re.findall(r"\\[pP]", pattern))
+    size = len(pattern) + 10_000 * len(re.findall(r"\\[pP]", pattern))
     if "){" in pattern or size > len(pattern):
         return size * min(1000, math.prod(counts))
     return size + 10 * sum(counts)

@@ -11,6 +11,7 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
+from makeway.fit.devices.cel import cost
 from makeway.model.units import Quantity, parse_quantity
 
 MATCH_START, MATCH_END = "\x02", "\x03"
@@ -141,6 +142,12 @@ def _matches(marked: str, limit: int) -> list[str]:
     return found if limit < 0 else found[:limit]
 
 
+def _affordable(pattern: str) -> str:
+    if cost.program_size(pattern) > cost.COMPUTED_PATTERN:
+        raise ValueError("a computed regular expression is too large")
+    return pattern
+
+
 def _merge(maps: list[dict[Any, Any]]) -> dict[Any, Any]:
     merged = {key: value for each in maps for key, value in each.items()}
     if len(merged) < sum(map(len, maps)):
@@ -182,6 +189,7 @@ INTERNAL: Overloads = {
     "equalTagged(bytes,bytes) bool": _equal,
     "positions(list,list) list": _positions,
     "marked(string,int) list": _matches,
+    "affordable(string) string": _affordable,
     "mergeMaps(list) dyn": _merge,
 }
 """What translated expressions call."""

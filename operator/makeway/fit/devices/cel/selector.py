@@ -4,6 +4,7 @@ import re
 import threading
 from collections.abc import Callable, Hashable, Mapping
 from functools import cache, lru_cache
+from hashlib import blake2b
 from typing import Any, TypeVar
 
 from cel_expr_python import cel
@@ -80,7 +81,7 @@ class Selector:
     def _seen(self, driver: str, device: Device) -> tuple[object, ...] | bytes:
         """All of the device that the verdict can depend on."""
         if self._reads is None:
-            return fingerprint((device.attributes, device.capacity))
+            return blake2b(fingerprint((device.attributes, device.capacity))).digest()
         if not self._reads:
             return ()
         return tuple([look_up(getattr(device, field), driver, name) for field, name in self._reads])

@@ -269,6 +269,11 @@ class _Translator:
 
     def call(self, name: str, receiver: Term | None = None) -> Term:
         arguments = self.arguments()
+        pattern = 0 if receiver else 1
+        if name in cost.REGEX and len(arguments) > pattern and arguments[pattern].literal is None:
+            arguments[pattern] = Term(
+                f"affordable({arguments[pattern].text})", arguments[pattern].size
+            )
         operands = [receiver, *arguments] if receiver else arguments
         sizes, literals = [term.size for term in operands], [term.literal for term in operands]
         size = cost.result_size(name, sizes, literals)
