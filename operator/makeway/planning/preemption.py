@@ -23,7 +23,7 @@ from makeway.planning.candidates import Candidates, Unit, pods_of
 from makeway.planning.gang_victims import GangSearch
 from makeway.planning.plan import Decision, Outcome, Plan, blocked
 from makeway.planning.ranking import FREE
-from makeway.planning.seat_check import SeatCheck
+from makeway.planning.seat_check import SeatCheck, is_local
 from makeway.planning.situation import Situation, world_with
 from makeway.planning.subject import Subject, subject_of, tolerates_any_hold
 from makeway.planning.survey import Look, Survey
@@ -293,9 +293,17 @@ class _Planner:
         return Decision(Outcome.PREEMPT, plan, seats[0].node)
 
     def _worth_holding(self, seats: Sequence[Seat]) -> bool:
-        """With no victims: whether there is more to wait for than a claim's release."""
-        nodes = self._situation.cluster.nodes
-        return bool(self._leaving) or any(nodes[s.node].taint(self._hold_key) for s in seats)
+        """With no victims: whether it has a claim on the room, and is not merely next in line.
+
+        It has if it could have evicted a pod that is leaving, or if the room is held for no better.
+        """
+        subject, nodes = self._subject, {seat.node for seat in seats}
+        holders = [b.priority for b in self._situation.bookings if not nodes.isdisjoint(b.holds)]
+        if holders and max(holders) <= subject.priority:
+            return True
+        local = is_local(self._world, subject.pods, self._effort)
+        leaving = (pod for pod in self._leaving if pod.node in nodes or not local)
+        return any(self._candidates.barred(pod) is None for pod in leaving)
 
     def _tempts_the_scheduler(self, seats: Sequence[Seat], units: Sequence[Unit]) -> bool:
         """Whether the devices may come free while a victim still holds, say, CPU.

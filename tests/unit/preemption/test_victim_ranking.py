@@ -181,3 +181,8 @@ def test_a_remembered_look_does_not_outlive_the_policy_it_was_made_under():
     assert victims(decide(view, wanting)) == ["low"]
     view.cluster.put(policy(**{"from": app("other")}))
     assert codes(decide(view, wanting))[0] == "NotSelected"
+
+
+def test_no_room_is_held_for_a_pod_that_could_not_have_evicted_its_holder():
+    going = pod("going", on="a", cpu=4, priority=1000, metadata=stopping(10))
+    assert codes(decision(node("a"), policy(), going, urgent(cpu=4))) == ["RoomComing"]

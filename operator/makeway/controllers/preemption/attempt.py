@@ -21,6 +21,7 @@ from makeway.model.bookings import hold_taint
 from makeway.model.core import PodDisruptionBudget
 from makeway.model.meta import key_of
 from makeway.model.pod import Pod
+from makeway.model.policies import PreemptionPolicy
 from makeway.model.preemption import Phase, Preemption, PreemptionStatus, RecordedVictim, Why
 from makeway.model.reasons import Code, Reason, summarize
 from makeway.model.units import format_time, to_datetime
@@ -53,6 +54,7 @@ class Attempt:
         self._refusals: Counter[str] = Counter()
         self._reserved = 0
         self._plans = 1
+        self._rechecked_under: set[tuple[str, int]] = set()
         self._doubted_since: float | None = None
         self._log = log.bind(preemption=record.name, preemptor=record.spec.preemptor.key)
         self._book()
@@ -76,6 +78,7 @@ class Attempt:
         # Once its own writes have come back, no watch that matters is silently behind.
         if self._planned() and not await self._runtime.cache.echoed():
             return _LOOK_AGAIN / 4
+        self._rechecked_under = self._policies()
         standing = await self._recheck(subject)
         if standing.broken:
             return await self._recover(subject, standing.broken, standing)
@@ -238,9 +241,7 @@ class Attempt:
         _, refusal = await asyncio.gather(self._nominate(subject), self._removal.rehearse(victims))
         if refusal is None and list(map(self._removal.updated, victims)) != victims:
             return 0  # one has left by itself, so the others may not be needed
-        refusal = refusal or await self._removal.remove(
-            victims, still_wanted=lambda: bool(self._current(subject.pods))
-        )
+        refusal = refusal or await self._removal.remove(victims, lambda: self._wanted(subject))
         self._status = records.with_victims(self._status, self._removal.updated)
         self._reserved -= sum(v.removed for v in map(self._removal.updated, victims))
         if refusal:
@@ -250,6 +251,14 @@ class Attempt:
             return 0
         self._refund()
         return await self._wait()
+
+    def _policies(self) -> set[tuple[str, int]]:
+        policies = self._runtime.cluster.all(PreemptionPolicy).values()
+        return {(policy.uid, policy.metadata.generation) for policy in policies}
+
+    def _wanted(self, subject: Subject) -> bool:
+        """Asked before each eviction: the recheck may be a slow request or two ago."""
+        return bool(self._current(subject.pods)) and self._policies() == self._rechecked_under
 
     async def _room_without_victims(self, subject: Subject) -> bool:
         """A notice is long: room may have come free meanwhile that needs no eviction."""

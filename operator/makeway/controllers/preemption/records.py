@@ -94,7 +94,7 @@ def with_plan(
         for name, names in pods.items()
     )
     status = replace(status, nodes=tuple(nodes))
-    action = f"Evicting {count(len(new), 'pod')}" if new else "Holding the room that is coming free"
+    action = f"Evicting {count(len(new), 'pod')}" if new else "Waiting, with no eviction,"
     return replace(status, message=f"{action} {where(status)}.")
 
 

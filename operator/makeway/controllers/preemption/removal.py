@@ -3,6 +3,7 @@
 import asyncio
 import math
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -11,13 +12,14 @@ from msgspec.structs import replace
 
 from makeway.controllers.gang_stop import stop_gang
 from makeway.controllers.runtime import Runtime
+from makeway.kube.client import ApiError
 from makeway.kube.evictor import Answer, Result
 from makeway.kube.notices import give_notice, withdraw_notice
 from makeway.model import keys
 from makeway.model.gangs import gang_from, workload_of
 from makeway.model.meta import is_true
 from makeway.model.pod import Pod
-from makeway.model.preemption import Preemption, RecordedVictim, VictimState
+from makeway.model.preemption import Phase, Preemption, RecordedVictim, VictimState
 from makeway.model.units import format_time, to_datetime
 from makeway.model.workloads import EVICTED
 
@@ -26,6 +28,7 @@ T = TypeVar("T")
 CAUSE = "preemption"
 
 _AT_ONCE = 32
+_MOST_FAULTS = 4
 _STATES = {
     Result.EVICTED: VictimState.EVICTED,
     Result.DELETED: VictimState.DELETED,
@@ -66,7 +69,9 @@ class Removal:
         self._name = record.name
         self._preemptor = record.spec.preemptor
         self._done: dict[str, tuple[VictimState, float]] = {}
-        self._asked = {v.uid for v in record.status.victims if v.planned and resumed}
+        self._faults: Counter[str] = Counter()
+        under_way = resumed and record.status.phase == Phase.EVICTING
+        self._asked = {v.uid for v in record.status.victims if v.planned and under_way}
         """Victims whose eviction may have been asked for, with no answer seen."""
 
     def updated(self, victim: RecordedVictim) -> RecordedVictim:
@@ -126,8 +131,9 @@ class Removal:
             pod = self._pod(victim)
             if pod is None:
                 return Answer(Result.GONE)
-            return await self._runtime.evictor.evict(
-                pod, CAUSE, dry_run=True, override_budget=victim.overrides_budget
+            evict, override = self._runtime.evictor.evict, victim.overrides_budget
+            return await self._answer(
+                pod, evict(pod, CAUSE, dry_run=True, override_budget=override)
             )
 
         for victim, answer in zip(victims, await each(map(ask, victims)), strict=True):
@@ -169,18 +175,30 @@ class Removal:
             overrides = {victim.key for victim in party if victim.overrides_budget}
             gang = gang_from(runtime.cluster, workload)
             message = f"Evicted {self._cause(party[0])}"
-            answer = await stop_gang(runtime, gang, "Preempted", message, overrides=overrides)
+            stop = stop_gang(runtime, gang, "Preempted", message, overrides=overrides)
+            answer = await self._answer(pod, stop)
         elif party[0].workload:
             answer = Answer(Result.REFUSED, "its Workload has been deleted")
         else:
             override = party[0].overrides_budget
-            answer = await runtime.evictor.evict(pod, CAUSE, override_budget=override)
+            eviction = runtime.evictor.evict(pod, CAUSE, override_budget=override)
+            answer = await self._answer(pod, eviction)
         if not answer.ok:
             self._asked.difference_update(pods)
             return Refusal(party, answer)
         for victim in party:
             self._note(victim, _STATES[answer.result], pods.get(victim.uid))
         return None
+
+    async def _answer(self, pod: Pod, request: Awaitable[Answer]) -> Answer:
+        """An error that keeps coming for one pod, as from a broken webhook, is a refusal."""
+        try:
+            return await request
+        except ApiError as error:
+            self._faults[pod.uid] += error.status == 500
+            if self._faults[pod.uid] < _MOST_FAULTS:
+                raise
+            return Answer(Result.REFUSED, str(error))
 
     def _note(self, victim: RecordedVictim, state: VictimState, pod: Pod | None) -> None:
         self._done[victim.uid] = state, time.time()

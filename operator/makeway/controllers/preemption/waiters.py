@@ -68,7 +68,6 @@ _PERSONAL = {
     Code.TRIES_EXHAUSTED,
     Code.CLAIM_UNAVAILABLE,
     Code.CLAIM_ELSEWHERE,
-    Code.ROOM_COMING,
     Code.SCHEDULER_PREEMPTS,
 }
 """Reasons that may hold for one pod and not for its twin."""
