@@ -22,11 +22,9 @@ async def refusal(runtime: Runtime, pod_key: str, uid: str, *, dry_run: bool) ->
     situation = runtime.situation()
     pod = situation.cluster.pod(pod_key, uid)
     guard = Guard(situation, Policies(situation.cluster))
-    if pod is None or not guard.guards(pod):
+    if pod is None or not guard.guards(pod) or guard.paid_for(pod):
         return None
     budget = guard.budgets.charged(pod)
-    if budget and pod.name in budget.status.disrupted_pods:
-        return None  # its DisruptionTarget patch was let through, and paid for
     reason, past_budget = await asyncio.to_thread(guard.verdict, pod)
     # Spending the budget on the API server settles races with other preemptions and replicas.
     pays = not (reason or past_budget or dry_run)

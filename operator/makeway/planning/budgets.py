@@ -84,6 +84,10 @@ class Budgets:
                 return self.shortage(key)
         return None
 
+    def debited(self, budget: PodDisruptionBudget, pod: Pod) -> bool:
+        since = budget.status.disrupted_pods.get(pod.name)
+        return since is not None and self._situation.now < since.timestamp() + _DEBIT_LIFETIME
+
     def stale(self, key: str) -> bool:
         return is_stale(self._cluster.all(PodDisruptionBudget)[key])
 
@@ -96,7 +100,7 @@ class Budgets:
         if is_stale(budget) or status.disruptions_allowed <= 0:
             return 0
         promised = sum(
-            self._costs(pod) is budget and not self._debited(budget, pod)
+            self._costs(pod) is budget and not self.debited(budget, pod)
             for pod in self._doomed.values()
         )
         recount = self._count_healthy(budget) - status.desired_healthy
@@ -114,11 +118,7 @@ class Budgets:
         if budget.key not in self._healthy:
             assert budget.spec.selector is not None
             self._healthy[budget.key] = sum(
-                pod.ready and not pod.terminating and not self._debited(budget, pod)
+                pod.ready and not pod.terminating and not self.debited(budget, pod)
                 for pod in self._cluster.pods_matching(budget.namespace, budget.spec.selector)
             )
         return self._healthy[budget.key]
-
-    def _debited(self, budget: PodDisruptionBudget, pod: Pod) -> bool:
-        since = budget.status.disrupted_pods.get(pod.name)
-        return since is not None and self._situation.now < since.timestamp() + _DEBIT_LIFETIME

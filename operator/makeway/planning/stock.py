@@ -81,8 +81,15 @@ class Guard:
         firm = [pod for pod in guarded if not self._may_override(pod, priority)]
         at_stake = {budget.key for pod in firm for budget in self.budgets.covering(pod)}
         return self.budgets.refusal(
-            pod for pod in victims if any(b.key in at_stake for b in self.budgets.covering(pod))
+            pod
+            for pod in victims
+            if any(budget.key in at_stake for budget in self.budgets.covering(pod))
+            and not self.paid_for(pod)
         )
+
+    def paid_for(self, pod: Pod) -> bool:
+        """Whether the guard has let the pod go already, and debited its budget."""
+        return any(self.budgets.debited(budget, pod) for budget in self.budgets.covering(pod))
 
     def verdict(self, pod: Pod) -> tuple[Reason | None, bool]:
         """Why the scheduler may not preempt the pod; and if it may, whether past its budget.

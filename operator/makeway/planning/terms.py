@@ -42,6 +42,8 @@ class Terms(msgspec.Struct, kw_only=True):
     def of_age(self, pod: Pod, gang: Gang | None, now: float) -> float:
         """When the pod's minRuntime ends: for a gang, counted from its admission."""
         since = gang.admitted_at if gang and gang.admitted_at is not None else pod.started
+        if since is None and pod.phase == "Running":
+            since = pod.created
         return now + self.min_runtime if since is None else after(since, self.min_runtime)
 
     def may_override_budget(self, priority: int) -> bool:

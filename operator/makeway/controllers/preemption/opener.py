@@ -19,7 +19,7 @@ from makeway.planning.plan import Decision, Plan, blocked
 from makeway.planning.preemption import FULL_EFFORT, decide, permitted
 from makeway.planning.recheck import recheck
 from makeway.planning.situation import Situation, booking_of, preemption_owner
-from makeway.planning.subject import Subject
+from makeway.planning.subject import Subject, find_subject
 from makeway.planning.terms import Policies
 
 log = structlog.get_logger()
@@ -90,8 +90,11 @@ class Opener:
         if early and not early.plan:
             return early
         async with runtime.ledger.lock:
-            if self.busy_with(subject):
+            # It may have been bound, or planned for in the other lane, during the wait.
+            current = find_subject(runtime.cluster, subject.reference())
+            if current is None or not current.pods or self.busy_with(subject):
                 return blocked(Reason(Code.ROOM_COMING), wake_at=time.time())
+            subject = current
             if limit := self._limit(subject):
                 return limit
             situation = runtime.situation()

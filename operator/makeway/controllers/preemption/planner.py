@@ -34,7 +34,14 @@ _STIRS, _GAUGE = "/stirs", "/gauge"  # keys among the chores that no policy can 
 _FRUITLESS = 3
 _DEMOTION = 2**33
 _SAFETY_NET = 600
-_SILENT = (Code.SCHEDULER_PREEMPTS, Code.ROOM_COMING, Code.GATED, Code.INCOMPLETE, Code.BACKOFF)
+_SILENT = (
+    Code.PLAN_CHANGED,
+    Code.SCHEDULER_PREEMPTS,
+    Code.ROOM_COMING,
+    Code.GATED,
+    Code.INCOMPLETE,
+    Code.BACKOFF,
+)
 _SOURCES: dict[str, type[Pod] | type[Workload] | type[KueueWorkload]] = {
     kind.__name__: kind for kind in (Pod, Workload, KueueWorkload)
 }
