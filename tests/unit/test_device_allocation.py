@@ -373,6 +373,7 @@ def test_a_shared_device_pays_its_counters_once():
     [
         ({"memory": "16Gi"}, FITS),
         ({"memory": "17Gi"}, Code.NO_MATCHING_DEVICE),
+        ({"memory": "7Ei"}, Code.NO_MATCHING_DEVICE),
         ({f"{DRIVER}/memory": "1"}, Code.NO_MATCHING_DEVICE),
     ],
 )

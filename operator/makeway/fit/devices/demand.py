@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence, Set
 
 import msgspec
 
-from makeway.fit.devices.cel import nanos
 from makeway.fit.obstacle import Refused
 from makeway.model.cluster import Cluster
 from makeway.model.devices import (
@@ -24,6 +23,7 @@ from makeway.model.pod import Pod, fingerprint
 from makeway.model.podspec import PodClaim
 from makeway.model.reasons import Code, Reason
 from makeway.model.selectors import Toleration
+from makeway.model.units import Quantity
 
 MAX_DEVICES = 32
 """In one claim."""
@@ -52,7 +52,7 @@ class Criteria(msgspec.Struct, frozen=True):
 
     expressions: tuple[str, ...]
     tolerations: tuple[Toleration, ...]
-    capacity: tuple[tuple[str, int], ...]
+    capacity: tuple[tuple[str, Quantity], ...]
 
 
 class Want(msgspec.Struct, frozen=True, eq=False):
@@ -247,7 +247,7 @@ def _want(cluster: Cluster, name: str, exact: ExactRequest, rules: tuple[Rule, .
     criteria = Criteria(
         tuple(expressions((*device_class.spec.selectors, *exact.selectors))),
         exact.tolerations,
-        tuple(sorted((key, nanos(value)) for key, value in capacity.items())),
+        tuple(sorted(capacity.items())),
     )
     count = None if exact.allocation_mode == "All" else max(exact.count, 1)
     return Want(name, criteria, digest(criteria), count, exact.admin_access, rules)

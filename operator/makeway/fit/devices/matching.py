@@ -131,7 +131,10 @@ def share_cost(offer: Offer, criteria: Criteria) -> Mapping[str, int] | None:
     """What a share of the device consumes, or None if it can never cover the request."""
     if not (criteria.capacity or offer.shared):
         return _NOTHING
-    capacity, asked = offer.device.capacity, dict(criteria.capacity)
+    capacity, asked = (
+        offer.device.capacity,
+        {name: nanos(value) for name, value in criteria.capacity},
+    )
     if not asked.keys() <= capacity.keys():
         return None
     cost = {}
