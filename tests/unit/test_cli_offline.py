@@ -286,6 +286,30 @@ def test_a_namesake_of_an_evicted_pod_is_not_taken_for_it(edited):
     assert answer["notes"][0].startswith("An earlier pod of this name was evicted")
 
 
+def test_a_pending_pod_of_a_kueue_workload_gets_the_whole_gangs_answer(edited):
+    def edit(data):
+        for name in ("serve", "serve-big"):
+            named(data, "pods", name)["metadata"]["annotations"] = {"kueue.x-k8s.io/workload": "w"}
+        pod_sets = [{"name": "main", "count": 2}]
+        data["objects"]["poddisruptionbudgets.policy"] = []
+        data["objects"]["workloads.kueue.x-k8s.io"] = [
+            {
+                "metadata": {"name": "w", "namespace": "prod", "uid": "w"},
+                "spec": {"podSets": pod_sets},
+                "status": {
+                    "admission": {"podSetAssignments": pod_sets},
+                    "conditions": [{"type": "Admitted", "status": "True"}],
+                },
+            }
+        ]
+
+    ran = makeway("explain", "serve", "-n", "prod", "--snapshot", edited(edit), "-o", "json")
+
+    assert victims(ran) == ["train-a", "train-b"]
+    assert ran.json["placements"] == {"serve": "node-1", "serve-big": "node-2"}
+    assert ran.json["node"] == "node-1"
+
+
 def test_a_pod_in_another_namespace_is_pointed_to():
     ran = makeway("explain", "serve", "--snapshot", SNAPSHOT)
 
