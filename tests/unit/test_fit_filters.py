@@ -212,6 +212,12 @@ def test_replicas_share_a_shape_whatever_holds_they_tolerate():
     assert one == two != big
 
 
+def test_an_absurd_request_has_a_shape_and_fits_nowhere():
+    subject = pod("new", cpu="1e30", requests={"memory": "20E", "example.com/card": "1e30"})
+    assert fitter([], subject).shape != fitter([], pod("plain")).shape
+    assert fitting([node("a")], subject) == []
+
+
 def test_only_a_pod_that_is_repelled_depends_on_other_nodes():
     objects = [*ZONES, pod("loner", on="a", affinity=terms("podAntiAffinity"))]
     ordinary, repelled = fitter(objects, pod("plain")), fitter(objects, web("repelled"))

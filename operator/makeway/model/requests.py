@@ -6,9 +6,12 @@ from collections.abc import Mapping
 from makeway.model.podspec import Container, ContainerStatus, PodSpec, PodStatus, Resources
 from makeway.model.units import Quantity, resource_amount
 
+_MOST = 2**63 - 1
+"""More than any node has. Kubernetes takes larger quantities, but they cannot be fingerprinted."""
+
 
 def amounts(quantities: Mapping[str, Quantity]) -> Counter[str]:
-    return Counter({name: resource_amount(name, value) for name, value in quantities.items()})
+    return Counter({name: min(resource_amount(name, q), _MOST) for name, q in quantities.items()})
 
 
 def declared(resources: Resources | None) -> Counter[str]:
@@ -48,7 +51,8 @@ def effective_requests(spec: PodSpec, status: PodStatus) -> dict[str, int]:
                 total[name] = pod_level[name]
     total += _thousandths(spec.overhead)
     # Only the sum is rounded up: two containers of 0.1Gi take one byte less than twice one.
-    return {name: n if name == "cpu" else -(-n // 1000) for name, n in total.items()} | {"pods": 1}
+    rounded = {name: n if name == "cpu" else -(-n // 1000) for name, n in total.items()}
+    return {name: min(n, _MOST) for name, n in rounded.items()} | {"pods": 1}
 
 
 def _asked(resources: Resources | None) -> dict[str, Quantity]:
