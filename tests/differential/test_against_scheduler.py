@@ -33,7 +33,8 @@ def tally(trials):
 
 
 @pytest.mark.timeout(300 + len(SEEDS))
-def test_predictions_agree_with_the_scheduler(capsys):
+def test_predictions_agree_with_the_scheduler(capsys, monkeypatch):
+    monkeypatch.setenv("GOGC", "300")  # the control plane trades memory for time
     trials = []
     for start in range(0, len(SEEDS), BATCH):
         batch = trial.run([generate(seed) for seed in SEEDS[start : start + BATCH]])

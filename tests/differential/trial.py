@@ -34,6 +34,12 @@ FALSE_FIT, FALSE_NO_FIT = 'false "fits"', 'false "does not fit"'
 UNPREDICTABLE = {Code.UNMODELLED, Code.SELECTOR_ERROR, Code.INVALID_POOL, Code.TOO_COMPLEX}
 WITHHELD = {Code.POD_AFFINITY: "pod-affinity", Code.VOLUME_LIMIT: "attach-limit"}
 """Where makeway knows that evictions might work, and by design does not make them."""
+CONTROLLERS = (  # the others would only add writes
+    "serviceaccount-controller",
+    "resourceclaim-controller",
+    "ephemeral-volume-controller",
+    "persistentvolume-binder-controller",
+)
 POLICY = msgspec.convert(
     {
         "metadata": {"name": "everything"},
@@ -79,7 +85,7 @@ class Trial:
 def run(cases):
     """The finished trials of cases that share one new control plane."""
     trials = [Trial(case) for case in cases]
-    with ControlPlane(Options(audit=False, kubelets=False)) as plane:
+    with ControlPlane(Options(audit=False, kubelets=False, controllers=CONTROLLERS)) as plane:
         stage = Stage(plane, cases)
         stage.stop_scheduler()
         stage.build()

@@ -29,6 +29,7 @@ class Options:
     scheduler_qps: int = 500  # the stock default is 50
     audit: bool = True
     kubelets: bool = True
+    controllers: tuple[str, ...] = ("*",)  # booting needs serviceaccount-controller
 
     def feature_gates(self) -> list[str]:
         if not self.dra:
@@ -133,6 +134,7 @@ def controller_manager_flags(options: Options, kubeconfig: Path, pki: Pki) -> li
         "--secure-port=0",
         "--kube-api-qps=500",
         "--kube-api-burst=1000",
+        f"--controllers={','.join(options.controllers)}",
         f"--root-ca-file={pki.ca}",
         f"--service-account-private-key-file={pki.service_account_key}",
         f"--flex-volume-plugin-dir={kubeconfig.parent / 'volume-plugins'}",
