@@ -18,6 +18,7 @@ from makeway.model.pod import Pod
 from makeway.model.reasons import Code, Reason
 from makeway.planning.admission import place_gang
 from makeway.planning.candidates import Candidates, Unit, costliest_first, pods_of
+from makeway.planning.gang_seating import dependable
 from makeway.planning.ranking import Cost, Selection
 from makeway.planning.seat_check import SeatCheck
 from makeway.planning.situation import world_with
@@ -69,8 +70,14 @@ class GangSearch:
     def _best_domain(self, start: GangChoice, pods: list[Pod], key: str) -> GangChoice | None:
         domains = defaultdict(list)
         for name in self._nodes:
-            value = start.world.nodes[name].labels.get(key) if key else ""
-            if value is not None:
+            node = start.world.nodes[name]
+            value = node.labels.get(key) if key else ""
+            if value is None:
+                continue
+            if node.ready and not dependable(node, pods[0]):
+                taint = next(taint for taint in node.taints if taint.effect == "NoExecute")
+                self.reasons[Reason(Code.TAINT, taint.key)] += 1
+            else:
                 domains[value].append(name)
         best, ceiling = None, None
         for _, nodes in sorted(domains.items()):

@@ -91,3 +91,10 @@ def test_a_kueue_gang_with_a_topology_must_tolerate_the_hold():
     assert codes(decided()) == ["HoldNotTolerated"]
     tolerant = [{"key": "makeway.dev/hold", "operator": "Exists"}]
     assert victims(decided(tolerations=tolerant)) == ["on-a"]
+
+
+def test_a_gang_evicts_nobody_from_a_node_that_would_soon_evict_the_gang():
+    failing = node("a", taints=[{"key": "failing", "effect": "NoExecute"}])
+    briefly = [{"key": "failing", "operator": "Exists", "tolerationSeconds": 60}]
+    gang = waiting_gang("big", 1, cpu=4, priority=1000, tolerations=briefly)
+    assert codes(decision(failing, policy(), loose("a"), gang, name="big-0")) == ["Taint"]
