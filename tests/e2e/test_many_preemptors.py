@@ -64,6 +64,50 @@ def test_two_preemptors_share_a_hold_and_the_last_one_out_removes_it(world):
     assert len(set(world.evicted())) == 2
 
 
+def test_replicas_that_preempt_at_once_cost_one_victim_each(world):
+    world.nodes(2, gpus=4)
+    world.wait_replicas(world.deployment("batch", 8, priority=LOW, gpus=1, stop=0.3))
+    apply_policy(world)
+
+    world.wait_replicas(world.deployment("inference", 6, priority=HIGH, gpus=1))
+
+    world.wait_for(lambda: all(record.is_true("Complete") for record in world.preemptions()))
+    assert len(world.evicted()) == 6
+    assert not world.holds()
+
+
+def test_room_that_one_preemptor_leaves_over_costs_the_next_nobody(world):
+    world.node(gpus=3)
+    big = running(world, "big", priority=1, gpus=2, stop="never")
+    running(world, "bystander")
+    apply_policy(world)
+    first, _ = waiting_for_victims(world, "first")
+
+    second, foretold = waiting_for_victims(world, "second")
+
+    world.let_stop(big)
+    served(world, first)
+    served(world, second)
+    assert (foretold, world.evicted()) == ([], ["big"])
+
+
+def test_a_higher_pod_takes_over_a_victim_under_notice(world):
+    world.node(gpus=1)
+    victim = running(world, "web", labels={"app": "web"})
+    budget(world, "web", min_available=0, allowed=1)
+    apply_policy(world, protect=[{"notice": "1h"}])
+    urgent, _ = submit(world)
+    world.wait_for(lambda: notices(world))
+
+    higher, foretold = submit(world, "higher", priority=2 * HIGH)
+    world.wait_preemption(urgent, "Abandoned")
+    world.wait_for(lambda: notices(world))
+    world.annotate(victim, {READY_TO_EVICT: "true"})
+
+    served(world, higher)
+    assert world.evicted() == foretold == ["web"]
+
+
 def test_a_device_is_not_promised_twice(world):
     world.node(gpus=1)
     victim = running(world, "batch", stop="never")

@@ -149,6 +149,25 @@ def test_the_stock_scheduler_adds_no_victim_when_the_gpu_comes_free_before_the_c
     assert not deleted_by_scheduler(world)
 
 
+def test_makeway_stands_back_while_the_scheduler_makes_room_beside_a_free_gpu(
+    world, make_world, cluster
+):
+    world.node("gpu-busy", gpus=1, cpu=4)
+    world.node("cpu-busy", gpus=1, cpu=4)
+    running(world, "gpu-holder", priority=1, node="gpu-busy")
+    hog = running(world, "cpu-holder", gpus=0, cpu=4, node="cpu-busy", stop="never")
+    apply_policy(world)
+
+    urgent = world.pod("urgent", priority=HIGH, gpus=1, cpu=4)
+    world.wait_terminating(hog)
+    serve_a_control(make_world, cluster)
+    world.let_stop(hog)
+
+    world.wait_running(urgent)
+    assert deleted_by_scheduler(world) == ["cpu-holder"]
+    assert not world.evicted()
+
+
 def test_a_long_grace_period_is_kept_and_success_is_the_claim_clearing(world):
     world.node(gpus=1)
     victim = running(world, "victim", grace=120, stop="never", finalizers=["example.com/keep"])
@@ -210,6 +229,19 @@ def test_equal_priority_evicts_nobody_and_one_more_does(world):
     refused(world, "Priority", "equal", priority=HIGH)
 
     assert preempt(world, priority=HIGH + 1) == ["holder"]
+
+
+def test_a_daemon_set_pod_is_never_a_victim(world):
+    world.node(gpus=1)
+    template = world.pod_template(priority=1, gpus=1, labels={"app": "agent"})
+    spec = {"selector": {"matchLabels": {"app": "agent"}}, "template": template}
+    world.create(
+        {"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "agent"}, "spec": spec}
+    )
+    world.wait_replicas("agent", count=1)
+    apply_policy(world)
+
+    refused(world, "NodePod")
 
 
 def test_with_no_policy_nobody_is_evicted(world, make_world, cluster):

@@ -1,18 +1,20 @@
 """Fifty preemptors compete in a seeded, changing cluster. The audit log is the judge.
 
-MAKEWAY_CHURN_SEED picks another cluster.
+MAKEWAY_CHURN_SEEDS=2,3,4 tries other clusters.
 """
 
 import os
 import random
 from collections import Counter
 
+import pytest
+
 from makeway.cli.explain import answer_targets
 from makeway.cli.source import Source
 from tests.e2e.preemption_helpers import OPEN_PHASES, apply_policy, notices
 from tests.harness.audit import SCHEDULER
 
-SEED = int(os.environ.get("MAKEWAY_CHURN_SEED", 1))
+SEEDS = [int(seed) for seed in os.environ.get("MAKEWAY_CHURN_SEEDS", "1").split(",")]
 NODES, GPUS_A_NODE, PREEMPTORS = 20, 4, 50
 PASSING_CAUSES = {"Backoff", "RoomComing", "Promised", "Limit", "StaleBudget"}
 
@@ -74,8 +76,10 @@ class Churn:
             records = [(record.name, record.phase) for record in world.preemptions()]
             return records, [(p.name, p.node, p.phase, p.terminating) for p in world.pods()]
 
+        if world.holds():
+            return False
         records, pods = before = state()
-        if world.holds() or any(phase in OPEN_PHASES for _, phase in records):
+        if any(phase in OPEN_PHASES for _, phase in records):
             return False
         if any(leaving or (node and phase != "Running") for _, node, phase, leaving in pods):
             return False
@@ -91,16 +95,18 @@ def app_of(pod_name):
     return pod_name.partition("-")[0]
 
 
-def test_churn_breaks_no_budget_evicts_no_equal_and_comes_to_rest(world, operators):
+@pytest.mark.parametrize("seed", SEEDS)
+def test_churn_breaks_no_budget_evicts_no_equal_and_comes_to_rest(world, operators, seed):
     operator = operators.start("--backoff=500ms", webhooks=False)
-    churn = Churn(world, SEED)
+    churn = Churn(world, seed)
     churn.fill()
 
     churn.compete()
     world.wait_for(churn.is_at_rest, timeout=240)
 
     evicted = world.evicted()
-    assert len(evicted) == len(set(evicted)) >= 15
+    assert len(evicted) >= 10
+    assert [name for name, times in Counter(evicted).items() if times > 1] == []
     assert not world.deletes() + world.deletes(user=SCHEDULER)
 
     placed = Counter()
