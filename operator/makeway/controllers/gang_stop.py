@@ -5,6 +5,8 @@ from collections.abc import Sequence, Set
 from contextlib import nullcontext
 from typing import Literal
 
+import structlog
+
 from makeway.controllers.gang_state import current, gang_lock, set_condition, write_status
 from makeway.controllers.runtime import Runtime
 from makeway.kube import metrics
@@ -20,6 +22,8 @@ from makeway.model.reasons import Code
 from makeway.model.workloads import EVICTED, Workload
 from makeway.planning.budgets import budgets_selecting
 from makeway.planning.recovery import budgets_for, owing
+
+log = structlog.get_logger()
 
 StopReason = Literal["Preempted", "NodeFailures", "Deactivated"]
 
@@ -72,7 +76,8 @@ async def stop_gang(
         else:
             assert reason != "Deactivated", "Kueue deactivates its own Workloads"
             answer = await _stop_kueue(runtime, latest, reason, message, overrides)
-        if answer.ok:
+        if answer.result == Result.EVICTED:
+            log.info("stopped", workload=latest.source.key, reason=reason, why=message)
             runtime.events.emit(latest.source, "Evicted", message, warning=True)
         return answer
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+import structlog
 from msgspec.structs import replace
 
 from makeway.controllers.gang_state import (
@@ -30,6 +31,8 @@ from makeway.model.workloads import EVICTED, UnhealthyNode, Workload
 from makeway.planning.lost_nodes import Loss, deadlines, kueue_places, losses, policy_for, terms_of
 from makeway.planning.recovery import Action, Step, describe_losses, plan_recovery
 from makeway.planning.vacancies import book_moves, vacancies, workload_owner
+
+log = structlog.get_logger()
 
 _LOOK_AGAIN = 5.0
 _FORGIVEN_AFTER = 600.0
@@ -215,6 +218,7 @@ class Rescue:
         finally:
             rebook(runtime, gang.source)
         metrics.SWAPS.inc(len({move.place.node for move in step.moves}))
+        log.info("swapped", workload=gang.source.key, policy=policy.name, why=step.message)
         runtime.events.emit(gang.source, "Swapped", message)
         going = {pod.key for pod in gang.released}
         for move in step.moves:
@@ -279,11 +283,11 @@ class Rescue:
 
 
 def _still_counted(entry: Recovery | None, gang: Gang) -> list[str]:
-    """Nodes lost in this admission, or those that it was evicted for and has not got over."""
+    """Nodes lost in this admission, and those it was evicted for if it is half alive again."""
     if entry is None:
         return []
-    admitted_at = gang.admitted_at or 0
-    return [n.name for n in entry.nodes if entry.evictions or n.since.timestamp() >= admitted_at]
+    again = entry.evictions and any(pod.unschedulable_since is not None for pod in gang.members)
+    return [n.name for n in entry.nodes if again or n.since.timestamp() >= (gang.admitted_at or 0)]
 
 
 def _words(policy: TaintPolicy, message: str) -> str:

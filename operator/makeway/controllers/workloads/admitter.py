@@ -3,6 +3,7 @@
 import asyncio
 import time
 
+import structlog
 from msgspec.structs import replace
 
 from makeway.controllers.gang_state import (
@@ -27,6 +28,8 @@ from makeway.model.workloads import ADMITTED, EVICTED, Admission, Workload
 from makeway.planning.admission import Verdict, confirm, hindrance, plan_admissions
 from makeway.planning.swap import assignment_of, some_of
 from makeway.planning.vacancies import workload_owner
+
+log = structlog.get_logger()
 
 QUEUE = "all"
 """The one key: waiting Workloads compete, so they are planned together."""
@@ -127,6 +130,7 @@ class Admitter(Controller):
             before = f"previously: {(evicted.message or '').removeprefix('previously: ')}"
             status = set_condition(workload, status, EVICTED, False, "Readmitted", before)
         await write_status(self.runtime, workload, status)
+        log.info("admitted", workload=workload.key, members=len(seats))
         self.runtime.events.emit(workload, "Admitted", message)
 
     async def _refuse(self, verdict: Verdict) -> None:
