@@ -37,7 +37,7 @@ from makeway.model.kinds import KIND_OF
 from makeway.model.meta import Object, key_of
 from makeway.model.node import Node
 from makeway.model.pod import Pod
-from makeway.model.preemption import Phase, Preemption, RecordedVictim, VictimState
+from makeway.model.preemption import Phase, Preemption, RecordedVictim, VictimState, Why
 from makeway.model.units import to_datetime
 
 _AT_ONCE = 16
@@ -176,7 +176,7 @@ def _record_steps(api: Api, cluster: Cluster) -> Iterator[_Step]:
         status = replace(
             records.with_victims(record.status, partial(_settled, cluster)),
             phase=Phase.ABANDONED,
-            reason="Cleanup",
+            reason=Why.CLEANUP,
             message="Closed by `makeway cleanup`.",
             finished_at=to_datetime(time.time()),
         )

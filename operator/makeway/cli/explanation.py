@@ -204,6 +204,9 @@ def _decided(view: View, waiter: Pod | Gang, uid: str, subject: Subject) -> Answ
             answer = trial.noting("Only policies in mode DryRun match it. They are counted here.")
     if answer.outcome == "Preempt" and view.settings.dry_run:
         return _as_dry_run(answer, "The operator runs with --dry-run")
+    if answer.outcome == "Preempt" and (flag := _limit_reached(view, subject)):
+        held_back = _from_decision(subject, blocked(Reason(Code.LIMIT, flag)))
+        return held_back.noting(*_would_evict("Once it is its turn", answer))
     if answer.outcome == "Blocked" and view.cluster.paused:
         return answer.noting(*_once_resumed(view, waiter, uid, subject))
     if answer.outcome == "Preempt" and not view.leader:
@@ -216,10 +219,32 @@ def _once_resumed(view: View, waiter: Pod | Gang, uid: str, subject: Subject) ->
     resumed = replace(view, cluster=view.cluster.fork())
     for key in view.cluster.all(PauseSwitch):
         resumed.cluster.remove(PauseSwitch, key)
-    answer = _decided(resumed, waiter, uid, subject)
+    return _would_evict("Once resumed", _decided(resumed, waiter, uid, subject))
+
+
+def _would_evict(when: str, answer: Answer) -> Iterator[str]:
     if answer.victims and not answer.dry_run:
         names = some(key_of(victim.namespace, victim.name) for victim in answer.victims)
-        yield f"Once resumed, makeway would evict {names}."
+        yield f"{when}, makeway would evict {names}."
+
+
+def _limit_reached(view: View, subject: Subject) -> str:
+    """The flag of the operator that holds a plan back, if one does."""
+    records = view.cluster.indexed(Preemption, "open").values()
+    opened = [record.spec.preemptor.namespace for record in records]
+    if len(opened) >= view.settings.max_open_preemptions:
+        return "--max-open-preemptions"
+    if opened.count(subject.namespace) >= view.settings.max_open_per_namespace:
+        return "--max-open-per-namespace"
+    # Only the operator knows how much of its rate is left. It says so in the policies' status.
+    rate, who = "--max-evictions-per-minute", (subject.kind, subject.namespace, subject.name)
+    reported = (
+        waiter.message
+        for policy in view.cluster.all(PreemptionPolicy).values()
+        for waiter in policy.status.waiters
+        if (waiter.kind, waiter.namespace, waiter.name) == who
+    )
+    return rate if view.leader and any(rate in message for message in reported) else ""
 
 
 def _as_dry_run(answer: Answer, cause: str) -> Answer:
