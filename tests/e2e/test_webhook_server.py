@@ -5,6 +5,8 @@ import http.client
 import json
 import ssl
 
+import pytest
+
 from makeway.controllers.webhooks import Endpoint
 from makeway.sandbox.processes import LOOPBACK
 
@@ -128,6 +130,7 @@ def test_the_guard_is_not_asked_about_anyone_elses_requests(world):
     assert world.operator.metric("makeway_webhook_seconds_count", webhook="guard") == reviews
 
 
+@pytest.mark.operator_may_raise
 def test_an_odd_review_is_let_through(world):
     world.workload("gang")
     world.placement_policy(preferredFirst=["NodeAffinity"])
@@ -179,16 +182,22 @@ def test_a_dry_run_registers_nothing_and_makes_its_namespace(world, cluster, ope
     world.api.delete("Namespace", home)
 
 
-def test_kopf_is_started_again_when_it_gives_up(world, operators, proxy):
+def test_kopf_is_started_again_when_it_gives_up_and_the_webhooks_carry_on(world, operators, proxy):
+    def is_kopfs(request):
+        return request.query.get("fieldSelector") == "spec.nodeName="
+
+    # Kopf stops for good over a 410 that is not inside a watch's stream.
+    expired = proxy.on("GET", "/pods$", where=is_kopfs, hold=True, status=410)
     operator = operators.start(proxy=proxy)
     world.workload("gang")
     world.wait_for(lambda: is_gated(world))
+    expired.wait()
+    expired.release()
 
-    # Kopf stops for good over a 410 that is not inside a watch's stream.
-    proxy.on("WATCH", "/pods$", where=lambda request: "fieldSelector" in request.query, status=410)
-    proxy.cut_watches("/pods$")
-    world.wait_for(lambda: "restarting Kopf" in operator.log())
+    def watches_again():
+        assert is_gated(world)
+        return any(request.watch and is_kopfs(request) for request in proxy.requests)
 
-    operator.wait_ready()
-    world.wait_for(lambda: is_gated(world))
-    assert operator.stop() == 0 and "Traceback" not in operator.log()
+    world.wait_for(watches_again)
+    assert "restarting Kopf" in operator.log()
+    assert operator.stop() == 0

@@ -105,12 +105,11 @@ class AdmissionServer:
         return self._review is not None
 
     async def __call__(self, fn: kopf.WebhookFn) -> AsyncIterator[kopf.WebhookClientConfig]:
+        # Kept when Kopf stops: it needs none of Kopf's tasks, and a failed watch of Kopf's
+        # must not drop the guard.
         self._review = fn
-        try:
-            await asyncio.Event().wait()
-            yield {}  # never reached: only Kopf's own registration, which is off, wants an address
-        finally:
-            self._review = None
+        await asyncio.Event().wait()
+        yield {}  # never reached: only Kopf's own registration, which is off, wants an address
 
     async def _serve(self, http: web.Request) -> web.Response:
         began, hook = time.perf_counter(), http.match_info["hook"]

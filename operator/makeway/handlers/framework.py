@@ -5,6 +5,7 @@ Kopf writes nothing. It has only `on.event` and admission handlers, no peering a
 
 import asyncio
 import itertools
+import time
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -29,6 +30,7 @@ LookAt = Callable[[type[Stored], str, str], None]
 
 _WATCHED = (Node, Pod, PreemptionPolicy, TaintPolicy, PlacementPolicy, Workload)
 _RETRY_SECONDS = 1.0
+_MAX_RESTART_SECONDS = 60.0
 
 
 class NoMemories(ResourceMemories):
@@ -73,9 +75,10 @@ class Framework:
 
         `kopf.operator` would cancel our tasks along with its own, hence `spawn_tasks`.
         """
+        delay = _RETRY_SECONDS
         try:
             while True:
-                self._used = None
+                self._used, began = None, time.monotonic()
                 self._roots = await kopf.spawn_tasks(
                     registry=self.registry,
                     settings=self.settings,
@@ -89,7 +92,9 @@ class Framework:
                 causes = [str(task.exception()) for task in done if not task.cancelled()]
                 log.warning("restarting Kopf", cause="; ".join(causes))
                 await self._wind_down()
-                await asyncio.sleep(_RETRY_SECONDS)
+                is_repeat = time.monotonic() - began < _MAX_RESTART_SECONDS
+                delay = min(2 * delay, _MAX_RESTART_SECONDS) if is_repeat else _RETRY_SECONDS
+                await asyncio.sleep(delay)
         finally:
             await self._wind_down()
 

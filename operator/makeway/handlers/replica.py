@@ -52,12 +52,17 @@ class Options:
     lease_duration: float
 
 
-def run(connection: Connection, options: Options) -> None:
-    """Until SIGTERM or SIGINT. Raises MakewayError if it cannot start."""
+def tune_interpreter() -> None:
+    """Suit the interpreter to a large cache, and to webhooks beside a planning thread."""
     # After each system call the event loop waits this long for a planning thread to let go of
     # the interpreter, and one admission review makes several.
     sys.setswitchinterval(0.0005)
     gc.set_threshold(50_000, 20, 20)
+
+
+def run(connection: Connection, options: Options) -> None:
+    """Until SIGTERM or SIGINT. Raises MakewayError if it cannot start."""
+    tune_interpreter()
     with contextlib.ExitStack() as stack:
         http = stack.enter_context(listen(options.http_address, "--http-address"))
         webhooks = None
@@ -236,3 +241,4 @@ class Replica:
         metrics.CACHE_AGE.set_function(lambda: cache.age)
         metrics.PAUSED.set_function(lambda: cache.cluster.paused)
         metrics.UNREADABLE.set_function(lambda: len(cache.cluster.unreadable))
+        metrics.TASKS.set_function(lambda: len(asyncio.all_tasks()))

@@ -32,6 +32,7 @@ CACHE_FRESH = Gauge("makeway_cache_fresh", "1 while every watch is alive and cur
 UNREADABLE = Gauge("makeway_unreadable_objects", "Objects that could not be decoded.")
 LEADER = Gauge("makeway_leader", "1 on the replica that holds the Lease.")
 PAUSED = Gauge("makeway_paused", "1 while makeway is paused.")
+TASKS = Gauge("makeway_tasks", "Tasks on the event loop.")
 QUEUE_DEPTH = Gauge("makeway_queue_depth", "Keys that wait for a worker.", ["controller"])
 RECONCILE_ERRORS = Counter(
     "makeway_reconcile_errors_total", "Reconciliations that failed.", ["controller"]

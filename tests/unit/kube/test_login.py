@@ -1,5 +1,6 @@
 import asyncio
 import json
+import ssl
 import sys
 from datetime import UTC, datetime
 
@@ -8,15 +9,15 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from makeway.kube import login, pki
-from makeway.kube.client import ApiError, Client, NotLeader
+from makeway.kube.client import ApiError, Client, NotLeader, Unreachable
 from makeway.kube.login import connect
 from makeway.model.errors import MakewayError
 
 
-def kubeconfig(path, name="a", *, server="http://127.0.0.1:1", current=True, **user):
+def kubeconfig(path, name="a", *, server="http://127.0.0.1:1", current=True, cluster=(), **user):
     config = {
         "current-context": name if current else "",
-        "clusters": [{"name": name, "cluster": {"server": server}}],
+        "clusters": [{"name": name, "cluster": {"server": server, **dict(cluster)}}],
         "users": [{"name": name, "user": user or {"token": name}}],
         "contexts": [{"name": name, "context": {"cluster": name, "user": name, "namespace": name}}],
     }
@@ -133,3 +134,27 @@ async def test_a_write_is_not_sent_if_the_lease_lapses_while_it_connects(tmp_pat
             await client.request("POST", "/", body={})
         await client.request("GET", "/")
     assert server.seen == ["GET"]
+
+
+async def test_tls_server_name_and_impersonation_are_honoured(tmp_path):
+    files = pki.renewed({}, {"api.example.com"}, datetime.now(UTC))
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    login.load_key_pair(tls, files["tls.crt"].decode(), files["tls.key"].decode())
+    (tmp_path / "ca").write_bytes(files["ca.crt"])
+
+    async def who(request):
+        return web.Response(text=request.headers["Impersonate-User"])
+
+    async def ask(**cluster):
+        path = tmp_path / "config"
+        cluster["certificate-authority"] = "ca"
+        kubeconfig(path, server=str(running.make_url("")), cluster=cluster, **{"as": "viewer"})
+        async with Client(connect(path, None)) as client:
+            return await client.request("GET", "/")
+
+    running = RawTestServer(who)
+    await running.start_server(ssl=tls)
+    async with running:
+        assert await ask(**{"tls-server-name": "api.example.com"}) == b"viewer"
+        with pytest.raises(Unreachable, match="certificate verify failed"):
+            await ask()
