@@ -4,14 +4,14 @@ Throughput is pods a second, from the first creation until the last pod is bound
 run first, with no operator. Latency is that of a server-side dry-run creation, one at a time.
 """
 
-import argparse
 import statistics
 import time
 from dataclasses import dataclass
 
-from rich.console import Console
-from rich.table import Table
-
+from benchmarks import report
+from benchmarks.report import count, seconds
+from benchmarks.stage import scaled, seconds_to_bind
+from benchmarks.usage import Usage, metered, print_usage, settle
 from makeway.model import keys
 from makeway.sandbox import objects
 from tests.harness.builders import in_parallel
@@ -40,8 +40,8 @@ LATENCY_SAMPLES = 300
 class Result:
     per_second: float
     latencies: list[float]
-    """Milliseconds."""
     on_preferred: int
+    usage: Usage
 
     @property
     def median(self):
@@ -52,15 +52,15 @@ class Result:
         return statistics.quantiles(self.latencies, n=100)[-1]
 
 
-def add_nodes(client, count):
+def add_nodes(client, nodes):
     """One node in ten is in the preferred pool. Returns the names of those."""
 
     def node(index):
         labels = {ZONE: f"zone-{index % 3}", POOL: "slow" if index % 10 else "fast"}
         return client.create(objects.node(f"node-{index}", labels=labels))
 
-    in_parallel(node, range(count))
-    return {f"node-{index}" for index in range(0, count, 10)}
+    in_parallel(node, range(nodes))
+    return {f"node-{index}" for index in range(0, nodes, 10)}
 
 
 def pod(name, spec):
@@ -85,7 +85,8 @@ def prepare(client, namespace, policy):
         client.create({**head, "metadata": {"name": namespace}, "spec": spec})
 
 
-def measure(client, namespace, count, preferred, spec, policy=None):
+def measure(cluster, namespace, size, preferred, spec, policy=None):
+    client = cluster.plane.client
     prepare(client, namespace, policy)
     path = f"/api/v1/namespaces/{namespace}/pods"
 
@@ -98,68 +99,63 @@ def measure(client, namespace, count, preferred, spec, policy=None):
     def latency():
         began = time.perf_counter()
         probe()
-        return (time.perf_counter() - began) * 1000
+        return time.perf_counter() - began
 
     wait_for(lambda: is_marked(probe()) == bool(policy), "the webhook to apply the policy")
+    settle(cluster)
     latencies = [latency() for _ in range(LATENCY_SAMPLES)]
 
-    began = time.perf_counter()
-    in_parallel(lambda index: client.request("POST", path, pod(f"p{index}", spec)), range(count))
-    unbound = f"{path}?fieldSelector=spec.nodeName%3D&limit=1"
-    wait_for(lambda: not client.items(unbound), "every pod to be bound", timeout=600)
-    seconds = time.perf_counter() - began
+    def create():
+        in_parallel(lambda index: client.request("POST", path, pod(f"p{index}", spec)), range(size))
+
+    with metered(cluster) as usage:
+        took = seconds_to_bind(cluster, namespace, size, create)
 
     pods = client.items(path)
     # A webhook that fails open would flatter the figure.
     missed = sum(is_marked(each) != bool(policy) for each in pods)
     if missed:
-        raise RuntimeError(f"{missed} of {count} pods got past the webhook in case {namespace}")
+        raise RuntimeError(f"{missed} of {size} pods got past the webhook in case {namespace}")
     on_preferred = sum(each["spec"]["nodeName"] in preferred for each in pods)
-    return Result(count / seconds, latencies, on_preferred)
+    return Result(size / took, latencies, on_preferred, usage)
 
 
-def report(nodes, pods, rows):
-    table = Table(title=f"PlacementPolicy on {nodes} nodes, {pods} pods a case")
-    for column in ("Case", "Pods/s", "Of stock", "Target", "Create, ms", "Added, ms", "Preferred"):
-        table.add_column(column)
-    for name, result, stock, target in rows:
-        table.add_row(
-            name,
-            f"{result.per_second:.0f}",
-            f"{result.per_second / stock.per_second:.2f}" if stock else "",
-            target,
-            f"{result.median:.1f} (p99 {result.p99:.1f})",
-            f"{result.median - stock.median:.1f}" if stock else "",
-            str(result.on_preferred) if "prefer" in name else "",
-        )
-    Console(width=120).print(table)
+def placement(scale):
+    nodes, pods = scaled(5000, scale), scaled(2000, scale)
+    with sandbox_cluster(audit=False, alpha_dra=False, kubelets=False) as cluster:
+        preferred = add_nodes(cluster.plane.client, nodes)
 
+        def case(namespace, spec, policy=None, size=pods):
+            return measure(cluster, namespace, size, preferred, spec, policy)
 
-def main(nodes=5000, pods=2000):
-    with sandbox_cluster(audit=False, kubelets=False) as cluster:
-        client = cluster.plane.client
-        preferred = add_nodes(client, nodes)
-
-        def case(namespace, spec, policy=None, count=pods):
-            return measure(client, namespace, count, preferred, spec, policy)
-
-        case("warm-up", {}, count=pods // 4)
+        case("warm-up", {}, size=scaled(pods, 0.25))
         by_hand = case("by-hand", BY_HAND)
         scored = case("scored", PREFERENCE)
         cluster.operators.start()
         spread = case("spread", {}, {"defaultSpread": [SPREAD]})
         first = case("first", PREFERENCE, {"preferredFirst": ["NodeAffinity"]})
-    rows = [
-        ("stock, spread by hand", by_hand, None, ""),
-        ("defaultSpread", spread, by_hand, "0.9"),
-        ("stock, preferred affinity", scored, None, ""),
-        ("preferredFirst", first, scored, "0.6"),
+    print_usage(
+        f"{pods:,} pods on {nodes:,} nodes",
+        by_hand=by_hand.usage,
+        defaultSpread=spread.usage,
+        scored=scored.usage,
+        preferredFirst=first.usage,
+    )
+
+    def rows(feature, stock, ours, at_least):
+        case = f"Pods bound a second on {nodes:,} nodes, {feature}"
+        return [
+            report.beside(case, stock.per_second, ours.per_second, count, at_least=at_least),
+            report.beside("  one creation, median", stock.median, ours.median, seconds),
+            report.beside("  one creation, 99th percentile", stock.p99, ours.p99, seconds),
+        ]
+
+    return [
+        *rows("`defaultSpread` against constraints by hand", by_hand, spread, 0.9),
+        *rows("`preferredFirst` against scoring", scored, first, 0.6),
+        report.Row(
+            f"  of {pods:,} pods, on a preferred node",
+            count(first.on_preferred),
+            count(scored.on_preferred),
+        ),
     ]
-    report(nodes, pods, rows)
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nodes", type=int, default=5000)
-    parser.add_argument("--pods", type=int, default=2000)
-    main(**vars(parser.parse_args()))

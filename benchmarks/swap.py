@@ -4,13 +4,12 @@ The swap runs on a real control plane, with a Job of two pods and one spare node
 runs on a generated view of eight-GPU nodes, of which the gang needs half.
 """
 
-import argparse
 import statistics
 import time
 
-from rich.console import Console
-from rich.table import Table
-
+from benchmarks import report
+from benchmarks.report import seconds
+from benchmarks.stage import scaled
 from makeway.model.cluster import Cluster
 from makeway.model.gangs import gang_from
 from makeway.planning.admission import effort_for, place_gang
@@ -22,8 +21,7 @@ from tests.unit import device_builders as devices
 from tests.unit.builders import node
 from tests.unit.gang_builders import waiting_gang
 
-SWAP_TARGET = 0.6
-PLACEMENT_TARGET = 1.0
+ROUNDS = 11
 POLL = 0.005
 
 
@@ -64,27 +62,21 @@ def placement_seconds(nodes, *, gpus):
     return time.perf_counter() - started
 
 
-def main(rounds=10, nodes=1000):
-    cases = [
-        (f"place {nodes // 2} members on {nodes} nodes, by {what}", PLACEMENT_TARGET, samples)
-        for what, gpus in (("CPU", False), ("eight GPUs each", True))
-        for samples in [[placement_seconds(nodes, gpus=gpus) for _ in range(rounds)]]
+def swap(scale):
+    rounds, nodes = max(scaled(ROUNDS, scale), 3), max(scaled(1000, scale), 2)
+    with sandbox_cluster(audit=False, alpha_dra=False) as cluster:
+        cluster.operators.start()
+        swaps = [swap_seconds(cluster) for _ in range(rounds)]
+
+    def admission(what, gpus):
+        took = statistics.median(placement_seconds(nodes, gpus=gpus) for _ in range(3))
+        case = f"Admitting a gang of {nodes // 2} to {nodes:,} empty nodes, by {what}"
+        return report.alone(case, took, seconds)
+
+    case = "NoExecute taint to a gang's new assignment, median"
+    return [
+        report.alone(case, statistics.median(swaps), seconds, at_most=0.6),
+        report.alone("  worst", max(swaps), seconds),
+        admission("CPU", gpus=False),
+        admission("eight GPUs each", gpus=True),
     ]
-    with sandbox_cluster() as cluster:
-        cluster.operators.start(webhooks=False)
-        samples = [swap_seconds(cluster) for _ in range(rounds)]
-    table = Table("case", "median", "worst", "target", title=f"Gangs, {rounds} rounds")
-    for case, target, seconds in [
-        ("NoExecute taint to new assignment", SWAP_TARGET, samples),
-        *cases,
-    ]:
-        figures = statistics.median(seconds), max(seconds), target
-        table.add_row(case, *(f"{figure:.3f} s" for figure in figures))
-    Console().print(table)
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=10)
-    parser.add_argument("--nodes", type=int, default=1000)
-    main(**vars(parser.parse_args()))

@@ -4,11 +4,18 @@ Each node has 8 GPUs, all held, and 30 pods of mixed sizes, priorities and ages 
 one CPU free. Pods come in Deployments of 50, of which every fifth has a PodDisruptionBudget.
 """
 
+import copy
+import gc
+import hashlib
+import itertools
+import multiprocessing
 import random
-from collections.abc import Iterator
+import time
+from concurrent.futures import ProcessPoolExecutor
 
 import msgspec
 
+from makeway.handlers.replica import tune_interpreter
 from makeway.kube.store import Store
 from makeway.model import devices
 from makeway.model.cluster import Cluster
@@ -19,12 +26,13 @@ from makeway.model.pod import Pod
 from makeway.model.policies import PreemptionPolicy
 from makeway.model.units import format_time
 
-NOW = 1_800_000_000
+NOW = int(time.time())
 PODS_PER_NODE = 30
 GPUS_PER_NODE = 8
 DRIVER = "gpu.example.com"
 NAMESPACES = 20
 REPLICAS = 50
+TAKEN_OVER = {"priorityClassName": "urgent", "preemptionPolicy": "Never"}
 
 _DEFAULT_TOLERATIONS = [
     {"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300}
@@ -33,42 +41,158 @@ _DEFAULT_TOLERATIONS = [
 _ENVIRONMENT = [{"name": f"SETTING_{i}", "value": "x" * 60} for i in range(22)]
 
 
+def in_fresh_process(function, *arguments):
+    """With the operator's interpreter settings, and no memory or warm cache from another case."""
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, context, initializer=tune_interpreter) as pool:
+        return pool.submit(function, *arguments).result()
+
+
 class View:
-    """A cluster, and the cache's stores that feed it."""
+    """A cluster, the stores that feed it, and the events that change it.
 
-    def __init__(self, listener=lambda old, new: None):
-        self.cluster = Cluster()
-        self.stores = {t: Store(kind, self.cluster, listener) for t, kind in KIND_OF.items()}
-        self._version = 0
+    An event is a kind, an event type and the object's JSON.
+    """
 
-    def encode(self, manifest) -> msgspec.Raw:
-        self._version += 1
-        manifest["metadata"]["resourceVersion"] = str(self._version)
-        return msgspec.Raw(msgspec.json.encode(manifest))
+    def __init__(self, nodes, *, budgets=True, cache=None):
+        self.nodes = nodes
+        self.cluster = cache.cluster if cache else Cluster()
+        self._stores = cache.stores if cache else _stores(self.cluster)
+        self._versions = itertools.count(1)
+        self._rng = rng = random.Random(1)
+        apps = [_app(index, rng) for index in range(-(-nodes * PODS_PER_NODE // REPLICAS))]
+        self._apps = rng.sample(apps * REPLICAS, nodes * PODS_PER_NODE)
+        self._ages = [rng.randrange(86_400) for _ in self._apps]
+        self._generations = [0] * len(self._apps)
 
-    def add(self, stored, manifest, event="ADDED"):
-        self.stores[stored].watched(event, self.encode(manifest))
+        self.add(_fixtures())
+        self.add((PodDisruptionBudget, _budget(app)) for app in apps[::5] if budgets)
+        for index in range(nodes):
+            self.add([(Node, self._node(index)), (devices.ResourceSlice, _slice(f"node-{index}"))])
+        for place in range(len(self._apps)):
+            self.add(self._resident(place))
+        gc.collect()
+        gc.freeze()  # as the operator does once its cache is in sync
+
+    def event(self, stored, event_type, manifest):
+        manifest["metadata"]["resourceVersion"] = str(next(self._versions))
+        return stored, event_type, msgspec.Raw(msgspec.json.encode(manifest))
+
+    def apply(self, events):
+        for stored, event_type, raw in events:
+            self._stores[stored].watched(event_type, raw)
         assert not self.cluster.unreadable, self.cluster.unreadable
 
-    def fill(self, nodes: int, seed: int = 1) -> "View":
-        for stored, manifest in objects(nodes, random.Random(seed)):
-            self.add(stored, manifest)
-        return self
+    def add(self, objects):
+        self.apply(self.event(stored, "ADDED", manifest) for stored, manifest in objects)
+
+    def delete(self, objects):
+        self.apply(self.event(stored, "DELETED", manifest) for stored, manifest in objects)
+
+    def replacement(self):
+        """The events by which one pod stops, and its successor is created, bound and started."""
+        place = self._occupied_place()
+        *old_claims, (_, old) = self._resident(place)
+        self._generations[place] += 1
+        self._ages[place] = 0
+        *claims, (_, running) = self._resident(place)
+        old["metadata"]["deletionTimestamp"] = format_time(time.time() + 30)
+        bound = copy.deepcopy(running)
+        bound["status"] |= {"phase": "Pending", "conditions": []}
+        created = {**bound, "spec": {**bound["spec"], "nodeName": ""}}
+        return [
+            self.event(Pod, "MODIFIED", old),
+            self.event(Pod, "ADDED", created),
+            self.event(Pod, "DELETED", old),
+            *(self.event(stored, "DELETED", claim) for stored, claim in old_claims),
+            *(self.event(stored, "ADDED", claim) for stored, claim in claims),
+            self.event(Pod, "MODIFIED", bound),
+            self.event(Pod, "MODIFIED", running),
+        ]
+
+    def noise(self):
+        """Events that free nothing: a running pod's status is written, and a node's."""
+        *_, (_, pod) = self._resident(self._occupied_place())
+        node = self._node(self._rng.randrange(self.nodes))
+        return [self.event(Pod, "MODIFIED", pod), self.event(Node, "MODIFIED", node)]
+
+    def _occupied_place(self):
+        while True:
+            place = self._rng.randrange(len(self._apps))
+            if f"{self._apps[place]['namespace']}/{self._name(place)}" in self.cluster.pods:
+                return place
+
+    def _name(self, place):
+        return f"{self._apps[place]['name']}-{self._generations[place]}-{place:05}"
+
+    def _node(self, index):
+        name = f"node-{index}"
+        apps = self._apps[index * PODS_PER_NODE : (index + 1) * PODS_PER_NODE]
+        cpu, memory = (sum(app[resource] for app in apps) for resource in ("cpu", "memory"))
+        spare = random.Random(index).randrange(1000)
+        room = {"cpu": f"{cpu + spare}m", "memory": f"{memory + 2048}Mi", "pods": 110}
+        labels = {"kubernetes.io/hostname": name, "rack": f"rack-{index // 20}"}
+        status = {"allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]}
+        return {"metadata": metadata(name, labels=labels), "status": status}
+
+    def _resident(self, place):
+        """The pod in that place, after its claim if it has one."""
+        index, slot = divmod(place, PODS_PER_NODE)
+        app, node = self._apps[place], f"node-{index}"
+        fields = {**app, "name": self._name(place), "meta": replica_of(app["name"])}
+        objects = pod_with_claim(
+            **fields, node=node, age=self._ages[place], gpus=int(slot < GPUS_PER_NODE)
+        )
+        for _, claim in objects[:-1]:
+            claim["status"] = _allocated(objects[-1][1], node, slot)
+        return objects
 
 
 def metadata(name, namespace="", **fields):
-    uid = f"{hash((namespace, name)) & (2**64 - 1):036x}"
-    created = format_time(NOW - 90_000)
     return {
         "name": name,
         "namespace": namespace,
-        "uid": uid,
-        "creationTimestamp": created,
+        "uid": hashlib.blake2b(f"{namespace}/{name}".encode(), digest_size=18).hexdigest(),
+        "creationTimestamp": format_time(NOW - 90_000),
         **fields,
     }
 
 
-def pod_manifest(name, namespace, *, cpu, memory, priority, node="", age=0, meta=(), **spec):
+def replica_of(app):
+    owner = {"kind": "ReplicaSet", "name": app, "uid": app, "controller": True}
+    return {"labels": {"app": app, "hash": "5d8f7c"}, "ownerReferences": [owner]}
+
+
+def pod_with_claim(name, namespace, *, gpus=0, **fields):
+    """Kinds and manifests: the claim generated for the pod, if it has GPUs, and then the pod."""
+    pod = _pod(name, namespace, **fields)
+    if not gpus:
+        return [(Pod, pod)]
+    pod["spec"]["resourceClaims"] = [{"name": "gpu", "resourceClaimTemplateName": f"gpus-{gpus}"}]
+    pod["status"]["resourceClaimStatuses"] = [{"name": "gpu", "resourceClaimName": f"{name}-gpu"}]
+    owner = {"kind": "Pod", "name": name, "uid": pod["metadata"]["uid"], "controller": True}
+    meta = metadata(f"{name}-gpu", namespace, ownerReferences=[owner])
+    return [(devices.ResourceClaim, {"metadata": meta, "spec": _claim_spec(gpus)}), (Pod, pod)]
+
+
+def preemptor(index, rng):
+    """One of a stream of different sizes. Every second asks for GPUs; the rest are taken over."""
+    needs = {"gpus": rng.choice([1, 2, 4, 8])} if index % 2 else TAKEN_OVER
+    return pod_with_claim(
+        f"urgent-{index}",
+        f"team-{index % NAMESPACES}",
+        cpu=rng.randrange(1000, 8000, 50),
+        memory=rng.randrange(512, 16384, 128),
+        priority=rng.choice([1000, 3000]),
+        **needs,
+    )
+
+
+def _stores(cluster):
+    return {t: Store(kind, cluster, lambda old, new: None) for t, kind in KIND_OF.items()}
+
+
+def _pod(name, namespace, *, cpu, memory, priority, node="", age=0, meta=(), **spec):
     """About 3.5 kB, as a pod of a real Deployment is."""
     requests = {"cpu": f"{cpu}m", "memory": f"{memory}Mi"}
     since = format_time(NOW - age)
@@ -77,7 +201,8 @@ def pod_manifest(name, namespace, *, cpu, memory, priority, node="", age=0, meta
         conditions = [{"type": t, "status": "True", "lastTransitionTime": since} for t in kinds]
         status = {"phase": "Running", "startTime": since, "conditions": conditions}
     else:
-        turned_away = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+        reason = "SchedulingGated" if "schedulingGates" in spec else "Unschedulable"
+        turned_away = {"type": "PodScheduled", "status": "False", "reason": reason}
         status = {"phase": "Pending", "conditions": [{**turned_away, "lastTransitionTime": since}]}
     container = {"name": "main", "image": "app:1", "env": _ENVIRONMENT}
     return {
@@ -94,36 +219,21 @@ def pod_manifest(name, namespace, *, cpu, memory, priority, node="", age=0, meta
     }
 
 
-def claim_spec(count):
+def _claim_spec(count):
     wanted = {"deviceClassName": "gpu", "allocationMode": "ExactCount", "count": count}
     return {"devices": {"requests": [{"name": "gpu", "exactly": wanted}]}}
 
 
-def gpus(count):
-    """The part of a pod's spec that asks for that many GPUs."""
-    return {"resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": f"gpus-{count}"}]}
-
-
-def objects(nodes: int, rng: random.Random) -> Iterator[tuple[type, dict]]:
+def _fixtures():
     selector = {"cel": {"expression": f"device.driver == '{DRIVER}'"}}
     yield devices.DeviceClass, {"metadata": metadata("gpu"), "spec": {"selectors": [selector]}}
     for namespace in range(NAMESPACES):
         for count in range(1, GPUS_PER_NODE + 1):
             meta = metadata(f"gpus-{count}", f"team-{namespace}")
-            template = {"metadata": meta, "spec": {"spec": claim_spec(count)}}
+            template = {"metadata": meta, "spec": {"spec": _claim_spec(count)}}
             yield devices.ResourceClaimTemplate, template
-    preempt = {"for": {}, "from": {}, "takeOver": ["urgent"]}
-    spec = {"mode": "Enforce", "preempt": preempt}
+    spec = {"mode": "Enforce", "preempt": {"for": {}, "from": {}, "takeOver": ["urgent"]}}
     yield PreemptionPolicy, {"metadata": metadata("all"), "spec": spec}
-
-    apps = [_app(index, rng) for index in range(nodes * PODS_PER_NODE // REPLICAS)]
-    for app in apps[::5]:
-        yield PodDisruptionBudget, _budget(app)
-    replicas = apps * REPLICAS
-    rng.shuffle(replicas)
-    for index in range(nodes):
-        residents = replicas[index * PODS_PER_NODE : (index + 1) * PODS_PER_NODE]
-        yield from _node(f"node-{index}", index, residents, rng)
 
 
 def _app(index, rng):
@@ -145,26 +255,6 @@ def _budget(app):
     }
 
 
-def _node(name, index, residents, rng):
-    cpu, memory = (sum(app[resource] for app in residents) for resource in ("cpu", "memory"))
-    room = {"cpu": f"{cpu + rng.randrange(1000)}m", "memory": f"{memory + 2048}Mi", "pods": 110}
-    labels = {"kubernetes.io/hostname": name, "rack": f"rack-{index // 20}"}
-    yield Node, {"metadata": metadata(name, labels=labels), "status": {"allocatable": room}}
-    yield devices.ResourceSlice, _slice(name)
-    for slot, app in enumerate(residents):
-        owner = {"kind": "ReplicaSet", "name": app["name"], "uid": app["name"], "controller": True}
-        meta = {"labels": {"app": app["name"], "hash": "5d8f7c"}, "ownerReferences": [owner]}
-        fields = {**app, "name": f"{app['name']}-{index}-{slot}"}
-        has_gpu = gpus(1) if slot < GPUS_PER_NODE else {}
-        pod = pod_manifest(**fields, node=name, age=rng.randrange(86_400), meta=meta, **has_gpu)
-        if has_gpu:
-            claim = _claim(pod, name, slot)
-            named = {"name": "gpu", "resourceClaimName": claim["metadata"]["name"]}
-            pod["status"]["resourceClaimStatuses"] = [named]
-            yield devices.ResourceClaim, claim
-        yield Pod, pod
-
-
 def _slice(node):
     listed = [
         {
@@ -179,9 +269,8 @@ def _slice(node):
     return {"metadata": metadata(f"{node}-gpus"), "spec": spec}
 
 
-def _claim(pod, node, index):
+def _allocated(pod, node, index):
     meta = pod["metadata"]
-    owner = {"kind": "Pod", "name": meta["name"], "uid": meta["uid"], "controller": True}
     result = {"request": "gpu", "driver": DRIVER, "pool": node, "device": f"gpu-{index}"}
     here = {"key": "metadata.name", "operator": "In", "values": [node]}
     allocation = {
@@ -189,8 +278,4 @@ def _claim(pod, node, index):
         "nodeSelector": {"nodeSelectorTerms": [{"matchFields": [here]}]},
     }
     consumer = {"resource": "pods", "name": meta["name"], "uid": meta["uid"]}
-    return {
-        "metadata": metadata(f"{meta['name']}-gpu", meta["namespace"], ownerReferences=[owner]),
-        "spec": claim_spec(1),
-        "status": {"allocation": allocation, "reservedFor": [consumer]},
-    }
+    return {"allocation": allocation, "reservedFor": [consumer]}
