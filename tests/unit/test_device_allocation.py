@@ -407,6 +407,7 @@ def test_device_taints(effect, toleration, expected):
         ({"deviceClassName": "absent"}, "gpu-0"),
         ({"deviceClassName": "first"}, "gpu-1"),
         ({"selectors": [{"cel": {"expression": f"{A}.index == 0"}}]}, "gpu-1"),
+        ({"selectors": [{"cel": {"expression": f"{A}.missing == 0"}}]}, "gpu-0"),
     ],
 )
 def test_a_taint_rule_selects_devices(scope, left):

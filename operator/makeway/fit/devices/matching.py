@@ -89,8 +89,11 @@ class Matcher:
     def _taints(self, offer: Offer) -> list[Taint]:
         taints = [taint for taint in offer.device.taints if taint.blocks]
         for taint, scope, texts in self._rules:
-            # A rule whose selector fails here counts as matching: that side evicts nobody.
-            if _in_scope(scope, offer) and self._judge(texts, offer) is not False:
+            verdict = _in_scope(scope, offer) and self._judge(texts, offer)
+            if isinstance(verdict, Reason):
+                # Upstream skips a device on which a rule fails. An unknown verdict taints it.
+                verdict = verdict.code is not Code.SELECTOR_ERROR
+            if verdict:
                 taints.append(taint)
         return taints
 
