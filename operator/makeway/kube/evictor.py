@@ -6,6 +6,7 @@ from collections import deque
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
+from weakref import WeakValueDictionary
 
 import structlog
 
@@ -18,6 +19,7 @@ from makeway.model.settings import Settings
 
 log = structlog.get_logger()
 
+_REMEMBERED = 512  # evictions: far more than the watch is ever behind
 _THROTTLED_TRIES = 4
 _LONGEST_THROTTLE = 10.0
 
@@ -51,6 +53,8 @@ class Evictor:
         self._cache = cache
         self._settings = settings
         self._granted: deque[float] = deque()
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._removed: deque[str] = deque(maxlen=_REMEMBERED)
 
     @property
     def halted(self) -> bool:
@@ -82,13 +86,19 @@ class Evictor:
         self, pod: Pod, cause: str, *, dry_run: bool = False, override_budget: bool = False
     ) -> Answer:
         """Remove that very pod, with its own grace period. Raises on a passing fault."""
-        answer = await self._ask(pod, dry_run, delete=False)
-        if answer.result == Result.BUDGET and override_budget:
-            answer = await self._ask(pod, dry_run, delete=True)
-        if not dry_run and answer.result in (Result.EVICTED, Result.DELETED):
-            metrics.EVICTIONS.labels(cause).inc()
-            log.info("evicted", pod=pod.key, cause=cause, how=answer.result.name.lower())
-        return answer
+        # Two plans may name one victim, and two requests at once would each cost budget.
+        turn = self._turns.setdefault(pod.uid, asyncio.Lock())
+        async with turn:
+            if pod.uid in self._removed:
+                return Answer(Result.GONE)
+            answer = await self._ask(pod, dry_run, delete=False)
+            if answer.result == Result.BUDGET and override_budget:
+                answer = await self._ask(pod, dry_run, delete=True)
+            if not dry_run and answer.result in (Result.EVICTED, Result.DELETED):
+                self._removed.append(pod.uid)
+                metrics.EVICTIONS.labels(cause).inc()
+                log.info("evicted", pod=pod.key, cause=cause, how=answer.result.name.lower())
+            return answer
 
     async def _ask(self, pod: Pod, dry_run: bool, *, delete: bool) -> Answer:
         tries = 0

@@ -128,6 +128,8 @@ class _Recheck:
             gone = [pod for pod in gone if pod.node in self._nodes]
             seats = [s for s in seats if s.node in self._nodes or s.pod.needs.anti_affinity]
         own = {victim.uid for victim in self._record.status.victims if victim.planned}
+        # One that a plan ahead has chosen too frees its room for that plan.
+        own -= {pod.uid for pod in self._situation.doomed(subject.priority)}
         world = world_with(cluster, (pod for pod in gone if pod.uid not in own))
         if subject.uses_devices:
             release_orphans(world)

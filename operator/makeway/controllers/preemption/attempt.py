@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 import structlog
 from msgspec.structs import replace
@@ -54,7 +54,7 @@ class Attempt:
         self._refusals: Counter[str] = Counter()
         self._reserved = 0
         self._plans = 1
-        self._rechecked_under: set[tuple[str, int]] = set()
+        self._rechecked_under: set[Hashable] = set()
         self._doubted_since: float | None = None
         self._log = log.bind(preemption=record.name, preemptor=record.spec.preemptor.key)
         self._book()
@@ -78,7 +78,7 @@ class Attempt:
         # Once its own writes have come back, no watch that matters is silently behind.
         if self._planned() and not await self._runtime.cache.echoed():
             return _LOOK_AGAIN / 4
-        self._rechecked_under = self._policies()
+        self._rechecked_under = self._grounds()
         standing = await self._recheck(subject)
         if standing.broken:
             return await self._recover(subject, standing.broken, standing)
@@ -252,13 +252,20 @@ class Attempt:
         self._refund()
         return await self._wait()
 
-    def _policies(self) -> set[tuple[str, int]]:
+    def _grounds(self) -> set[Hashable]:
+        """The policies, and the claims of higher priority to its nodes."""
         policies = self._runtime.cluster.all(PreemptionPolicy).values()
-        return {(policy.uid, policy.metadata.generation) for policy in policies}
+        priority = self._saved.spec.preemptor.priority or 0
+        betters = (
+            owner
+            for owner, booking in self._runtime.ledger.items()
+            if booking.priority > priority and not self._held.isdisjoint(booking.holds)
+        )
+        return {*((policy.uid, policy.metadata.generation) for policy in policies), *betters}
 
     def _wanted(self, subject: Subject) -> bool:
         """Asked before each eviction: the recheck may be a slow request or two ago."""
-        return bool(self._current(subject.pods)) and self._policies() == self._rechecked_under
+        return bool(self._current(subject.pods)) and self._grounds() == self._rechecked_under
 
     async def _room_without_victims(self, subject: Subject) -> bool:
         """A notice is long: room may have come free meanwhile that needs no eviction."""

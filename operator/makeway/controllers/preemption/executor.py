@@ -84,6 +84,8 @@ class Executor(Controller):
         if record.key not in self._attempts:
             if exists and record.open:
                 self._adopt(record, resumed=False)
+                for node in record.status.nodes:  # it may displace those that hold the node
+                    self._wake(("holds", node.name))
         elif not (exists and record.open):
             self._enqueue(record)
 

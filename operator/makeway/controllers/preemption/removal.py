@@ -97,9 +97,14 @@ class Removal:
         new = {v.uid: math.ceil(now + v.notice_seconds) for v in owed if v.evict_at is None}
 
         async def tell(victim: RecordedVictim) -> None:
-            if pod := self._pod(victim):
-                at = victim.evict_at.timestamp() if victim.evict_at else new[victim.uid]
+            if (pod := self._pod(victim)) is None:
+                return
+            at = victim.evict_at.timestamp() if victim.evict_at else new[victim.uid]
+            told = pod.annotations.get(keys.EVICT_AT)
+            # If two plans want the pod, it is told the earlier time.
+            if not (told and told < format_time(at) and self._wanted_twice(pod)):
                 await give_notice(self._runtime.api, pod, at)
+            if victim.uid in new:
                 message = f"Will be evicted from {format_time(at)} on, {self._cause(victim)}"
                 self._runtime.events.emit(pod, "PreemptionNotice", message, warning=True)
 
@@ -199,6 +204,10 @@ class Removal:
             if self._faults[pod.uid] < _MOST_FAULTS:
                 raise
             return Answer(Result.REFUSED, str(error))
+
+    def _wanted_twice(self, pod: Pod) -> bool:
+        bookings = self._runtime.ledger.bookings()
+        return sum(victim.uid == pod.uid for b in bookings for victim in b.victims) > 1
 
     def _note(self, victim: RecordedVictim, state: VictimState, pod: Pod | None) -> None:
         self._done[victim.uid] = state, time.time()
