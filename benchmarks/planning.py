@@ -10,13 +10,11 @@ from benchmarks.report import megabytes, seconds
 from benchmarks.stage import scaled
 from benchmarks.usage import resident_bytes
 from benchmarks.view import View, in_fresh_process, metadata, pod_with_claim, preemptor
-from makeway.fit.obstacle import Effort
-from makeway.fit.whatif import take_seat, vacate
 from makeway.model import keys
 from makeway.model.gangs import gang_from
 from makeway.model.workloads import Workload
 from makeway.planning.plan import Outcome
-from makeway.planning.preemption import FULL_EFFORT, decide
+from makeway.planning.preemption import decide
 from makeway.planning.situation import Situation
 
 PLANS = 100
@@ -64,24 +62,14 @@ def gang(scale):
 
 
 def stream(nodes):
-    """Each plan is carried out, and other pods are replaced, before the next."""
+    """Between two plans, the victims and some other pods are replaced: the nodes stay full."""
     empty = resident_bytes()
-    view, rng, times = View(nodes), random.Random(2), []
+    view, rng, times, planned = View(nodes), random.Random(2), [], 0
     for index in range(1, PLANS + 2):
-        objects = preemptor(index, rng)
-        took, decision = _timed(view, _arrive(view, objects))
-        if decision.outcome == Outcome.BLOCKED:
-            view.delete(objects)
-        elif decision.plan:
-            for victim in decision.plan.victims:
-                vacate(view.cluster, victim.pod)
-            take_seat(view.cluster, decision.plan.seats[0], Effort(FULL_EFFORT))
-        else:
-            view.delete(objects)
-        times += [took] * bool(decision.plan)
-        for _ in range(REPLACED_BETWEEN_PLANS):
-            view.apply(view.replacement())
-    assert len(times) > PLANS // 2, f"only {len(times)} of the preemptors got a plan"
+        took, decision = _decide_for(view, preemptor(index, rng))
+        times.append(took)
+        planned += bool(decision.plan)
+    assert planned > PLANS // 2, f"only {planned} of the preemptors got a plan"
     blocked = statistics.median(_blocked(view, index) for index in range(5))
     first, *rest = times
     return Stream(first, statistics.median(rest), max(rest), blocked, resident_bytes() - empty)
@@ -109,19 +97,21 @@ def gang_plan(nodes):
 def _blocked(view, index):
     """It needs all GPUs of a node, and outranks too few of their holders."""
     needs = {"cpu": 1000 + 500 * index, "memory": 1024, "gpus": 8, "priority": 5}
-    objects = pod_with_claim(f"hopeless-{index}", "team-0", **needs)
-    took, decision = _timed(view, _arrive(view, objects))
+    took, decision = _decide_for(view, pod_with_claim(f"hopeless-{index}", "team-0", **needs))
     assert decision.outcome == Outcome.BLOCKED
-    view.delete(objects)
-    for _ in range(REPLACED_BETWEEN_PLANS):
-        view.apply(view.replacement())
     return took
 
 
-def _arrive(view, objects):
+def _decide_for(view, objects):
     view.add(objects)
     meta = objects[-1][1]["metadata"]
-    return view.cluster.pods[f"{meta['namespace']}/{meta['name']}"]
+    took, decision = _timed(view, view.cluster.pods[f"{meta['namespace']}/{meta['name']}"])
+    view.delete(objects)
+    for victim in decision.plan.victims if decision.plan else ():
+        view.apply(view.replacement(victim.pod))
+    for _ in range(REPLACED_BETWEEN_PLANS):
+        view.apply(view.replacement())
+    return took, decision
 
 
 def _timed(view, subject):

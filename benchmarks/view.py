@@ -89,9 +89,9 @@ class View:
     def delete(self, objects):
         self.apply(self.event(stored, "DELETED", manifest) for stored, manifest in objects)
 
-    def replacement(self):
-        """The events by which one pod stops, and its successor is created, bound and started."""
-        place = self._occupied_place()
+    def replacement(self, pod=None):
+        """The events by which a pod, or any, stops, and its successor is created, bound and run."""
+        place = int(pod.name.rpartition("-")[2]) if pod else self._rng.randrange(len(self._apps))
         *old_claims, (_, old) = self._resident(place)
         self._generations[place] += 1
         self._ages[place] = 0
@@ -112,15 +112,9 @@ class View:
 
     def noise(self):
         """Events that free nothing: a running pod's status is written, and a node's."""
-        *_, (_, pod) = self._resident(self._occupied_place())
+        *_, (_, pod) = self._resident(self._rng.randrange(len(self._apps)))
         node = self._node(self._rng.randrange(self.nodes))
         return [self.event(Pod, "MODIFIED", pod), self.event(Node, "MODIFIED", node)]
-
-    def _occupied_place(self):
-        while True:
-            place = self._rng.randrange(len(self._apps))
-            if f"{self._apps[place]['namespace']}/{self._name(place)}" in self.cluster.pods:
-                return place
 
     def _name(self, place):
         return f"{self._apps[place]['name']}-{self._generations[place]}-{place:05}"
