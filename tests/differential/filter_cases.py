@@ -64,7 +64,7 @@ def _ask(case, rng, pod, resource, unit, amount):
     _main(pod)["resources"] = resources(amount)
     ceiling = amount
     spec["initContainers"] = []
-    for name in ("first", "second", "third"):
+    for name in ("init-1", "init-2", "init-3"):
         if chance(rng, case, "sidecars", 0.08):
             extra = container(name, resources=resources(1), restartPolicy="Always")
             spec["initContainers"].append(extra)
