@@ -8,13 +8,16 @@ from makeway.fit.whatif import take_seat, vacate
 from makeway.model.bookings import Seat
 from makeway.model.cluster import Cluster
 from makeway.model.core import Namespace
+from makeway.model.node import Node
 from makeway.model.reasons import Code
 from tests.unit.builders import build, node, pod
+from tests.unit.device_builders import device_class, resource_slice
 from tests.unit.fit_builders import fitter, fitting, in_the_way, refusal
 
 WEB = {"app": "web"}
 LEAVING = {"deletionTimestamp": "2030-01-01T00:00:00Z"}
 DEFAULT = {"kubernetes.io/metadata.name": "default"}
+GPU = "example.com/gpu"
 HOLD = frozenset({"hold"})
 ZONES = [node(name, labels={"zone": zone}) for name, zone in zip("abc", "xxy", strict=True)]
 
@@ -50,6 +53,17 @@ def test_each_short_resource_is_an_obstacle_of_its_own():
     assert in_the_way(objects, subject, gone={"leaving"}) == [
         (Code.INSUFFICIENT, 1000, {"big": 3000})
     ]
+
+
+@pytest.mark.parametrize(
+    ("version", "listed", "fits"),
+    [("v1.34.3", {}, True), ("v1.34.3", {GPU: 0}, False), ("v1.35.0", {GPU: 0}, True)],
+)
+def test_when_an_extended_resource_is_left_to_dra(version, listed, fits):
+    status = {"allocatable": {"pods": 1, **listed}, "nodeInfo": {"kubeletVersion": version}}
+    devices = device_class(extendedResourceName=GPU), resource_slice("a", 1)
+    objects = [build(Node, "a", status=status), *devices]
+    assert fitting(objects, pod("new", requests={GPU: 1})) == ["a"] * fits
 
 
 def test_a_pod_that_asks_for_nothing_needs_only_a_pod_slot():
