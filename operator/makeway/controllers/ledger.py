@@ -18,6 +18,10 @@ class Ledger:
     def book(self, owner: str, booking: Booking) -> None:
         self._bookings[owner] = booking
 
+    def move_last(self, owner: str) -> None:
+        """For a plan that has been made anew, around all that were made meanwhile."""
+        self._bookings[owner] = self._bookings.pop(owner)
+
     def release(self, owner: str) -> None:
         booking = self._bookings.pop(owner, None)
         if booking is not None:

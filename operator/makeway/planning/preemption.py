@@ -29,7 +29,7 @@ from makeway.planning.subject import Subject, subject_of, tolerates_any_hold
 from makeway.planning.survey import Look, Survey
 from makeway.planning.terms import Grant, Policies, after
 from makeway.planning.tries import backing_off
-from makeway.planning.trigger import LEFT_TO_SCHEDULER, Trigger
+from makeway.planning.trigger import LEFT_TO_SCHEDULER, LOOK_AGAIN, Trigger
 from makeway.planning.victim_list import list_victims
 from makeway.planning.victims import Choice, choose_victims, tally
 
@@ -185,10 +185,11 @@ class _Planner:
         if choice.selection is None:
             self._for_all_nodes()
             return self._blocked(choice.reasons + survey.reasons())
-        if trigger and not trigger.fires(choice.node):
-            return blocked(
-                LEFT_TO_SCHEDULER if choice.selection.units else Reason(Code.ROOM_COMING)
-            )
+        if trigger and choice.selection.units and not trigger.fires(choice.node):
+            return blocked(LEFT_TO_SCHEDULER, wake_at=situation.now + LOOK_AGAIN)
+        held = situation.cluster.nodes[choice.node].taint(self._hold_key)
+        if trigger and not held and not trigger.fires(choice.node):
+            return blocked(Reason(Code.ROOM_COMING), wake_at=situation.now + _MOMENT)
         return self._planned([Seat(pod, choice.node)], choice.selection.units, choice.cut_short)
 
     def _fits_now(self, pod: Pod, nodes: Sequence[str]) -> str:
@@ -317,14 +318,14 @@ class _Planner:
             return False
         if subject.gang:
             return bool(units)
-        fitter = self._fitter(self._world, seats[0].pod)
-        state = self._world.states[seats[0].node]
-        gone = frozenset(pod.key for pod in pods_of(units))
-
-        def devices_block(without: frozenset[str]) -> bool:
-            return any(o.reason.code in DEVICE_CODES for o in fitter.obstacles(state, without))
-
-        return devices_block(frozenset()) and not all(devices_block(gone - {key}) for key in gone)
+        cluster, (seat,) = self._situation.cluster, seats
+        fitter, state = self._fitter(cluster, seat.pod), cluster.states[seat.node]
+        going = [*pods_of(units), *(pod for pod in self._leaving if pod.node == seat.node)]
+        gone = frozenset(pod.key for pod in going)
+        return any(
+            obstacles and DEVICE_CODES.isdisjoint(obstacle.reason.code for obstacle in obstacles)
+            for obstacles in (fitter.obstacles(state, gone - {key}) for key in gone)
+        )
 
     def _with_shortages(self, veto: Decision, survey: Survey) -> Decision:
         """Add what is short on the nodes, for a pod that no policy lets preempt."""

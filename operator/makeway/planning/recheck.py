@@ -22,6 +22,7 @@ from makeway.planning.subject import Subject
 from makeway.planning.terms import Policies
 from makeway.planning.victim_list import list_victims
 
+_QUICK_EFFORT = 5_000
 _CHANGED = Reason(Code.PLAN_CHANGED)
 
 
@@ -77,13 +78,15 @@ class _Recheck:
 
         # A selector error on any node would abort the scheduler's attempt.
         Fitter(situation.cluster, subject.pods[0], self._effort).screen()
-        if others := (*situation.bookings, *behind):
+        kept = set(seating.needed(units))
+        if len(kept) < len(units) and (others := (*situation.bookings, *behind)):
             # Room that another plan has freed for itself is no reason to spare a victim.
             seating = SeatCheck(
                 self._world(others, None), self._seats, self._hold_key, self._effort
             )
-        needed = seating.needed(units)
-        needless = frozenset(pod.uid for pod in pods_of(u for u in units if u not in needed))
+            kept.update(seating.needed(units))
+        needed = [unit for unit in units if unit in kept]
+        needless = frozenset(pod.uid for pod in pods_of(u for u in units if u not in kept))
         return Standing(needless=needless, leans_on_others=self._leans_on_others(needed))
 
     def _units(self, planned: Sequence[RecordedVictim]) -> list[Unit] | Reason:
@@ -167,6 +170,22 @@ class _Recheck:
         return tuple(pod for key in keys if (pod := world.pods.get(key)) and came_since(pod))
 
 
+def too_soon_to_tolerate(situation: Situation, record: Preemption) -> bool:
+    """For a plan that tolerates late: whether pods that it waits for still keep it out."""
+    cluster, status = situation.cluster, record.status
+    nodes = {node.name for node in status.nodes}
+    victims = (cluster.pod(v.key, v.uid) for v in status.victims if v.planned or v.removed)
+    if any(pod and pod.occupies for pod in victims):
+        return True
+    if not any(pod.node in nodes for pod in (*situation.leaving(), *situation.doomed())):
+        return False
+    seats, hold_key = booking_of(cluster, record).seats, situation.settings.hold_taint_key
+    try:
+        return bool(SeatCheck(cluster, seats, hold_key, Effort(_QUICK_EFFORT)).obstacles(()))
+    except (Refused, Exhausted):
+        return True
+
+
 def could_use(cluster: Cluster, pod: Pod, node: str, hold_key: str) -> bool:
     """Whether the pod would fit the node with no hold there, and nobody of lower priority."""
     state = cluster.states[node]
@@ -176,7 +195,7 @@ def could_use(cluster: Cluster, pod: Pod, node: str, hold_key: str) -> bool:
         if other.priority < pod.priority or other.terminating
     )
     try:
-        fitter = Fitter(cluster, pod, Effort(5_000), ignore_taints=frozenset({hold_key}))
+        fitter = Fitter(cluster, pod, Effort(_QUICK_EFFORT), ignore_taints=frozenset({hold_key}))
         return fitter.fits(state) or not fitter.obstacles(state, lower)
     except Exhausted:
         return True

@@ -14,7 +14,7 @@ from makeway.planning.terms import Policies, after
 
 _SCHEDULER_FIRST = 1.0
 """How long the scheduler gets to find victims that the guard lets go."""
-_LOOK_AGAIN = 10.0
+LOOK_AGAIN = 10.0
 
 LEFT_TO_SCHEDULER = Reason(Code.SCHEDULER_PREEMPTS)
 
@@ -46,7 +46,7 @@ class Trigger:
             return blocked(
                 Reason(Code.ROOM_COMING), wake_at=last + situation.settings.release_margin
             )
-        stand_back = blocked(LEFT_TO_SCHEDULER, wake_at=situation.now + _LOOK_AGAIN)
+        stand_back = blocked(LEFT_TO_SCHEDULER, wake_at=situation.now + LOOK_AGAIN)
         sets = self._victim_sets()
         if not self._guarding:
             return stand_back if next(sets, None) else None

@@ -27,7 +27,7 @@ from makeway.model.reasons import Code, Reason, summarize
 from makeway.model.units import format_time, to_datetime
 from makeway.planning.plan import Outcome
 from makeway.planning.preemption import decide
-from makeway.planning.recheck import Standing, recheck
+from makeway.planning.recheck import Standing, recheck, too_soon_to_tolerate
 from makeway.planning.situation import Situation, booking_of, preemption_owner
 from makeway.planning.subject import Subject, find_subject
 
@@ -128,10 +128,7 @@ class Attempt:
         runtime = self._runtime
         await self._save()  # a value is recorded before it is used
         status, key = self._status, runtime.settings.hold_taint_key
-        staying = (
-            runtime.cluster.pod(v.key, v.uid) for v in status.victims if v.planned or v.removed
-        )
-        if not (status.tolerates_late and any(pod and pod.occupies for pod in staying)):
+        if not (status.tolerates_late and too_soon_to_tolerate(self._situation(), self._record())):
             holds = [hold_taint(key, node.hold) for node in status.nodes]
             await each(tolerate(runtime.api, pod, holds) for pod in self._current(subject.pods))
         await each(apply_hold(runtime, node.name) for node in status.nodes)
@@ -209,12 +206,10 @@ class Attempt:
             self._status,
             lambda v: replace(v, evict_at=to_datetime(times[v.uid])) if v.uid in times else v,
         )
-        if (left := self._removal.notice_left([v for v in status.victims if v.planned])) <= 0:
-            self._status = status
+        last = records.last_moment(status, self._runtime.settings)
+        self._status = records.with_deadline(status, last)
+        if (left := self._removal.notice_left(self._planned())) <= 0:
             return None
-        self._status = self._with_deadline(
-            status, records.last_moment(status, self._runtime.settings)
-        )
         await self._save(reason=Why.NOTICE_GIVEN, message="The victims have been given notice.")
         return min(left, _LOOK_AGAIN)
 
@@ -316,6 +311,7 @@ class Attempt:
             )
             if decision.plan and self._plans < _MOST_PLANS:
                 self._plans += 1
+                runtime.ledger.move_last(self._owner)
                 holds = hold_values(runtime.ledger, (seat.node for seat in decision.plan.seats))
                 self._status = records.with_plan(
                     self._status, decision.plan, holds, runtime.settings
@@ -363,17 +359,12 @@ class Attempt:
             or not recorded
             or not (situation.now < recorded.timestamp() <= deadline + 1)
         ):
-            self._status = self._with_deadline(self._status, deadline)
+            self._status = records.with_deadline(self._status, deadline)
         message = "Waiting for the room to come free, and for the scheduler to bind the preemptor."
         if self._status.retried_late:
             message += " It tries this pod again only at its five-minute sweep."
         await self._save(phase=Phase.WAITING, reason=Why.VICTIMS_LEAVING, message=message)
         return min(deadline - situation.now, _LOOK_AGAIN)
-
-    @staticmethod
-    def _with_deadline(status: PreemptionStatus, deadline: float) -> PreemptionStatus:
-        nodes = tuple(replace(node, deadline=to_datetime(deadline)) for node in status.nodes)
-        return replace(status, nodes=nodes)
 
     async def _end(self, ending: Ending) -> float | None:
         """The record is closed last: until then, a restart finds what there is to undo."""

@@ -51,7 +51,9 @@ def natural_ending(
             return Ending(Why.NODE_LOST, f"Node {name} was lost")
     if situation.now >= records.last_moment(status, situation.settings):
         limit = format_duration(situation.settings.max_hold)
-        return Ending(Why.MAX_HOLD, f"The hold has lasted --max-hold, {limit}", failed=True)
+        # One that only waited out another plan's notice has failed at nothing.
+        its_own = not any(pod.node in planned for pod in situation.doomed())
+        return Ending(Why.MAX_HOLD, f"The hold has lasted --max-hold, {limit}", failed=its_own)
     return None
 
 

@@ -100,6 +100,9 @@ class Executor(Controller):
             if workload:
                 self._wake(("preemptor", workload.uid))
         elif left or (old and old.annotations != pod.annotations):
+            for record in self.runtime.cluster.indexed(Preemption, ("holds", pod.node)).values():
+                if record.status.tolerates_late:
+                    self._enqueue(record)
             for record in self.runtime.cluster.indexed(Preemption, ("victim", pod.key)).values():
                 if record.status.phase != Phase.WAITING or record.status.tolerates_late:
                     self._enqueue(record)

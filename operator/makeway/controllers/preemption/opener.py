@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from makeway.controllers.preemption import records
 from makeway.controllers.preemption.holds import hold_values
+from makeway.controllers.preemption.waiters import Waiters
 from makeway.controllers.runtime import Runtime
 from makeway.fit.obstacle import Effort
 from makeway.kube import metrics
@@ -30,8 +31,9 @@ _QUICK_MEMBERS = 32
 
 
 class Opener:
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, waiters: Waiters) -> None:
         self._runtime = runtime
+        self._waiters = waiters
         self._opening: dict[str, str] = {}
         """The namespaces of the records that are booked, and still being created."""
 
@@ -95,6 +97,8 @@ class Opener:
             if current is None or not current.pods or self.busy_with(subject):
                 return blocked(Reason(Code.ROOM_COMING), wake_at=time.time())
             subject = current
+            if twins := self._waiters.twins_of(subject, time.time()):
+                return twins.decision
             if limit := self._limit(subject):
                 return limit
             situation = runtime.situation()

@@ -32,6 +32,7 @@ _CHORES = "planning-chores"
 _STIRS, _GAUGE = "/stirs", "/gauge"  # keys among the chores that no policy can have
 
 _FRUITLESS = 3
+_LONGEST_REST = 2.0
 _DEMOTION = 2**33
 _SAFETY_NET = 600
 _SILENT = (
@@ -68,7 +69,7 @@ class Planner(Controller):
         self._waiters = Waiters(runtime.settings.hold_taint_key)
         self._limited: dict[str, tuple[int, str]] = {}
         """Those held back by a limit on open Preemptions, with their priority and namespace."""
-        self._opener = Opener(runtime)
+        self._opener = Opener(runtime, self._waiters)
         self._fruitless: Counter[str] = Counter()
         self._gauged: set[str] = set()
         runtime.queue.register(_THOROUGH, partial(self._plan, thorough=True), 2)
@@ -124,6 +125,7 @@ class Planner(Controller):
         if subject is None or not policies:
             self._forget(key)
             return None
+        self._fruitless[key] += 1
         group = self._waiters.twins_of(subject, time.time())
         if group is None:
             with self._waiters.recording() as missed:
@@ -134,7 +136,6 @@ class Planner(Controller):
             if self._opener.busy_with(subject):
                 self._forget(key)
                 return None
-            self._fruitless[key] += 1
             cluster = self.runtime.cluster
             group = self._waiters.add(key, subject, decision, policies, cluster, time.time())
             if decision.blocked_by(Code.LIMIT) and decision.wake_at is None:
@@ -219,11 +220,15 @@ class Planner(Controller):
             self.runtime.queue.add(_CHORES, _STIRS, delay=0.05)
 
     def _wake(self, group: Group) -> None:
-        """One that has been woken in vain a few times goes behind all that have not."""
+        """One that has been woken in vain a few times goes behind the others, and less often."""
         self._waiters.retire(group)
+        in_vain = min((self._fruitless[member] for member in group.members), default=0) - _FRUITLESS
+        priority, delay = group.priority, 0.0
+        if in_vain > 0:
+            rest = min(0.1 * 2 ** min(in_vain, 8), _LONGEST_REST)
+            priority, delay = priority - _DEMOTION, max(group.decided_at + rest - time.time(), 0)
         for member in group.members:
-            demotion = _DEMOTION if self._fruitless[member] > _FRUITLESS else 0
-            self.enqueue(member, priority=group.priority - demotion)
+            self.enqueue(member, priority=priority, delay=delay)
 
     def _wake_limited(self) -> None:
         """Wake the first in line. When it has been decided, it wakes the next."""

@@ -88,12 +88,11 @@ def with_plan(
         retried_late=plan.retried_late,
         stalled_at=None,
     )
-    deadline = to_datetime(last_moment(status, settings))
     nodes = (
-        HeldNode(name=name, hold=holds.get(name, ""), pods=tuple(names), deadline=deadline)
+        HeldNode(name=name, hold=holds.get(name, ""), pods=tuple(names))
         for name, names in pods.items()
     )
-    status = replace(status, nodes=tuple(nodes))
+    status = with_deadline(replace(status, nodes=tuple(nodes)), last_moment(status, settings))
     action = f"Evicting {count(len(new), 'pod')}" if new else "Waiting, with no eviction,"
     return replace(status, message=f"{action} {where(status)}.")
 
@@ -128,6 +127,11 @@ def with_victims(
     status: PreemptionStatus, change: Callable[[RecordedVictim], RecordedVictim]
 ) -> PreemptionStatus:
     return replace(status, victims=tuple(map(change, status.victims)))
+
+
+def with_deadline(status: PreemptionStatus, deadline: float) -> PreemptionStatus:
+    nodes = tuple(replace(node, deadline=to_datetime(deadline)) for node in status.nodes)
+    return replace(status, nodes=nodes)
 
 
 def last_moment(status: PreemptionStatus, settings: Settings) -> float:
