@@ -17,7 +17,8 @@ HOLD = "makeway.dev/hold"
 
 class World(Builders):
     def __init__(self, cluster):
-        self._audit = AuditLog(cluster.sandbox) if cluster.sandbox else None
+        audited = cluster.sandbox and cluster.sandbox.options.audit
+        self._audit = AuditLog(cluster.sandbox) if audited else None
         self._history = None if cluster.sandbox else PodHistory(cluster.api)
         self._evicted_by_test = set()
         super().__init__(cluster)
