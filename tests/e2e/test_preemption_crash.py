@@ -5,14 +5,17 @@ from tests.e2e.preemption_helpers import (
     HIGH,
     LOW,
     apply_policy,
+    names,
     notices,
     running,
     served,
-    submit,
     victim_states,
 )
 from tests.harness.builders import in_parallel
+from tests.harness.explaining import explained_victims
 from tests.harness.world import HOLD
+
+STEPS = {"record", "tolerate", "hold", "notify", "nominate", "evict", "wait", "release", "close"}
 
 
 def step(request):
@@ -37,72 +40,76 @@ def step(request):
 class Scene:
     """A preemption of two replicas, with a second set of victims within reach on another node."""
 
-    def __init__(self, world):
-        self.world = world
-        world.node("a", gpus=2)
-        world.node("b", gpus=2)
-        batch = world.deployment("batch", 2, priority=LOW, gpus=1, node="a", stop="never")
-        running(world, "second-best", priority=20, gpus=2, node="b")
+    def __init__(self, world, proxy, number):
+        self.world, self.proxy, self.tag = world, proxy, f"scene{number}-"
+        where = {"scene": str(number)}
+        a, b = (world.node(self.tag + name, gpus=2, labels=where) for name in "ab")
+        slow = {"stop": "never", "grace": 600}
+        batch = world.deployment(f"{self.tag}batch", 2, priority=LOW, gpus=1, node=a, **slow)
+        running(world, f"{self.tag}second-best", priority=20, gpus=2, node=b)
         self.victims = world.wait_replicas(batch)
-        apply_policy(world, protect=[{"notice": "1s"}])
+        options = {"priority": HIGH, "gpus": 2, "spec": {"nodeSelector": where}}
+        self.manifest = world.pod_manifest(f"{self.tag}urgent", **options)
 
-    def is_step(self, request):
-        return self.world.id in request.path + request.text and step(request)
+    def step(self, request):
+        return self.tag in request.path + request.text and step(request)
 
-    def begin(self, proxy, writes):
+    def steps_taken(self):
+        landed = (request for request in self.proxy.requests if request.status in (200, 201))
+        return list(filter(None, map(self.step, landed)))
+
+    def begin(self, writes):
         """Only that many of the operator's writes reach the API server."""
-        self.cut = proxy.on(where=self.is_step, skip=writes, times=None, hold=True, drop=True)
-        self.urgent, self.foretold = submit(self.world, gpus=2)
+        self.cut = self.proxy.on(where=self.step, skip=writes, times=None, hold=True, drop=True)
+        self.urgent = self.world.create(self.manifest)
 
-    def run_until_cut(self):
-        for phase in ("Waiting", "Succeeded"):
-            self.world.wait_for(lambda phase=phase: self.cut.hits or self._is_in(phase))
-            if phase == "Waiting" and not self.cut.hits:
-                self.world.let_stop(*self.victims)
+    def reaches(self, step):
+        """Wait until it has taken that step, or has been cut off before it."""
+        self.world.wait_for(lambda: self.cut.hits or step in self.steps_taken())
+        return not self.cut.hits
 
-    def finish(self):
-        world = self.world
-        world.wait_for(lambda: self._is_in("Waiting") or self._is_in("Succeeded"))
-        world.let_stop(*filter(world.get, self.victims))
-        record = served(world, self.urgent)
-        assert world.evicted() == self.foretold == sorted(pod.name for pod in self.victims)
-        assert victim_states(record) == dict.fromkeys(self.foretold, "Evicted")
-        assert len(world.preemptions()) == 1
-        assert not notices(world)
-
-    def _is_in(self, phase):
-        return any(record.phase == phase for record in self.world.preemptions())
+    def let_victims_stop(self):
+        self.world.let_stop(*self.victims)
+        self.world.wait_gone(*self.victims)
 
 
-def test_sigkill_before_each_write_costs_no_extra_victim(cluster, operators, proxy, make_world):
+def run_until_cut(scenes):
+    """Returns the scenes whose victims have yet to stop."""
+    far = [scene for scene in scenes if scene.reaches("wait")]
+    in_parallel(Scene.let_victims_stop, far)
+    for scene in far:
+        scene.reaches("close")
+    return [scene for scene in scenes if scene not in far]
+
+
+def test_sigkill_before_each_write_costs_no_extra_victim(world, operators, proxy):
     """One scene for each write, all stopped at theirs, so that one restart serves for all."""
-    operator = operators.start(proxy=proxy, webhooks=False)
-    rehearsal = Scene(make_world(cluster))
-    rehearsal.begin(proxy, writes=1000)
-    rehearsal.run_until_cut()
-    protocol = list(filter(None, map(rehearsal.is_step, proxy.requests)))
-    scenes = in_parallel(Scene, [make_world(cluster) for _ in protocol])
+    operator = operators.start("--max-open-per-namespace=50", proxy=proxy, webhooks=False)
+    apply_policy(world, protect=[{"notice": "1s"}])
+    rehearsal = Scene(world, proxy, 0)
+    assert sorted(explained_victims(world, rehearsal.manifest)) == names(rehearsal.victims)
+    rehearsal.begin(writes=1000)
+    run_until_cut([rehearsal])
+    protocol = rehearsal.steps_taken()
+    assert set(protocol) >= STEPS
+    scenes = in_parallel(lambda n: Scene(world, proxy, n + 1), range(len(protocol)))
 
     for writes, scene in enumerate(scenes):
-        scene.begin(proxy, writes)
-    in_parallel(Scene.run_until_cut, scenes)
+        scene.begin(writes)
+    unfinished = run_until_cut(scenes)
     operator.kill()
     proxy.clear()
     operator.start()
 
-    in_parallel(Scene.finish, scenes)
-    steps = [
-        "record",
-        "tolerate",
-        "hold",
-        "notify",
-        "nominate",
-        "evict",
-        "wait",
-        "release",
-        "close",
-    ]
-    assert set(protocol) >= set(steps)
+    for scene in unfinished:
+        world.wait_preemption(scene.urgent, "Waiting")
+    in_parallel(Scene.let_victims_stop, unfinished)
+    for scene in scenes:
+        record = served(world, scene.urgent)
+        assert victim_states(record) == dict.fromkeys(names(scene.victims), "Evicted")
+    assert world.evicted() == names(pod for scene in (rehearsal, *scenes) for pod in scene.victims)
+    assert len(world.preemptions()) == len(scenes) + 1
+    assert not notices(world)
 
 
 def test_holds_and_notices_that_nothing_owns_are_swept(world, operators):
