@@ -1,7 +1,8 @@
 """Start to ready, and peak memory, of kube-scheduler and of makeway on one large cluster.
 
 The scheduler is ready when it binds a pod that was created while it was down, and makeway when
-/readyz says so. Peak memory is read once the process has gone idle.
+/readyz says so. Peak memory is read once the process has gone idle. Both have been started once
+before, so makeway's bytecode is compiled, as it is in the image.
 """
 
 import json
@@ -23,6 +24,7 @@ REPLICAS = 50
 def startup(scale):
     nodes = scaled(NODES, scale)
     with stage.stage() as cluster:
+        _makeway(cluster)
         size = _fill(cluster, nodes)
         cluster.plane.client.create(stage.preemption_policy())
         starts = [(_scheduler(cluster, index), _makeway(cluster)) for index in range(STARTS)]
@@ -48,7 +50,8 @@ def _scheduler(cluster, index):
 
 
 def _makeway(cluster):
-    operator = cluster.operators.start(wait=False)
+    bytecode = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": f"{cluster.plane.folder}/pyc"}
+    operator = cluster.operators.start(wait=False, env=bytecode)
     began = time.perf_counter()
     while operator.http("/readyz")[0] != 200:
         operator.check()
