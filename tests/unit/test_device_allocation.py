@@ -458,6 +458,7 @@ def test_answers_follow_changes_to_slices_claims_and_rules():
 
 
 TWO_SHARED = resource_slice("n", [shareable(), {**shareable(), "name": "gpu-1"}])
+CARD = {"card": {"cores": 1}}
 QUARTER = {"memory": "4Gi"}
 FAULTS = {
     # name: the set-up, the last release that has the fault, and the verdict by the rules
@@ -473,6 +474,17 @@ FAULTS = {
     ),
     "one request takes a shared device twice": (
         [TWO_SHARED, *holder("a", [1], on="n"), template("gpu", request(2, capacity=QUARTER))],
+        35,
+        Code.DEVICES_BUSY,
+    ),
+    "shares leave their device's counters free": (
+        [
+            resource_slice(
+                "n", [shareable(counters=CARD), device("half", counters=CARD)], counters=CARD
+            ),
+            *share("a", 4),
+            template("gpu", request(1, "!device.allowMultipleAllocations")),
+        ],
         35,
         Code.DEVICES_BUSY,
     ),
@@ -510,6 +522,13 @@ def test_a_partition_that_fails_a_constraint_keeps_its_counters():
     assert verdict(*objects) == FITS
     (obstacle,) = obstacles(*objects, *holders(a=["gpu-0-mig-1g-5gb-6"]))
     assert "a fault in the allocator of Kubernetes 1.36" in obstacle.reason.message()
+
+
+def test_a_victim_that_a_faulty_scheduler_could_spare_is_not_evicted():
+    objects = TWO_SHARED, *share("a", 16), *holder("b", [1], on="n")
+    objects += (template("gpu", request(2, capacity=QUARTER)),)
+    assert verdict(*objects, gone="ab", minor=35) == Code.UNMODELLED
+    assert verdict(*objects, gone="ab", minor=36) == FITS
 
 
 def test_eight_that_match_are_within_the_schedulers_time():

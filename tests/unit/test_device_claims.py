@@ -257,6 +257,15 @@ def test_an_extended_resource_is_backed_where_the_node_has_none():
     assert in_the_way(cluster, subject, on="m") == []
 
 
+@pytest.mark.parametrize(("minor", "backed"), [(34, set()), (35, {GPU})])
+def test_an_allocatable_of_zero_is_left_to_dra_from_1_35_on(minor, backed):
+    listed = msgspec.structs.replace(node("n", allocatable={GPU: 0}), kubelet_minor=minor)
+    cluster = cluster_of(listed, device_class(extendedResourceName=GPU))
+    assert (
+        DeviceFitter(cluster, pod("urgent", requests={GPU: 1}), Effort(0)).backed(listed) == backed
+    )
+
+
 @pytest.mark.parametrize(("year", "fits"), [(2024, True), (2025, True), (2026, False)])
 def test_the_newest_class_answers_to_a_resource_and_then_the_first_by_name(year, fits):
     def created(name, year, *selectors):

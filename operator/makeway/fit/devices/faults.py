@@ -5,6 +5,7 @@ Its search goes through devices in order, and these faults make the outcome depe
 - Up to 1.36, a partition that fails a taint or a constraint keeps its counters for the attempt.
 - Up to 1.35, one request may take one shared device several times, and `All` in a later
   alternative goes on as the first alternative after one device.
+- Up to 1.35, the counters of a device that is held in shares count as free.
 - 1.34 also checks the capacity of a request's nth device against the nth device of its slice,
   tells attribute values apart by their address, and charges counters for each share of a device.
 
@@ -33,7 +34,7 @@ def dissenter(
     demand: Demand, candidates: Candidates, supply: Supply, fits: bool, minor: int, effort: Effort
 ) -> str:
     """A release, from 1.`minor` on, whose verdict would not be `fits`. Empty if there is none."""
-    if not _at_risk(demand, candidates, fits):
+    if not (may_refuse_more if fits else may_allow_more)(demand, candidates):
         return ""
     orders = [candidates]
     if len({id(c.offer.siblings) for listed in candidates.values() for c in listed}) > 1:
@@ -59,22 +60,33 @@ def _by_last_slice(listed: Sequence[Candidate]) -> list[Candidate]:
     return [candidate for members in reversed(slices.values()) for candidate in members]
 
 
-def _at_risk(demand: Demand, candidates: Candidates, fits: bool) -> bool:
-    """Whether a fault could overturn that verdict."""
-    if any(want.count is None for request in demand.requests for want in request.wants[1:]):
-        return True
-    for want, listed in candidates.items():
-        if fits:
-            if want.criteria.capacity or any(
-                c.offer.beside_shared or (c.offer.counters and (want.rules or c.tainted))
-                for c in listed
-            ):
-                return True
-        elif any(rule.distinct for rule in want.rules) or any(
-            c.offer.shared and (want.count != 1 or c.offer.counters) for c in listed
-        ):
-            return True
-    return False
+def may_refuse_more(demand: Demand, candidates: Candidates) -> bool:
+    """Whether a fault could keep the scheduler from an allocation that the rules allow."""
+    return _has_later_all(demand) or any(
+        want.criteria.capacity
+        or candidate.offer.beside_shared
+        or (candidate.offer.counters and (want.rules or candidate.tainted))
+        for want, listed in candidates.items()
+        for candidate in listed
+    )
+
+
+def may_allow_more(demand: Demand, candidates: Candidates) -> bool:
+    """Whether a fault could let the scheduler make an allocation that the rules forbid."""
+    return (
+        _has_later_all(demand)
+        or any(rule.distinct for want in demand.wants for rule in want.rules)
+        or any(
+            (candidate.offer.shared and want.count != 1)
+            or (candidate.offer.counters and candidate.offer.beside_shared)
+            for want, listed in candidates.items()
+            for candidate in listed
+        )
+    )
+
+
+def _has_later_all(demand: Demand) -> bool:
+    return any(want.count is None for request in demand.requests for want in request.wants[1:])
 
 
 class _Replay:

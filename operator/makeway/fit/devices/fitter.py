@@ -71,6 +71,8 @@ class DeviceFitter:
         """The pod's extended resources that DRA, and not allocatable, must supply on this node."""
         if not self._classes:
             return _NONE
+        if node.kubelet_minor < 35:  # 1.34 leaves none to DRA that is listed, even as 0
+            return frozenset(self._classes.keys() - node.allocatable.keys())
         return frozenset([name for name in self._classes if node.allocatable.get(name, 0) <= 0])
 
     def screen(self, reachable: Callable[[Node], bool]) -> None:

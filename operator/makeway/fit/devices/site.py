@@ -1,7 +1,7 @@
 """One demand against the devices that reach a node: the verdict, and what is in the way."""
 
 from collections.abc import Callable, Set
-from functools import cached_property
+from functools import cached_property, partial
 
 from makeway.fit.devices import faults, relief
 from makeway.fit.devices.demand import Demand
@@ -79,7 +79,8 @@ class Site:
         if dissent := self.dissent(supply, solution):
             return [Obstacle(dissent)]
         if solution:
-            return []
+            needless = self._needless_victim(gone)
+            return [Obstacle(needless)] if needless else []
         for doubt in self.doubts:
             if doubt.code is Code.INVALID_POOL:  # its driver is publishing: more may come
                 return [Obstacle(doubt)]
@@ -88,6 +89,17 @@ class Site:
         if self._hopeless:
             return [Obstacle(self._hopeless)]
         return relief.obstacles(self.demand, self.sure, supply, gone, self.effort)
+
+    def _needless_victim(self, gone: Set[str]) -> Reason | None:
+        """The fault by which the scheduler might make do with one eviction fewer."""
+        if not gone or not faults.may_allow_more(self.demand, self.sure):
+            return None
+        holds = [hold for _, holds in self.pools for each in holds.values() for hold in each]
+        for pods in {hold.pods for hold in holds if hold.pods and hold.ends(gone)}:
+            supply = self.supply(partial(Hold.ends, gone=gone - {min(pods)}))
+            if not self.solve(supply) and (dissent := self.dissent(supply, None)):
+                return dissent
+        return None
 
     @cached_property
     def _hopeless(self) -> Reason | None:
