@@ -467,6 +467,18 @@ FAULTS = {
         34,
         FITS,
     ),
+    "all mode overfills a device that is not first in its slice": (
+        [
+            resource_slice("n", [shareable(), {**shareable(attributes={"it": 1}), "name": "b"}]),
+            template(
+                "gpu",
+                request(1, f"has({A}.it)", capacity={"memory": "16Gi"}),
+                request("All", f"has({A}.it)", name="all", capacity=QUARTER),
+            ),
+        ],
+        34,
+        Code.NO_MATCHING_DEVICE,
+    ),
     "equal values pass for distinct": (
         [gpus("numa", [0, 0]), template("gpu", request(2), distinct="numa")],
         34,

@@ -143,7 +143,10 @@ class _Replay:
         if self.visits > self.limit:
             raise _Unknown
         offer, claim = candidate.offer, self.requests[index].claim
-        if self.in_use(offer, claim, want.admin) or not self.has_room(offer, want):
+        if self.in_use(offer, claim, want.admin):
+            return None
+        # For `All`, the check of the wrong device is the only one that 1.34 makes here.
+        if (want.count or self.release > 34) and not self.has_room(offer, want):
             return None
         in_use = offer.shared and (offer in self.supply.holds or self.sharing[offer] > 0)
         pays = bool(offer.counters) and (self.release == 34 or not in_use)
