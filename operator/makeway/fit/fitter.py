@@ -153,8 +153,6 @@ class Fitter:
     def _requests_on(self, node: Node) -> resources.Requests:
         """The requests that the node's allocatable must meet: all but those that DRA backs."""
         if self._maybe_backed and (backed := self._maybe_backed.backed(node)):
-            if node.kubelet_minor < 35:  # 1.34 leaves none to DRA that is listed, even as 0
-                backed = frozenset(name for name in backed if name not in node.allocatable)
             return [request for request in self._requests if request[0] not in backed]
         return self._requests
 
