@@ -3,6 +3,8 @@
 import asyncio
 from collections.abc import Callable, Collection
 
+from msgspec.structs import replace
+
 from makeway.model.bookings import Booking
 
 
@@ -16,7 +18,16 @@ class Ledger:
         self._release_callbacks: list[Callable[[Booking], None]] = []
 
     def book(self, owner: str, booking: Booking) -> None:
+        """Whatever the owner had booked before, and no longer does, counts as released."""
+        old = self._bookings.get(owner)
         self._bookings[owner] = booking
+        if old is not None:
+            places = {(seat.pod.key, seat.node) for seat in booking.seats}
+            uids = {pod.uid for pod in booking.victims}
+            seats = tuple(seat for seat in old.seats if (seat.pod.key, seat.node) not in places)
+            victims = tuple(pod for pod in old.victims if pod.uid not in uids)
+            if seats or victims:
+                self._announce(replace(old, seats=seats, victims=victims))
 
     def move_last(self, owner: str) -> None:
         """For a plan that has been made anew, around all that were made meanwhile."""
@@ -25,8 +36,7 @@ class Ledger:
     def release(self, owner: str) -> None:
         booking = self._bookings.pop(owner, None)
         if booking is not None:
-            for callback in self._release_callbacks:
-                callback(booking)
+            self._announce(booking)
 
     def get(self, owner: str) -> Booking | None:
         return self._bookings.get(owner)
@@ -46,3 +56,7 @@ class Ledger:
 
     def on_release(self, callback: Callable[[Booking], None]) -> None:
         self._release_callbacks.append(callback)
+
+    def _announce(self, released: Booking) -> None:
+        for callback in self._release_callbacks:
+            callback(released)

@@ -8,18 +8,19 @@ from makeway.model.units import format_time
 
 
 async def give_notice(api: Api, pod: Pod, at: float) -> None:
-    await _annotate(api, pod, format_time(at))
+    await _annotate(api, pod, {keys.EVICT_AT: format_time(at)})
 
 
 async def withdraw_notice(api: Api, pod: Pod) -> None:
-    await _annotate(api, pod, None)
+    """The pod's answer goes too, or it would cut short a notice that comes days later."""
+    await _annotate(api, pod, {keys.EVICT_AT: None, keys.READY_TO_EVICT: None})
 
 
-async def _annotate(api: Api, pod: Pod, value: str | None) -> None:
-    if pod.annotations.get(keys.EVICT_AT) == value:
+async def _annotate(api: Api, pod: Pod, annotations: dict[str, str | None]) -> None:
+    if pod.annotations.get(keys.EVICT_AT) == annotations[keys.EVICT_AT]:
         return
     try:
-        await api.patch(pod, {"metadata": {"annotations": {keys.EVICT_AT: value}}})
+        await api.patch(pod, {"metadata": {"annotations": annotations}})
     except ApiError as error:
         if error.status != 404:
             raise

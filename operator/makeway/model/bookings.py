@@ -23,6 +23,8 @@ class Booking(msgspec.Struct, frozen=True, kw_only=True):
     seats: tuple[Seat, ...] = ()
     victims: tuple[Pod, ...] = ()
     """Pods that the owner is going to evict: their PDBs' budget is spoken for."""
+    under_notice: bool = False
+    """Nobody is evicted for a while yet, so a higher priority may still take the budget."""
     holds: dict[str, str] = {}
     """The hold's value, by node."""
 

@@ -58,7 +58,7 @@ class Candidates:
         self.policies = policies
         self.grants = grants
         self.priority = priority
-        self.budgets = Budgets(situation)
+        self.budgets = Budgets(situation.yielding_to(priority))
         self.wake_at: float | None = None
         """When the first pod that was turned down for its minRuntime comes of age."""
         self._shunned = shunned

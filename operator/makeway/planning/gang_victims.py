@@ -68,7 +68,7 @@ class GangSearch:
         return choice
 
     def _best_domain(self, start: GangChoice, pods: list[Pod], key: str) -> GangChoice | None:
-        domains = defaultdict(list)
+        domains = defaultdict(set)
         for name in self._nodes:
             node = start.world.nodes[name]
             value = node.labels.get(key) if key else ""
@@ -78,7 +78,7 @@ class GangSearch:
                 taint = next(taint for taint in node.taints if taint.effect == "NoExecute")
                 self.reasons[Reason(Code.TAINT, taint.key)] += 1
             else:
-                domains[value].append(name)
+                domains[value].add(name)
         best, ceiling = None, None
         for _, nodes in sorted(domains.items()):
             if choice := self._seat_all(start, pods, nodes, ceiling):
@@ -86,7 +86,7 @@ class GangSearch:
         return best
 
     def _seat_all(
-        self, start: GangChoice, pods: list[Pod], nodes: list[str], ceiling: Cost | None
+        self, start: GangChoice, pods: list[Pod], nodes: set[str], ceiling: Cost | None
     ) -> GangChoice | None:
         candidates, effort = self._candidates, self._effort
         world = start.world.fork()
@@ -101,11 +101,10 @@ class GangSearch:
             fitter = Fitter(view, pod, effort, ignore_taints=frozenset({self._hold_key}))
             last, survey = survey, Survey(view, fitter, candidates, effort)
             if last and last.question is not None and last.question is survey.question:
-                survey.looks = last.looks
-                survey.glance(last.looks.keys() & changed)
+                survey.carry_on(last, changed)
             else:
                 fitter.screen()
-                survey.glance(nodes)
+                survey.cover(nodes)
             spent = Selection(spent=choice.total.spent)
             found = choose_victims(survey, candidates, effort, start=spent)
             if found.selection is None:

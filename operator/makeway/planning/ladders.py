@@ -1,13 +1,16 @@
 """Per-node summaries from which a lower bound on a node's cost takes two bisections."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from itertools import accumulate
 
-from makeway.model.cluster import NodeState
+from makeway.fit.devices.headcount import headcount
+from makeway.model.cluster import Cluster, NodeState
 from makeway.model.pod import Pod
 from makeway.planning.candidates import Candidates, start_of
 from makeway.planning.ranking import Cost
+
+ANY_DEVICE = "any device"
 
 
 class Ladder:
@@ -48,15 +51,20 @@ class Residents:
     __slots__ = ("all_offered", "free", "ladders", "offered")
 
     def __init__(self, state: NodeState, candidates: Candidates) -> None:
-        self.offered = [pod for pod in state.pods.values() if candidates.withheld(pod) is None]
-        self.all_offered = len(self.offered) == sum(
-            not p.belongs_to_node for p in state.pods.values()
-        )
+        pods = [pod for pod in state.pods.values() if not pod.belongs_to_node]
+        self.offered = [pod for pod in pods if candidates.withheld(pod) is None]
+        self.all_offered = len(self.offered) == len(pods)
         """But for DaemonSet and static pods."""
-        self.free: Mapping[str, int] = state.free
+        self.free = dict(state.free)
         self.ladders: dict[str, Ladder] = {}
 
     def ladder(self, resource: str) -> Ladder:
         amounts = [(pod, pod.needs.requests.get(resource, 0)) for pod in self.offered]
         ladder = self.ladders[resource] = Ladder(amounts)
         return ladder
+
+    def count_devices(self, world: Cluster, state: NodeState) -> None:
+        """Add the node's devices, of whatever kind, as the resource ANY_DEVICE."""
+        free, held = headcount(world, state)
+        self.ladders[ANY_DEVICE] = Ladder([(p, held[p.key]) for p in self.offered if p.key in held])
+        self.free[ANY_DEVICE] = free

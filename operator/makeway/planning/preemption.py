@@ -21,12 +21,13 @@ from makeway.model.units import parse_duration
 from makeway.planning.admission import place_gang
 from makeway.planning.candidates import Candidates, Unit, pods_of
 from makeway.planning.gang_victims import GangSearch
-from makeway.planning.plan import Decision, Outcome, Plan, blocked
+from makeway.planning.ladders import ANY_DEVICE
+from makeway.planning.plan import Decision, Outcome, Plan, Victim, blocked
 from makeway.planning.ranking import FREE
 from makeway.planning.seat_check import SeatCheck, is_local
 from makeway.planning.situation import Situation, world_with
 from makeway.planning.subject import Subject, subject_of, tolerates_any_hold
-from makeway.planning.survey import Look, Survey
+from makeway.planning.survey import Survey, floors
 from makeway.planning.terms import Grant, Policies, after
 from makeway.planning.tries import backing_off
 from makeway.planning.trigger import LEFT_TO_SCHEDULER, LOOK_AGAIN, Trigger
@@ -36,7 +37,6 @@ from makeway.planning.victims import Choice, choose_victims, tally
 FULL_EFFORT = 300_000
 """The bound on each stage of a plan: about three seconds."""
 
-_UNSAFE_TO_HOLD = Look(None, reasons=frozenset({Reason(Code.KUEUE_NODE)}))
 _MOMENT = 2.0
 
 
@@ -63,6 +63,21 @@ def decide(
         return blocked(refusal.reason)
     except Exhausted:
         return blocked(Reason(Code.TOO_COMPLEX, "a place"))
+
+
+def prepare(situation: Situation) -> None:
+    """Work out the summaries of the nodes that have changed, so that the next plan need not."""
+    cluster, policies = situation.cluster, Policies(situation.cluster)
+    # Only a node that is short of a typical request is likely to be asked about it.
+    requests = [{"cpu": 1000}, {"memory": 2**32}]
+    if cluster.all(ResourceSlice):
+        requests.append({ANY_DEVICE: 1})
+    for policy in policies.in_force:
+        if rule := policy.spec.preempt:
+            grants = [Grant(policy.name, rule, policy.spec.mode)]
+            candidates = Candidates(situation, policies, grants, 2**31)
+            for each in requests:
+                floors(cluster, cluster.states, each, candidates)
 
 
 def permitted(policies: Policies, subject: Subject) -> list[Grant] | Reason:
@@ -155,11 +170,12 @@ class _Planner:
         fitter = self._fitter(self._world, pod)
         survey = Survey(self._world, fitter, self._candidates, self._for_all_nodes())
         fitter.screen()
-        survey.glance(self._world.states)
+        survey.cover(self._world.states)
         return survey
 
-    def _for_all_nodes(self) -> Effort:
-        return self._refreshed(self._allowance // 1000 * len(self._world.states))
+    def _for_all_nodes(self, doubled_at: int = 1000) -> Effort:
+        """An allowance that grows with the cluster, and has doubled at that many nodes."""
+        return self._refreshed(self._allowance * len(self._world.states) // doubled_at)
 
     def _unsafe_nodes(self) -> set[str]:
         unsafe = nodes_unsafe_to_hold(self._situation.cluster, but=self._subject.source.uid)
@@ -168,8 +184,7 @@ class _Planner:
     def _for_pod(self, veto: Decision | None) -> Decision:
         situation, pod = self._situation, self._subject.pods[0]
         survey = self._survey(pod)
-        looks = survey.looks
-        likely = [name for name, look in looks.items() if look[0] == FREE]
+        likely = [name for name, bound in survey.bounds.items() if bound is FREE]
         if node := self._fits_now(pod, likely):
             return Decision(Outcome.FITS, node=node)
         if veto:
@@ -177,10 +192,11 @@ class _Planner:
 
         trigger = None
         if not (pod.never_preempts or self._replanning):
-            trigger = Trigger(situation, self._policies, pod, looks, self._refreshed())
+            trigger = Trigger(situation, self._policies, survey, self._for_all_nodes())
             if decision := trigger.scheduler_acts():
                 return decision
-        looks.update(dict.fromkeys(self._unsafe_nodes(), _UNSAFE_TO_HOLD))
+        for name in self._unsafe_nodes():
+            survey.rule_out(name, Reason(Code.KUEUE_NODE))
         choice = self._choose(survey)
         if choice.selection is None:
             self._for_all_nodes()
@@ -206,9 +222,11 @@ class _Planner:
 
     def _choose(self, survey: Survey) -> Choice:
         arguments = survey, self._candidates
-        choice = choose_victims(*arguments, self._refreshed())
+        choice = choose_victims(*arguments, self._for_all_nodes(10_000))
         if choice.selection and not all(map(self._stays_away, choice.selection.units)):
-            safer = choose_victims(*arguments, self._refreshed(), acceptable=self._stays_away)
+            safer = choose_victims(
+                *arguments, self._for_all_nodes(10_000), acceptable=self._stays_away
+            )
             if safer.selection and safer.selection.cost[0] <= choice.selection.cost[0]:
                 return safer
         return choice
@@ -239,8 +257,7 @@ class _Planner:
             return blocked(Reason(Code.INCOMPLETE, "waits to be requeued"), wake_at=gang.requeue_at)
         if subject.meets_the_scheduler and not self._replanning:
             for pod in (pod for pod in subject.distinct_pods if not pod.never_preempts):
-                looks = self._survey(pod).looks
-                trigger = Trigger(situation, self._policies, pod, looks, self._effort)
+                trigger = Trigger(situation, self._policies, self._survey(pod), self._effort)
                 if decision := trigger.scheduler_acts():
                     return decision
         unsafe = self._unsafe_nodes()
@@ -289,7 +306,8 @@ class _Planner:
             policy=victims[0].policy if victims else candidates.grants[0].policy,
             cut_short=cut_short,
             retried_late=any(retried_late(situation.cluster, pod, going) for pod in kinds),
-            tolerates_late=self._tempts_the_scheduler(seats, units),
+            tolerates_late=self._jumps_the_queue(seats, victims)
+            or self._tempts_the_scheduler(seats, units),
         )
         return Decision(Outcome.PREEMPT, plan, seats[0].node)
 
@@ -299,12 +317,23 @@ class _Planner:
         It has if it could have evicted a pod that is leaving, or if the room is held for no better.
         """
         subject, nodes = self._subject, {seat.node for seat in seats}
-        holders = [b.priority for b in self._situation.bookings if not nodes.isdisjoint(b.holds)]
+        holders = self._holders(seats)
         if holders and max(holders) <= subject.priority:
             return True
         local = is_local(self._world, subject.pods, self._effort)
         leaving = (pod for pod in self._leaving if pod.node in nodes or not local)
         return any(self._candidates.barred(pod) is None for pod in leaving)
+
+    def _jumps_the_queue(self, seats: Sequence[Seat], victims: Sequence[Victim]) -> bool:
+        """Whether it could take a sharer's room, long before its own victims make up for it."""
+        holders = self._holders(seats)
+        slow = any(victim.notice for victim in victims)
+        return bool(victims and holders) and (slow or max(holders) > self._subject.priority)
+
+    def _holders(self, seats: Sequence[Seat]) -> list[int]:
+        """The priorities for which these nodes are held already."""
+        nodes = {seat.node for seat in seats}
+        return [b.priority for b in self._situation.bookings if not nodes.isdisjoint(b.holds)]
 
     def _tempts_the_scheduler(self, seats: Sequence[Seat], units: Sequence[Unit]) -> bool:
         """Whether the devices may come free while a victim still holds, say, CPU.

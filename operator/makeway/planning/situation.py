@@ -10,7 +10,7 @@ from makeway.model.bookings import Booking, Seat
 from makeway.model.cluster import Cluster
 from makeway.model.meta import key_of
 from makeway.model.pod import Pod
-from makeway.model.preemption import Preemption
+from makeway.model.preemption import Phase, Preemption
 from makeway.model.settings import Settings
 
 _SEAT_EFFORT = 20_000
@@ -35,6 +35,11 @@ class Situation(msgspec.Struct, frozen=True):
                 pod = self.cluster.pod(victim.key, victim.uid)
                 if pod is not None and pod.occupies and not pod.terminating:
                     yield pod
+
+    def yielding_to(self, priority: int) -> "Situation":
+        """Without the plans of lower priority that have only given notice so far."""
+        firm = (b for b in self.bookings if b.priority >= priority or not b.under_notice)
+        return msgspec.structs.replace(self, bookings=tuple(firm))
 
     def leaving(self) -> list[Pod]:
         """The pods whose room is being freed already."""
@@ -101,6 +106,7 @@ def booking_of(cluster: Cluster, record: Preemption) -> Booking:
         priority=preemptor.priority or 0,
         seats=tuple(seats),
         victims=tuple(pod for v in planned if (pod := cluster.pod(v.key, v.uid))),
+        under_notice=status.phase == Phase.NOTIFYING,
         holds={node.name: node.hold for node in status.nodes if node.hold},
     )
 

@@ -1,22 +1,25 @@
-"""A look at every node: a lower bound on what room there costs, or why there is none.
+"""Ever closer looks at the nodes: a lower bound on what room there costs, or why there is none.
 
-Each node first gets a rough look, from summaries that serve pods of any size. Only a node that may
-be the best gets a close one, through all filters. Looks and summaries are remembered on the node's
-state, so that a later plan pays only for the nodes that have changed.
+Every node gets a floor, from summaries that serve pods of any size. One that may be the best gets a
+rough look, which adds the node's own rules and the device selectors, and then a close one, through
+all filters. Summaries and looks are remembered on the node's state, so that a later plan pays only
+for the nodes that have changed.
 """
 
 import threading
 from collections import Counter, OrderedDict
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from makeway.fit.devices import DeviceFitter
+from makeway.fit.devices.headcount import fewest_devices
 from makeway.fit.fitter import DEVICE_CODES, Fitter
 from makeway.fit.obstacle import Effort, Exhausted
 from makeway.model.cluster import Cluster, NodeState
 from makeway.model.reasons import Code, Reason
 from makeway.planning.candidates import Candidates, start_of
-from makeway.planning.ladders import Ladder, Residents
+from makeway.planning.ladders import ANY_DEVICE, Ladder, Residents
 from makeway.planning.node_search import why_it_stays
 from makeway.planning.ranking import FREE, Cost, Cover, lower_bound
 
@@ -57,6 +60,33 @@ def _notes(_: NodeState) -> dict[object, Any]:
     return {}
 
 
+def floors(
+    world: Cluster, nodes: Iterable[str], requests: Mapping[str, int], candidates: Candidates
+) -> dict[str, Cost]:
+    """What making room for those requests costs at least, on the nodes where it may be done."""
+    offer, priority, states = _token(candidates.offer), candidates.priority, world.states
+    amounts, counts_devices = tuple(requests.items()), ANY_DEVICE in requests
+    found = {}
+    for name in nodes:  # the one loop of a plan that runs for every node
+        state = states[name]
+        notes = state.derived(_notes)
+        residents = notes.get(offer) or notes.setdefault(offer, Residents(state, candidates))
+        free, ladders, bound = residents.free, residents.ladders, FREE
+        if counts_devices and ANY_DEVICE not in free:
+            residents.count_devices(world, state)
+        for resource, amount in amounts:
+            need = amount - free.get(resource, 0)
+            if need > 0:
+                floor = (ladders.get(resource) or residents.ladder(resource)).floor(need)
+                if floor is None or floor[1] >= priority:
+                    break
+                if floor > bound:
+                    bound = floor
+        else:
+            found[name] = bound
+    return found
+
+
 class Survey:
     """For one pod in one world. Its methods may raise Refused."""
 
@@ -65,6 +95,9 @@ class Survey:
     ) -> None:
         self.world = world
         self.fitter = fitter
+        self.nodes: Collection[str] = ()
+        self.bounds: dict[str, Cost] = {}
+        """For each node on which room may be made, the best lower bound so far."""
         self.looks: dict[str, Look] = {}
         self._candidates = candidates
         self._effort = effort
@@ -79,45 +112,85 @@ class Survey:
         self._devices = devices if devices.needed else None
         self._device_question = _token(("devices", devices.shape, self._offer), devices.context)
 
-    def glance(self, nodes: Iterable[str]) -> None:
-        """Give those nodes a rough look, unless a better one is remembered."""
-        states, looks, question = self.world.states, self.looks, self.question
-        share = max(self._effort.left // 8, 0)
-        for name in nodes:
-            state = states[name]
-            notes = state.derived(_notes)
-            look = notes.get(question)
-            if look is None:
-                if len(notes) > _NOTES_PER_NODE:
-                    self._tidy(notes)
-                look = self._rough_look(state, notes, share)
-                if question is not None and look is not UNDECIDED:
-                    notes[question] = look
-            looks[name] = look
+    def cover(self, nodes: Collection[str]) -> None:
+        """Begin with a floor for each of these nodes."""
+        self.nodes = nodes
+        self.bounds = self._floors(nodes)
 
-    def inspect(self, name: str) -> Look:
-        """Replace a rough look by a close one."""
+    def carry_on(self, earlier: "Survey", changed: Iterable[str]) -> None:
+        """Begin where a survey with the same `question` left off, in a world that has changed."""
+        self.nodes, self.bounds, self.looks = earlier.nodes, earlier.bounds, earlier.looks
+        changed = [name for name in changed if name in self.nodes]
+        for name in changed:
+            self.bounds.pop(name, None)
+            self.looks.pop(name, None)
+        self.bounds.update(self._floors(changed))
+
+    def rule_out(self, name: str, reason: Reason) -> None:
+        self._keep(name, Look(None, reasons=self._refusal(reason)))
+
+    def look(self, name: str) -> Look:
+        """The best look so far, and a rough one at least."""
+        return self.looks.get(name) or self.closer(name)
+
+    def closer(self, name: str) -> Look:
+        """The next closer look."""
         state = self.world.states[name]
-        try:
-            with self._effort.share(self._effort.left // 4):
-                look = self._close_look(state)
-        except Exhausted:
-            look = UNDECIDED
-        else:
+        notes = state.derived(_notes)
+        first = name not in self.looks
+        look: Look | None = notes.get(self.question) if first else None
+        if look is None:
+            if len(notes) > _NOTES_PER_NODE:
+                self._tidy(notes)
+            try:
+                look = self._rough_look(state, notes) if first else self._close_look(state)
+            except Exhausted:
+                return self._keep(name, UNDECIDED)
             if self.question is not None:
-                state.derived(_notes)[self.question] = look
-        self.looks[name] = look
-        return look
+                notes[self.question] = look
+        return self._keep(name, look)
+
+    def not_blocked_by_devices(self) -> Iterator[str]:
+        """The nodes whose own rules admit the pod, and where devices are not what it lacks."""
+        wanted = self._amounts.get(ANY_DEVICE)
+        for name in self.nodes:
+            residents = wanted and self.world.states[name].derived(_notes).get(self._offer)
+            too_few = residents and residents.free.get(ANY_DEVICE, wanted) < wanted
+            if not (too_few or self.look(name).devices_block):
+                yield name
 
     def reasons(self) -> Counter[Reason]:
         """On how many nodes each reason holds, among those on which no eviction can make room."""
-        for name, look in self.looks.items():
+        for name in self.nodes:
+            look = self.look(name)
             if look.bound is None and not look.reasons:
-                self.inspect(name)
+                self.closer(name)
         counts: Counter[Reason] = Counter()
         for reasons, nodes in Counter([look.reasons for look in self.looks.values()]).items():
             counts.update(dict.fromkeys(reasons, nodes))
         return counts
+
+    @cached_property
+    def _amounts(self) -> dict[str, int]:
+        """The requests that every node must meet by count."""
+        pod = self.fitter.pod
+        if self._devices is None:
+            return pod.needs.requests
+        # Whether allocatable or DRA supplies an extended resource differs by node.
+        amounts = {name: amount for name, amount in self._requests if "/" not in name}
+        devices = fewest_devices(self.world, pod, self._effort)
+        return {ANY_DEVICE: devices, **amounts} if devices else amounts
+
+    def _floors(self, nodes: Iterable[str]) -> dict[str, Cost]:
+        return floors(self.world, nodes, self._amounts, self._candidates)
+
+    def _keep(self, name: str, look: Look) -> Look:
+        self.looks[name] = look
+        if look.bound is None:
+            self.bounds.pop(name, None)
+        elif name in self.bounds:
+            self.bounds[name] = max(look.bound, self.bounds[name])
+        return look
 
     def _tidy(self, notes: dict[object, Any]) -> None:
         """Drop the looks, which are many and cheap, before the summaries."""
@@ -131,7 +204,7 @@ class Survey:
         """One set for all nodes with these reasons, so that counting them is quick."""
         return self._refusals.get(reasons) or self._refusals.setdefault(reasons, frozenset(reasons))
 
-    def _rough_look(self, state: NodeState, notes: dict[object, Any], share: int) -> Look:
+    def _rough_look(self, state: NodeState, notes: dict[object, Any]) -> Look:
         node = state.node
         if reason := self.fitter.excluded(node):
             return Look(None, True, False, self._refusal(reason))
@@ -146,14 +219,10 @@ class Survey:
         if devices := self._devices:
             if backed := devices.backed(node):
                 requests = tuple(request for request in requests if request[0] not in backed)
-            floors = notes.get(self._device_question)
-            if floors is None:
-                try:
-                    with self._effort.share(share):
-                        floors = notes[self._device_question] = self._device_floors(devices, state)
-                except Exhausted:
-                    return UNDECIDED
-            for reason, floor in floors:
+            blocks = notes.get(self._device_question)
+            if blocks is None:
+                blocks = notes[self._device_question] = self._device_floors(devices, state)
+            for reason, floor in blocks:
                 devices_block = True
                 if floor is None or floor[1] >= priority:
                     short.append((reason, floor))
@@ -185,15 +254,18 @@ class Survey:
         self, devices: DeviceFitter, state: NodeState
     ) -> list[tuple[Reason, Cost | None]]:
         pods, withheld = self.world.pods, self._candidates.withheld
-        floors = []
-        for obstacle in devices.obstacles(state):
+        with self._effort.share(self._effort.left // 8):
+            obstacles = devices.obstacles(state)
+        found = []
+        for obstacle in obstacles:
             holders = [(pods[key], relief) for key, relief in obstacle.relief.items()]
             ladder = Ladder([holder for holder in holders if withheld(holder[0]) is None])
-            floors.append((obstacle.reason, ladder.floor(obstacle.need)))
-        return floors
+            found.append((obstacle.reason, ladder.floor(obstacle.need)))
+        return found
 
     def _close_look(self, state: NodeState) -> Look:
-        obstacles = self.fitter.obstacles(state)
+        with self._effort.share(self._effort.left // 4):
+            obstacles = self.fitter.obstacles(state)
         if not obstacles:
             return Look(FREE)
         pods, barred = self.world.pods, self._candidates.barred

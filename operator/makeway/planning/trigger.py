@@ -1,6 +1,6 @@
 """Whether a pod is makeway's to preempt for, or the stock scheduler's."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from makeway.fit.fitter import DEVICE_CODES, Fitter
 from makeway.fit.obstacle import Effort
@@ -9,7 +9,7 @@ from makeway.model.reasons import Code, Reason
 from makeway.planning.plan import Decision, blocked
 from makeway.planning.situation import Situation
 from makeway.planning.stock import Guard, scheduler_victims_leaving, stock_victims
-from makeway.planning.survey import Look
+from makeway.planning.survey import Survey
 from makeway.planning.terms import Policies, after
 
 _SCHEDULER_FIRST = 1.0
@@ -23,19 +23,14 @@ class Trigger:
     """For a pod that the stock scheduler may preempt for. If both act, two sets of victims go."""
 
     def __init__(
-        self,
-        situation: Situation,
-        policies: Policies,
-        pod: Pod,
-        looks: Mapping[str, Look],
-        effort: Effort,
+        self, situation: Situation, policies: Policies, survey: Survey, effort: Effort
     ) -> None:
         self._situation = situation
         self._guarding = policies.guarding
         self._guard = Guard(situation, policies)
-        self._pod = pod
-        self._looks = looks
-        self._fitter = Fitter(situation.cluster, pod, effort)
+        self._pod = survey.fitter.pod
+        self._survey = survey
+        self._fitter = Fitter(situation.cluster, self._pod, effort)
         self._guarded = False
 
     def scheduler_acts(self) -> Decision | None:
@@ -67,7 +62,7 @@ class Trigger:
 
     def fires(self, node: str) -> bool:
         """Whether devices or the guard are what makes a plan for that node necessary."""
-        if self._guarded or self._looks[node].devices_block:
+        if self._guarded or self._survey.look(node).devices_block:
             return True
         state = self._situation.cluster.states[node]
         hold = frozenset({self._situation.settings.hold_taint_key})
@@ -76,7 +71,7 @@ class Trigger:
 
     def _victim_sets(self) -> Iterator[tuple[str, list[Pod]]]:
         """The nodes on which the scheduler could make room, its nominee first."""
-        nodes = [name for name, look in self._looks.items() if not look.devices_block]
+        nodes = self._survey.not_blocked_by_devices()
         for name in sorted(nodes, key=lambda name: (name != self._pod.nominated_node, name)):
             state = self._situation.cluster.states[name]
             if victims := stock_victims(self._fitter, state, self._guard.budgets):

@@ -39,16 +39,16 @@ def choose_victims(
     Of equally good nodes, the one with the first name is chosen.
     """
     start, choice, world = start or Selection(), Choice(), survey.world
-    promising = [(look[0], name) for name, look in survey.looks.items() if look[0] is not None]
+    promising = list(zip(survey.bounds.values(), survey.bounds, strict=True))
     heapq.heapify(promising)
     while promising and not (choice.cut_short and effort.left <= 0):
         bound, name = heapq.heappop(promising)
         best = choice.selection and (choice.selection.cost, choice.node)
         if best and (bound, name) > best:
             break
-        if survey.looks[name].rough:
-            if closer := survey.inspect(name).bound:
-                heapq.heappush(promising, (max(closer, bound), name))
+        if name not in survey.looks or survey.looks[name].rough:
+            if survey.closer(name).bound:
+                heapq.heappush(promising, (survey.bounds[name], name))
             continue
         ceiling = best[0]._replace(age=best[0].age + (name < best[1])) if best else None
         search = NodeSearch(

@@ -10,7 +10,13 @@ from msgspec.structs import replace
 
 from makeway.controllers.preemption import endings, records
 from makeway.controllers.preemption.endings import Ending
-from makeway.controllers.preemption.holds import apply_hold, hold_values, holders, rotate
+from makeway.controllers.preemption.holds import (
+    apply_hold,
+    hold_values,
+    holders,
+    rotate,
+    was_let_in,
+)
 from makeway.controllers.preemption.removal import Refusal, Removal, each
 from makeway.controllers.runtime import Runtime
 from makeway.fit.devices import unseen_consumers
@@ -187,7 +193,10 @@ class Attempt:
         if endings.displaces(subject, standing.newcomers):
             return await self._end(endings.loss_ending(subject, broken, standing.newcomers))
         evicted = any(victim.removed for victim in self._status.victims)
-        if self._planned() or not evicted or broken.code == Code.PLAN_CHANGED:
+        key = self._runtime.settings.hold_taint_key
+        # A sharer that took this plan's room has left its own, so nothing has been lost yet.
+        swapped = standing.newcomers and all(was_let_in(pod, key) for pod in standing.newcomers)
+        if self._planned() or not evicted or swapped or broken.code == Code.PLAN_CHANGED:
             return await self._replan(subject)
         now = time.time()
         self._doubted_since = self._doubted_since or now
@@ -219,7 +228,7 @@ class Attempt:
             message = "Waiting for the evictions of a plan that shares the room."
             await self._save(reason=Why.OTHERS_FIRST, message=message)
             return _LOOK_AGAIN / 4
-        if self._status.phase == Phase.NOTIFYING and await self._room_without_victims(subject):
+        if self._status.phase == Phase.NOTIFYING and await self._outdated(subject):
             return await self._replan(subject)
         if wait := self._reserve(len(victims)):
             limit = Reason(Code.LIMIT, "--max-evictions-per-minute").message()
@@ -262,10 +271,13 @@ class Attempt:
         """Asked before each eviction: the recheck may be a slow request or two ago."""
         return bool(self._current(subject.pods)) and self._grounds() == self._rechecked_under
 
-    async def _room_without_victims(self, subject: Subject) -> bool:
-        """A notice is long: room may have come free meanwhile that needs no eviction."""
+    async def _outdated(self, subject: Subject) -> bool:
+        """A notice is long: a plan may have appeared that needs no victim, or breaks less."""
         decision = await asyncio.to_thread(decide, self._situation(), subject, replanning=True)
-        return decision.outcome == Outcome.FITS or bool(decision.plan and not decision.plan.victims)
+        if decision.plan is None:
+            return decision.outcome == Outcome.FITS
+        victims, breaks = decision.plan.victims, sum(v.overrides_budget for v in self._planned())
+        return not victims or sum(victim.overrides_budget for victim in victims) < breaks
 
     def _reserve(self, victims: int) -> float:
         wait = self._runtime.evictor.reserve(max(victims - self._reserved, 0))

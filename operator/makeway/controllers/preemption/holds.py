@@ -39,6 +39,11 @@ def rotate(ledger: Ledger, node: str) -> None:
         ledger.book(owner, replace(booking, holds={**booking.holds, node: fresh}))
 
 
+def was_let_in(pod: Pod, key: str) -> bool:
+    """Whether it has a toleration for one value of the hold, as only makeway gives out."""
+    return any(toleration.key == key and toleration.value for toleration in pod.needs.tolerations)
+
+
 def changed_beyond_hold(old: Stored | None, new: Stored | None, key: str) -> bool:
     """Whether a node came, went, or changed in more than its hold and its heartbeat."""
 

@@ -1,5 +1,6 @@
 """Says when each waiting pod or gang is planned for, highest priority first, and why it waits."""
 
+import asyncio
 import time
 from collections import Counter
 from functools import partial
@@ -23,13 +24,18 @@ from makeway.model.preemption import Preemption
 from makeway.model.reasons import Code, summarize
 from makeway.model.workloads import Workload
 from makeway.planning.plan import Decision, Outcome
+from makeway.planning.preemption import prepare
 from makeway.planning.subject import Subject, find_subject, subject_for
 
 log = structlog.get_logger()
 
 _THOROUGH = "planning-thorough"
 _CHORES = "planning-chores"
-_STIRS, _GAUGE = "/stirs", "/gauge"  # keys among the chores that no policy can have
+_STIRS, _GAUGE, _PREPARE = (
+    "/stirs",
+    "/gauge",
+    "/prepare",
+)  # keys among the chores that no policy can have
 
 _FRUITLESS = 3
 _LONGEST_REST = 2.0
@@ -73,7 +79,7 @@ class Planner(Controller):
         self._fruitless: Counter[str] = Counter()
         self._gauged: set[str] = set()
         runtime.queue.register(_THOROUGH, partial(self._plan, thorough=True), 2)
-        runtime.queue.register(_CHORES, self._chore, 2)
+        runtime.queue.register(_CHORES, self._chore, 3)
         runtime.ledger.on_release(self._released)
 
     def changed(self, old: Stored | None, new: Stored | None) -> None:
@@ -95,6 +101,7 @@ class Planner(Controller):
             self._stir(*stir)
             if stir[0] == Topic.EVERYTHING:
                 self._consider_all()
+                self.runtime.queue.add(_CHORES, _PREPARE, delay=1)
                 self._report(at_once=isinstance(obj, PreemptionPolicy | PauseSwitch))
 
     def look_at(self, kind: type[Stored], key: str) -> None:
@@ -108,6 +115,7 @@ class Planner(Controller):
                 self._wake(group)
         self._consider_all()
         self._report(at_once=True)
+        self.runtime.queue.add(_CHORES, _PREPARE, delay=1)
 
     async def reconcile(self, key: str) -> float | None:
         return await self._plan(key, thorough=False)
@@ -256,6 +264,8 @@ class Planner(Controller):
         if key == _STIRS:
             for group in self._waiters.woken(self.runtime.cluster):
                 self._wake(group)
+        elif key == _PREPARE:
+            await asyncio.to_thread(prepare, self.runtime.situation())
         elif key == _GAUGE:
             counts = self._waiters.by_reason()
             self._gauged.update(counts)
