@@ -14,7 +14,7 @@ from makeway.model import keys
 from makeway.model.gangs import gang_from
 from makeway.model.workloads import Workload
 from makeway.planning.plan import Outcome
-from makeway.planning.preemption import decide
+from makeway.planning.preemption import decide, prepare
 from makeway.planning.situation import Situation
 
 PLANS = 100
@@ -23,6 +23,7 @@ REPLACED_BETWEEN_PLANS = 20
 
 @dataclass
 class Stream:
+    preparation: float
     first: float
     median: float
     worst: float
@@ -45,7 +46,8 @@ def planning(scale):
     return [
         *rows("Median plan", "median", seconds, at_most=0.05, growth=12),
         *rows("Worst plan", "worst", seconds, at_most=0.25, growth=12),
-        *rows("First plan after start-up", "first", seconds, at_most=0.25, growth=12),
+        *rows("Preparation after start-up, in the background", "preparation", seconds),
+        *rows("First plan after that", "first", seconds, at_most=0.25, growth=12),
         *rows("Plan for a pod that cannot be helped", "blocked", seconds, at_most=0.25, growth=12),
         *rows("Memory of the view and plans", "memory", megabytes, at_most=1e9, growth=12),
     ]
@@ -65,6 +67,9 @@ def stream(nodes):
     """Between two plans, the victims and some other pods are replaced: the nodes stay full."""
     empty = resident_bytes()
     view, rng, times, planned = View(nodes), random.Random(2), [], 0
+    began = time.perf_counter()
+    prepare(Situation(view.cluster.fork(), now=time.time()))
+    preparation = time.perf_counter() - began
     for index in range(1, PLANS + 2):
         took, decision = _decide_for(view, preemptor(index, rng))
         times.append(took)
@@ -72,7 +77,8 @@ def stream(nodes):
     assert planned > PLANS // 2, f"only {planned} of the preemptors got a plan"
     blocked = statistics.median(_blocked(view, index) for index in range(5))
     first, *rest = times
-    return Stream(first, statistics.median(rest), max(rest), blocked, resident_bytes() - empty)
+    memory = resident_bytes() - empty
+    return Stream(preparation, first, statistics.median(rest), max(rest), blocked, memory)
 
 
 def gang_plan(nodes):
