@@ -104,9 +104,10 @@ def _round(world, index):
     fast = {"matchExpressions": [{"key": "pool", "operator": "In", "values": ["fast"]}]}
     preferred = [{"weight": 1, "preference": fast}]
     affinity = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferred}}
+    steered = {"affinity": affinity, "tolerations": [{"key": BROKEN, "operator": "Exists"}]}
     # A new size each round, so that no cache is spared by pods that are all alike.
     waiting = world.pod(f"waiting-{index}", priority=1000, gpus=9, cpu=f"{index + 1}m")
-    placed = world.pod(f"placed-{index}", cpu=f"{index + 1}m", spec={"affinity": affinity})
+    placed = world.pod(f"placed-{index}", cpu=f"{index + 1}m", spec=steered)
     preemptors = in_parallel(urgent, range(PREEMPTORS))
     _swap(world, f"train-{index}")
     world.wait_running(placed, *preemptors)
