@@ -24,7 +24,7 @@ from makeway.planning.gang_victims import GangSearch
 from makeway.planning.ladders import ANY_DEVICE
 from makeway.planning.plan import Decision, Outcome, Plan, Victim, blocked
 from makeway.planning.ranking import FREE
-from makeway.planning.seat_check import SeatCheck, is_local
+from makeway.planning.seat_check import SeatCheck
 from makeway.planning.situation import Situation, world_with
 from makeway.planning.subject import Subject, subject_of, tolerates_any_hold
 from makeway.planning.survey import Survey, floors
@@ -314,14 +314,13 @@ class _Planner:
     def _worth_holding(self, seats: Sequence[Seat]) -> bool:
         """With no victims: whether it has a claim on the room, and is not merely next in line.
 
-        It has if it could have evicted a pod that is leaving, or if the room is held for no better.
+        It has if the node is held for no better, or it could have evicted a pod that is leaving.
         """
         subject, nodes = self._subject, {seat.node for seat in seats}
         holders = self._holders(seats)
         if holders and max(holders) <= subject.priority:
             return True
-        local = is_local(self._world, subject.pods, self._effort)
-        leaving = (pod for pod in self._leaving if pod.node in nodes or not local)
+        leaving = (pod for pod in self._leaving if pod.node in nodes)
         return any(self._candidates.barred(pod) is None for pod in leaving)
 
     def _jumps_the_queue(self, seats: Sequence[Seat], victims: Sequence[Victim]) -> bool:

@@ -16,7 +16,7 @@ from makeway.kube import metrics
 from makeway.model.policies import Mode
 from makeway.model.preemption import Phase, Preemption
 from makeway.model.reasons import Code, Reason
-from makeway.planning.plan import Decision, Plan, blocked
+from makeway.planning.plan import Decision, Outcome, Plan, blocked
 from makeway.planning.preemption import FULL_EFFORT, decide, permitted
 from makeway.planning.recheck import recheck
 from makeway.planning.situation import Situation, booking_of, preemption_owner
@@ -134,6 +134,14 @@ class Opener:
         decision = await self._decide(situation, subject, "DryRun", thorough)
         if decision and decision.plan and decision.plan.victims:
             await self._record_dry_run(situation, subject, decision.plan)
+        elif (
+            decision
+            and decision.outcome == Outcome.BLOCKED
+            and not decision.blocked_by(Code.ROOM_COMING)
+        ):
+            name = records.dry_run_name(subject)
+            if outdated := self._runtime.cluster.get(Preemption, name):
+                await self._runtime.api.delete(outdated)
         return decision
 
     async def _record_dry_run(self, situation: Situation, subject: Subject, plan: Plan) -> None:

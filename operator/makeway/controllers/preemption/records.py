@@ -42,6 +42,10 @@ def draft(
     )
 
 
+def dry_run_name(subject: Subject) -> str:
+    return f"{subject.source.uid}-dry-run"
+
+
 def dry_run_draft(situation: Situation, subject: Subject, plan: Plan) -> Preemption:
     record = draft(situation, subject, plan, {})
     status = replace(
@@ -51,7 +55,7 @@ def dry_run_draft(situation: Situation, subject: Subject, plan: Plan) -> Preempt
         nodes=tuple(replace(node, deadline=None) for node in record.status.nodes),
         finished_at=record.status.started_at,
     )
-    name = f"{subject.source.uid}-dry-run"
+    name = dry_run_name(subject)
     return Preemption(
         metadata=Metadata(name=name), spec=replace(record.spec, attempt=0), status=status
     )
