@@ -4,7 +4,6 @@ import asyncio
 import time
 
 import structlog
-from msgspec.structs import replace
 
 from makeway.controllers.gang_state import (
     current,
@@ -15,16 +14,17 @@ from makeway.controllers.gang_state import (
     write_status,
 )
 from makeway.controllers.runtime import Controller, Runtime
+from makeway.controllers.workloads import standing
 from makeway.kube import metrics
 from makeway.kube.client import ApiError
 from makeway.model.bookings import Booking, Seat
 from makeway.model.devices import DeviceClass, ResourceClaim, ResourceClaimTemplate, ResourceSlice
 from makeway.model.gangs import Gang
-from makeway.model.meta import Stored, find_condition
+from makeway.model.meta import Stored
 from makeway.model.node import Node
 from makeway.model.pod import Pod
 from makeway.model.volumes import PersistentVolumeClaim
-from makeway.model.workloads import ADMITTED, EVICTED, Admission, Workload
+from makeway.model.workloads import ADMITTED, Workload
 from makeway.planning.admission import Verdict, confirm, hindrance, plan_admissions
 from makeway.planning.swap import assignment_of, some_of
 from makeway.planning.vacancies import workload_owner
@@ -123,12 +123,7 @@ class Admitter(Controller):
         workload = gang.source
         assert isinstance(workload, Workload)
         message = f"admitted on {_nodes(seats)}"
-        admission = Admission(pod_set_assignments=assignment_of(gang, seats))
-        status = replace(workload.status, admission=admission)
-        status = set_condition(workload, status, ADMITTED, True, "Admitted", message)
-        if evicted := find_condition(status.conditions, EVICTED):
-            before = f"previously: {(evicted.message or '').removeprefix('previously: ')}"
-            status = set_condition(workload, status, EVICTED, False, "Readmitted", before)
+        status = standing.admitted(workload, assignment_of(gang, seats), message)
         await write_status(self.runtime, workload, status)
         log.info("admitted", workload=workload.key, members=len(seats))
         self.runtime.events.emit(workload, "Admitted", message)

@@ -11,9 +11,12 @@ from makeway.model.meta import epoch, find_condition
 from makeway.model.units import to_datetime
 from makeway.model.workloads import (
     ADMITTED,
+    EVICTED,
     FINISHED,
     MEMBERS_MISSING,
     PODS_READY,
+    Admission,
+    PodSetAssignment,
     RequeueState,
     Workload,
     WorkloadStatus,
@@ -24,6 +27,17 @@ from makeway.planning.upkeep import Upkeep, backoff
 
 _LONG_RUN = 600
 """After running this long, a gang's earlier evictions no longer lengthen its backoff."""
+
+
+def admitted(
+    workload: Workload, assignment: tuple[PodSetAssignment, ...], message: str
+) -> WorkloadStatus:
+    status = replace(workload.status, admission=Admission(pod_set_assignments=assignment))
+    status = set_condition(workload, status, ADMITTED, True, "Admitted", message)
+    if evicted := find_condition(status.conditions, EVICTED):
+        before = f"previously: {(evicted.message or '').removeprefix('previously: ')}"
+        status = set_condition(workload, status, EVICTED, False, "Readmitted", before)
+    return status
 
 
 def unadmitted(workload: Workload, reason: str, message: str) -> WorkloadStatus:
