@@ -14,6 +14,7 @@ from makeway.planning.situation import Situation
 from makeway.planning.vacancies import vacancies
 from tests.unit.builders import NOW, build, node, pod
 from tests.unit.gang_builders import (
+    condition,
     kueue_pod,
     kueue_workload,
     member,
@@ -165,6 +166,17 @@ def test_a_replacement_that_cannot_be_predicted_evicts_nobody():
     assert step(*gang, tainted("NoExecute"), node("b"), node("c")).action == Action.WAIT
 
 
+HELD = tainted(key="makeway.dev/hold", name="c")
+
+
+@pytest.mark.parametrize(("cpu_in_use", "action"), [(0, Action.WAIT), (1, Action.EVICT)])
+def test_room_behind_a_hold_is_waited_for(cpu_in_use, action):
+    gang = running_gang("w", "a", "b", cpu=4)
+    other = pod("other", on="c", cpu=cpu_in_use)
+
+    assert step(*gang, tainted("NoExecute"), node("b"), HELD, other).action == action
+
+
 DRAINED = [*running_gang("w", "a", "a", "b", cpu=2), tainted(), node("b", cpu=2)]
 TOLD = {"evict_at": to_datetime(NOW - 1), "noticed": ("uid-w-0", "uid-w-1")}
 
@@ -197,6 +209,8 @@ def test_a_drain(others, journal, action, noticed, moves):
 PLAIN, AWARE = kueue_workload("w", 2), kueue_workload("w", 2, topology=on_hosts("a", "b"))
 SWAPPING = kueue_workload("w", 2, topology=on_hosts("a", "b"), unhealthyNodes=[{"name": "a"}])
 REFUSED = kueue_pod("w", "new", cpu=4, age=60)
+JUST_CREATED = kueue_pod("w", "next", age=0, status={"conditions": []})
+SUCCEEDED = kueue_pod("w", "done", on="b", status={"phase": "Succeeded"})
 
 
 def evicted(times, ago):
@@ -211,7 +225,10 @@ def evicted(times, ago):
         (PLAIN, [REFUSED], {"left": "a"}, Action.EVICT),
         (PLAIN, [REFUSED], {}, Action.EVICT),
         (PLAIN, [kueue_pod("w", "never-started", cpu=4)], {}, None),
+        (PLAIN, [JUST_CREATED], {"recovery": "Evict"}, None),
+        (PLAIN, [REFUSED, SUCCEEDED], {}, None),
         (PLAIN, [REFUSED, node("c")], {"left": "a"}, Action.WAIT),
+        (PLAIN, [REFUSED, HELD], {"left": "a"}, Action.WAIT),
         (PLAIN, [REFUSED, budget(0, 1)], {"left": "a"}, Action.BUDGET),
         (PLAIN, [REFUSED], {"left": "a", **evicted(2, ago=59)}, Action.BACKOFF),
         (PLAIN, [REFUSED], {"left": "a", **evicted(2, ago=60)}, Action.EVICT),
@@ -227,3 +244,10 @@ def test_a_kueue_workload_with_one_member_left(source, others, options, action):
     found = step(source, tainted("NoExecute"), node("b"), survivor, *others, **options)
 
     assert (found and found.action) == action
+
+
+def test_a_workload_that_kueue_has_evicted_is_evicting_until_its_admission_ends():
+    source = kueue_workload("w", 1, conditions=[condition("Admitted"), condition("Evicted")])
+    cluster = Cluster([source, kueue_pod("w", "last", on="a", metadata=stopping())])
+
+    assert gang_from(cluster, source).evicting

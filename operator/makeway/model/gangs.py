@@ -261,7 +261,7 @@ def _kueue_gang(cluster: Cluster, workload: KueueWorkload) -> Gang:
         sets=tuple(sets),
         active=workload.active,
         admitted_at=_admitted_at(workload) if running else None,
-        evicting=is_true(status.conditions, EVICTED) and any(s.members for s in sets),
+        evicting=is_true(status.conditions, EVICTED) and (running or any(s.members for s in sets)),
         assignment=_kueue_assignment(cluster, workload),
         requeue_at=epoch(status.requeue_state.requeue_at) if status.requeue_state else None,
         outsiders=tuple(_live_outside(sets, pods)),

@@ -2,12 +2,12 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Set
 
 import msgspec
 
 from makeway.model.cluster import Cluster
-from makeway.model.gangs import Gang, Place
+from makeway.model.gangs import Gang, GangSet, Place
 from makeway.model.node import Node
 from makeway.model.pod import Pod
 from makeway.model.policies import Mode, TaintPolicy
@@ -151,7 +151,7 @@ def kueue_places(
         unfilled = Counter(gang.assignment.get(pod_set.name, {}))
         unfilled.subtract(pod.node for pod in bound)
         nodes = {*left, *+unfilled, *(pod.node for pod in pod_set.former if _fell_out(pod, gang))}
-        nodes = nodes or _likely_left(cluster, gang, pod_set.members)
+        nodes = nodes or _likely_left(cluster, gang, pod_set)
         model = next(iter((*pod_set.members, *pod_set.former)), None)
         vacant += [Place(pod_set.name, node, model) for node in sorted(nodes)]
     return occupied, vacant
@@ -165,11 +165,16 @@ def _fell_out(pod: Pod, gang: Gang) -> bool:
     return stopped >= (gang.admitted_at or 0)
 
 
-def _likely_left(cluster: Cluster, gang: Gang, members: Sequence[Pod]) -> set[str]:
-    """For a member that went while the operator was down: the nodes that can have evicted it."""
-    started = min((pod.started for pod in members if pod.started), default=math.inf)
-    replacement = next((pod for pod in members if not pod.node and pod.created > started), None)
-    if replacement is None:
+def _likely_left(cluster: Cluster, gang: Gang, pod_set: GangSet) -> set[str]:
+    """For a member that went while the operator was down: the nodes that can have evicted it.
+
+    This is a guess, so it is not made for a pod that is only on its way to a node, nor for one
+    that may follow a member whose work is done.
+    """
+    started = min((pod.started for pod in pod_set.members if pod.started), default=math.inf)
+    refused = (pod for pod in pod_set.members if pod.unschedulable_since is not None)
+    replacement = next((pod for pod in refused if not pod.node and pod.created > started), None)
+    if replacement is None or any(pod.phase == "Succeeded" for pod in pod_set.former):
         return set()
     needs = replacement.needs
     return {

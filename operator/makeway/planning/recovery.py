@@ -12,6 +12,7 @@ from makeway.model import keys
 from makeway.model.bookings import Booking
 from makeway.model.gangs import Gang
 from makeway.model.kueue import KueueWorkload
+from makeway.model.node import Node
 from makeway.model.pod import Pod
 from makeway.model.policies import Recovery, TaintPolicy
 from makeway.model.reasons import Reason
@@ -137,7 +138,23 @@ def _swap_or_evict(
     why = _words(swap.reasons, gang)
     if swap.unknown:
         return Step(Action.WAIT, f"a replacement cannot be predicted: {why}")
+    if unheld := _once_holds_end(situation):
+        later = plan_swap(unheld, gang, places, earlier)
+        if later.moves or later.unknown:
+            return Step(Action.WAIT, "a replacement has to wait for the end of a hold")
     return Step(Action.EVICT, f"no replacement exists ({why}), so the Workload is evicted whole")
+
+
+def _once_holds_end(situation: Situation) -> Situation | None:
+    """None if no node is held. A hold is brief, and what its preemptor needs stays booked."""
+    key = situation.settings.hold_taint_key
+    held = situation.cluster.indexed(Node, ("taint", key))
+    if not held:
+        return None
+    cluster = situation.cluster.fork()
+    for node in held.values():
+        cluster.put(replace(node, taints=tuple(t for t in node.taints if t.key != key)))
+    return replace(situation, cluster=cluster)
 
 
 def _if_allowed(situation: Situation, gang: Gang, eviction: Step) -> Step:
@@ -253,7 +270,8 @@ def _half_alive(situation: Situation, gang: Gang) -> bool:
     refused = [p for p in gang.members if p.unschedulable_since is not None and p.key not in helped]
     if not refused:
         return False
-    soon = world_with(situation.cluster, situation.leaving(), seats)
+    unheld = _once_holds_end(situation) or situation
+    soon = world_with(unheld.cluster, situation.leaving(), seats)
     nodes = sorted(soon.nodes)
     effort = effort_for(gang)
     for pod in refused:
