@@ -114,3 +114,11 @@ def test_the_winner_is_the_enforced_policy_of_highest_precedence_and_first_name(
 )
 def test_the_webhook_is_wanted_only_while_something_needs_it(objects, expected):
     assert (wanted(Cluster(objects)), wanted_for_all_pods(Cluster(objects))) == expected
+
+
+def test_a_daemon_sets_pod_is_never_a_member_and_so_is_not_gated():
+    body = new_pod({GANG: "gang"})
+    owner = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "d", "uid": "d"}
+    body["metadata"]["ownerReferences"] = [{**owner, "controller": True}]
+
+    assert mutate(runtime(WORKLOAD), body) == Mutation()

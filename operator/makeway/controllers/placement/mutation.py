@@ -72,7 +72,7 @@ def _gates(pod: Pod, steered: bool) -> tuple[str, ...]:
         # The API server refuses a gate beside `nodeName`, which another webhook may have set
         # since this one added the gate.
         return tuple(gate for gate in pod.gates if gate != keys.PLACEMENT_GATE)
-    if pod.labels.get(keys.WORKLOAD_LABEL):
+    if pod.labels.get(keys.WORKLOAD_LABEL) and not pod.belongs_to_node:
         gate = keys.WORKLOAD_GATE
     elif steered:
         gate = keys.PLACEMENT_GATE
