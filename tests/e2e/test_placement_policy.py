@@ -52,8 +52,8 @@ def test_the_status_warns_of_a_key_until_some_node_has_it(world):
     warning = world.wait_for(lambda: world.get(policy).condition("TopologyKeysFound"))
 
     assert (warning["status"], warning["message"]) == ("False", f"no node has the label {key}")
-    ready = world.get(policy).condition("Ready")
-    assert (ready["status"], ready["observedGeneration"]) == ("True", 1)
+    world.wait_for(lambda: world.get(policy).is_true("Ready"))
+    assert world.get(policy).condition("Ready")["observedGeneration"] == 1
     world.node("a", labels={key: "1"})
     world.wait_for(lambda: world.get(policy).is_true("TopologyKeysFound"))
 
@@ -136,3 +136,14 @@ def test_the_status_says_when_no_webhook_is_served(world, operators):
 
     ready = world.wait_for(lambda: world.get(policy).condition("Ready"))
     assert (ready["status"], ready["reason"]) == ("False", "NoWebhook")
+
+
+def test_a_policy_is_ready_only_once_the_webhook_is_registered(world, operators, proxy):
+    registration = proxy.on("POST|PATCH", "/mutatingwebhookconfigurations", hold=True)
+    policy = world.placement_policy(**BOTH)
+    operators.start(proxy=proxy)
+
+    world.wait_for(lambda: world.get(policy).condition("Ready").get("reason") == "WebhookPending")
+    registration.release()
+
+    world.wait_for(lambda: world.get(policy).is_true("Ready"))

@@ -34,6 +34,8 @@ class Runtime:
     """Needs no Lease: only for the side effects of a review, which any replica may be sent."""
     serves_webhooks: bool = False
     """Whether this replica serves the webhooks, and registers them when it leads."""
+    sees_new_pods: bool | None = None
+    """Whether the mutating webhook is registered for all pods. None until the registrar knows."""
 
     @property
     def cluster(self) -> Cluster:

@@ -11,6 +11,7 @@ import structlog
 
 from makeway.controllers import guard
 from makeway.controllers.placement import mutation
+from makeway.controllers.placement.status import PolicyStatus
 from makeway.controllers.runtime import Controller, Runtime
 from makeway.kube.certificates import Certificates
 from makeway.kube.client import Client
@@ -156,6 +157,9 @@ class WebhookRegistrar(Controller):
         if not (mirror.reflector.synced and self._certificates.ready):
             return 0.1
         wanted, current = self._wanted(key), mirror.current
+        all_pods = wanted is not None and not wanted["objectSelector"]
+        if key == MUTATE and not (all_pods and current):
+            self._announce(sees_new_pods=False)
         if wanted is None:
             if current:
                 await mirror.delete(through=client)
@@ -165,7 +169,17 @@ class WebhookRegistrar(Controller):
             body = {"metadata": metadata, "webhooks": [wanted]}
             self._stored_as[key] = wanted, (await mirror.write(body, through=client)).webhooks
             log.info("registered a webhook")
+        if key == MUTATE:
+            self._announce(sees_new_pods=all_pods)
         return None
+
+    def _announce(self, *, sees_new_pods: bool) -> None:
+        """Whoever waits for a policy to be Ready must not create pods that the webhook misses."""
+        runtime = self.runtime
+        if runtime.sees_new_pods != sees_new_pods:
+            runtime.sees_new_pods = sees_new_pods
+            for name in runtime.cluster.all(PlacementPolicy):
+                runtime.queue.add(PolicyStatus.name, name)
 
     def _wanted(self, hook: str) -> Json | None:
         cluster, bundle = self.runtime.cluster, self._certificates.bundle

@@ -2,7 +2,7 @@
 
 from makeway.controllers.conditions import with_condition
 from makeway.controllers.runtime import Controller
-from makeway.model.meta import Stored
+from makeway.model.meta import Stored, find_condition
 from makeway.model.node import Node
 from makeway.model.policies import PlacementPolicy
 from makeway.planning.default_spread import missing_topology_keys
@@ -58,6 +58,12 @@ class PolicyStatus(Controller):
             return True, "DryRun", "an Event on each new pod says what would have been done"
         if not self.runtime.serves_webhooks:
             return False, "NoWebhook", "makeway runs without --webhook-address, so no pod is placed"
+        registered = self.runtime.sees_new_pods
+        if registered is None:  # A change of leader must not make the condition flap.
+            ready = find_condition(policy.status.conditions, "Ready")
+            registered = ready is not None and ready.reason == "Enforced"
+        if not registered:
+            return False, "WebhookPending", "the webhook is not registered yet, so no pod is placed"
         return True, "Enforced", "new pods that match are placed"
 
 
