@@ -7,6 +7,7 @@ for the nodes that have changed.
 """
 
 import threading
+from bisect import bisect_left
 from collections import Counter, OrderedDict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from functools import cached_property
@@ -19,17 +20,26 @@ from makeway.fit.obstacle import Effort, Exhausted
 from makeway.model.cluster import Cluster, NodeState
 from makeway.model.reasons import Code, Reason
 from makeway.planning.candidates import Candidates, start_of
-from makeway.planning.ladders import ANY_DEVICE, Ladder, Residents
+from makeway.planning.ladders import (
+    ANY_DEVICE,
+    NEVER,
+    Floor,
+    Ladder,
+    Residents,
+    build_ladder,
+    floor_of,
+)
 from makeway.planning.node_search import why_it_stays
-from makeway.planning.ranking import FREE, Cost, Cover, lower_bound
+from makeway.planning.ranking import FREE, Cover, lower_bound
 
 _TOKENS_KEPT = 128
 _NOTES_PER_NODE = 24
 _PRIORITY = Reason(Code.PRIORITY)
+_UNBUILT: Ladder = (), (None,)
 
 
 class Look(NamedTuple):
-    bound: Cost | None
+    bound: Floor | None
     """None if no eviction can make room."""
     devices_block: bool = False
     rough: bool = False
@@ -60,30 +70,36 @@ def _notes(_: NodeState) -> dict[object, Any]:
     return {}
 
 
+class Floors(NamedTuple):
+    bounds: dict[str, Floor]
+    """What making room costs at least, on the nodes where it may be done."""
+    enough_devices: list[str]
+    """The nodes that have as many unallocated devices as are asked for, if any are."""
+
+
 def floors(
     world: Cluster, nodes: Iterable[str], requests: Mapping[str, int], candidates: Candidates
-) -> dict[str, Cost]:
-    """What making room for those requests costs at least, on the nodes where it may be done."""
+) -> Floors:
     offer, priority, states = _token(candidates.offer), candidates.priority, world.states
-    amounts, counts_devices = tuple(requests.items()), ANY_DEVICE in requests
-    found = {}
-    for name in nodes:  # the one loop of a plan that runs for every node
-        state = states[name]
+    amounts, devices = tuple(requests.items()), requests.get(ANY_DEVICE)
+    named = states.items() if nodes is states else [(name, states[name]) for name in nodes]
+    bounds, enough_devices = found = Floors({}, [])
+    for name, state in named:  # runs for every node in every plan, hence `floor_of` written out
         notes = state.derived(_notes)
         residents = notes.get(offer) or notes.setdefault(offer, Residents(state, candidates))
-        free, ladders, bound = residents.free, residents.ladders, FREE
-        if counts_devices and ANY_DEVICE not in free:
-            residents.count_devices(world, state)
+        if devices:
+            free = residents.free_devices
+            if (residents.count_devices(world, state) if free is None else free) >= devices:
+                enough_devices.append(name)
+        ladders = residents.ladders
+        bound: Floor = FREE
         for resource, amount in amounts:
-            need = amount - free.get(resource, 0)
-            if need > 0:
-                floor = (ladders.get(resource) or residents.ladder(resource)).floor(need)
-                if floor is None or floor[1] >= priority:
-                    break
-                if floor > bound:
-                    bound = floor
-        else:
-            found[name] = bound
+            limits, costs = ladders.get(resource, _UNBUILT)
+            floor = costs[bisect_left(limits, amount)] or residents.floor(resource, amount)
+            if floor > bound:
+                bound = floor
+        if bound[1] < priority:
+            bounds[name] = bound
     return found
 
 
@@ -96,9 +112,10 @@ class Survey:
         self.world = world
         self.fitter = fitter
         self.nodes: Collection[str] = ()
-        self.bounds: dict[str, Cost] = {}
+        self.bounds: dict[str, Floor] = {}
         """For each node on which room may be made, the best lower bound so far."""
         self.looks: dict[str, Look] = {}
+        self._enough_devices: list[str] | None = None
         self._candidates = candidates
         self._effort = effort
         self._requests = tuple(fitter.pod.needs.requests.items())
@@ -115,7 +132,7 @@ class Survey:
     def cover(self, nodes: Collection[str]) -> None:
         """Begin with a floor for each of these nodes."""
         self.nodes = nodes
-        self.bounds = self._floors(nodes)
+        self.bounds, self._enough_devices = self._floors(nodes)
 
     def carry_on(self, earlier: "Survey", changed: Iterable[str]) -> None:
         """Begin where a survey with the same `question` left off, in a world that has changed."""
@@ -124,7 +141,7 @@ class Survey:
         for name in changed:
             self.bounds.pop(name, None)
             self.looks.pop(name, None)
-        self.bounds.update(self._floors(changed))
+        self.bounds.update(self._floors(changed).bounds)
 
     def rule_out(self, name: str, reason: Reason) -> None:
         self._keep(name, Look(None, reasons=self._refusal(reason)))
@@ -152,12 +169,9 @@ class Survey:
 
     def not_blocked_by_devices(self) -> Iterator[str]:
         """The nodes whose own rules admit the pod, and where devices are not what it lacks."""
-        wanted = self._amounts.get(ANY_DEVICE)
-        for name in self.nodes:
-            residents = wanted and self.world.states[name].derived(_notes).get(self._offer)
-            too_few = residents and residents.free.get(ANY_DEVICE, wanted) < wanted
-            if not (too_few or self.look(name).devices_block):
-                yield name
+        counted = self._enough_devices if ANY_DEVICE in self._amounts else None
+        nodes = self.nodes if counted is None else counted
+        return (name for name in nodes if not self.look(name).devices_block)
 
     def reasons(self) -> Counter[Reason]:
         """On how many nodes each reason holds, among those on which no eviction can make room."""
@@ -181,7 +195,7 @@ class Survey:
         devices = fewest_devices(self.world, pod, self._effort)
         return {ANY_DEVICE: devices, **amounts} if devices else amounts
 
-    def _floors(self, nodes: Iterable[str]) -> dict[str, Cost]:
+    def _floors(self, nodes: Iterable[str]) -> Floors:
         return floors(self.world, nodes, self._amounts, self._candidates)
 
     def _keep(self, name: str, look: Look) -> Look:
@@ -213,7 +227,8 @@ class Survey:
         residents = notes.get(self._offer)
         if residents is None:
             residents = notes[self._offer] = Residents(state, self._candidates)
-        priority, bound, short = self._candidates.priority, FREE, []
+        priority, short = self._candidates.priority, []
+        bound: Floor = FREE
         requests, devices_block = self._requests, False
 
         if devices := self._devices:
@@ -224,16 +239,15 @@ class Survey:
                 blocks = notes[self._device_question] = self._device_floors(devices, state)
             for reason, floor in blocks:
                 devices_block = True
-                if floor is None or floor[1] >= priority:
+                if floor[1] >= priority:
                     short.append((reason, floor))
                 elif floor > bound:
                     bound = floor
 
         for resource, amount in requests:
-            need = amount - residents.free.get(resource, 0)
-            if need > 0:
-                floor = (residents.ladders.get(resource) or residents.ladder(resource)).floor(need)
-                if floor is None or floor[1] >= priority:
+            if amount > residents.free.get(resource, 0):
+                floor = residents.floor(resource, amount)
+                if floor[1] >= priority:
                     short.append((Reason(Code.INSUFFICIENT, resource), floor))
                 elif floor > bound:
                     bound = floor
@@ -242,25 +256,24 @@ class Survey:
         return Look(None, devices_block, True, self._plain_refusal(state, residents, short))
 
     def _plain_refusal(
-        self, state: NodeState, residents: Residents, short: list[tuple[Reason, Cost | None]]
+        self, state: NodeState, residents: Residents, short: list[tuple[Reason, Floor]]
     ) -> frozenset[Reason]:
         """The reasons, if priority alone is in the way. Any other case takes a close look."""
         actual = self._candidates.situation.cluster.states.get(state.node.name)
-        if state is actual and residents.all_offered and all(floor for _, floor in short):
+        if state is actual and residents.all_offered and all(f is not NEVER for _, f in short):
             return self._refusal(_PRIORITY, *[reason for reason, _ in short])
         return frozenset()
 
-    def _device_floors(
-        self, devices: DeviceFitter, state: NodeState
-    ) -> list[tuple[Reason, Cost | None]]:
+    def _device_floors(self, devices: DeviceFitter, state: NodeState) -> list[tuple[Reason, Floor]]:
         pods, withheld = self.world.pods, self._candidates.withheld
         with self._effort.share(self._effort.left // 8):
             obstacles = devices.obstacles(state)
         found = []
         for obstacle in obstacles:
             holders = [(pods[key], relief) for key, relief in obstacle.relief.items()]
-            ladder = Ladder([holder for holder in holders if withheld(holder[0]) is None])
-            found.append((obstacle.reason, ladder.floor(obstacle.need)))
+            offered = [holder for holder in holders if withheld(holder[0]) is None]
+            floor = floor_of(build_ladder(offered, 0, obstacle.need), obstacle.need)
+            found.append((obstacle.reason, floor or NEVER))
         return found
 
     def _close_look(self, state: NodeState) -> Look:
