@@ -122,8 +122,8 @@ spec:
                 type: boolean
               toleratesLate:
                 description: >-
-                  The preemptor gets the hold's toleration only when its victims have gone. Sooner,
-                  it could take a sharer's room, or have the stock scheduler preempt others.
+                  The preemptor gets the hold's toleration only when the victims have gone, since the
+                  stock scheduler might otherwise preempt others on the node meanwhile.
                 type: boolean
               retriedLate:
                 description: >-

@@ -106,3 +106,20 @@ def test_a_budget_is_not_broken_if_another_victim_has_appeared_during_the_notice
 
     served(world, urgent)
     assert world.evicted() == ["batch"]
+
+
+def test_a_plan_under_notice_cannot_take_the_room_that_a_later_sharer_frees(world):
+    world.node(gpus=3)
+    running(world, "big", priority=5, gpus=2, labels=OWED)
+    small = running(world, "small", priority=1, stop="never")
+    apply_policy(world, "all", for_={"podSelector": {"matchLabels": {"app": "higher"}}})
+    apply_policy(world, "owed", from_=NOTICE["match"], protect=[NOTICE])
+    lower = under_notice(world, "lower", "big")
+
+    higher = world.pod("higher", priority=2 * HIGH, gpus=1, labels={"app": "higher"})
+
+    hold = world.wait_preemption(higher, "Waiting").at("status.nodes.0.hold")
+    assert hold not in [each.get("value") for each in world.get(lower).spec["tolerations"]]
+    world.let_stop(small)
+    world.wait_running(higher)
+    assert world.evicted() == ["small"]

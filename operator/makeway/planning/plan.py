@@ -40,8 +40,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     retried_late: bool = False
     """The victims' going will not wake the scheduler: only its periodic retry binds the pod."""
     tolerates_late: bool = False
-    """Until its victims have gone, it could take a sharer's room, or have the stock scheduler
-    preempt others on the node."""
+    """With only some victims gone, the stock scheduler could preempt others on the node."""
 
 
 class Decision(msgspec.Struct, frozen=True):

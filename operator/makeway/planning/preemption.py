@@ -22,7 +22,7 @@ from makeway.planning.admission import place_gang
 from makeway.planning.candidates import Candidates, Unit, pods_of
 from makeway.planning.gang_victims import GangSearch
 from makeway.planning.ladders import ANY_DEVICE
-from makeway.planning.plan import Decision, Outcome, Plan, Victim, blocked
+from makeway.planning.plan import Decision, Outcome, Plan, blocked
 from makeway.planning.ranking import FREE
 from makeway.planning.seat_check import SeatCheck
 from makeway.planning.situation import Situation, world_with
@@ -306,8 +306,7 @@ class _Planner:
             policy=victims[0].policy if victims else candidates.grants[0].policy,
             cut_short=cut_short,
             retried_late=any(retried_late(situation.cluster, pod, going) for pod in kinds),
-            tolerates_late=self._jumps_the_queue(seats, victims)
-            or self._tempts_the_scheduler(seats, units),
+            tolerates_late=self._tempts_the_scheduler(seats, units),
         )
         return Decision(Outcome.PREEMPT, plan, seats[0].node)
 
@@ -317,22 +316,11 @@ class _Planner:
         It has if the node is held for no better, or it could have evicted a pod that is leaving.
         """
         subject, nodes = self._subject, {seat.node for seat in seats}
-        holders = self._holders(seats)
+        holders = [b.priority for b in self._situation.bookings if not nodes.isdisjoint(b.holds)]
         if holders and max(holders) <= subject.priority:
             return True
         leaving = (pod for pod in self._leaving if pod.node in nodes)
         return any(self._candidates.barred(pod) is None for pod in leaving)
-
-    def _jumps_the_queue(self, seats: Sequence[Seat], victims: Sequence[Victim]) -> bool:
-        """Whether it could take a sharer's room, long before its own victims make up for it."""
-        holders = self._holders(seats)
-        slow = any(victim.notice for victim in victims)
-        return bool(victims and holders) and (slow or max(holders) > self._subject.priority)
-
-    def _holders(self, seats: Sequence[Seat]) -> list[int]:
-        """The priorities for which these nodes are held already."""
-        nodes = {seat.node for seat in seats}
-        return [b.priority for b in self._situation.bookings if not nodes.isdisjoint(b.holds)]
 
     def _tempts_the_scheduler(self, seats: Sequence[Seat], units: Sequence[Unit]) -> bool:
         """Whether the devices may come free while a victim still holds, say, CPU.

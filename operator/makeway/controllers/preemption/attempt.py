@@ -3,18 +3,16 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 
 import structlog
 from msgspec.structs import replace
 
 from makeway.controllers.preemption import endings, records
 from makeway.controllers.preemption.endings import Ending
+from makeway.controllers.preemption.grip import Grip
 from makeway.controllers.preemption.holds import (
-    apply_hold,
     hold_values,
-    holders,
-    rotate,
     was_let_in,
 )
 from makeway.controllers.preemption.removal import Refusal, Removal, each
@@ -22,8 +20,6 @@ from makeway.controllers.runtime import Runtime
 from makeway.fit.devices import unseen_consumers
 from makeway.kube import metrics
 from makeway.kube.evictor import Result
-from makeway.kube.holds import nominate, tolerate
-from makeway.model.bookings import hold_taint
 from makeway.model.core import PodDisruptionBudget
 from makeway.model.meta import key_of
 from makeway.model.pod import Pod
@@ -33,7 +29,7 @@ from makeway.model.reasons import Code, Reason, summarize
 from makeway.model.units import format_time, to_datetime
 from makeway.planning.plan import Outcome
 from makeway.planning.preemption import decide
-from makeway.planning.recheck import Standing, recheck, too_soon_to_tolerate
+from makeway.planning.recheck import Standing, recheck
 from makeway.planning.situation import Situation, booking_of, preemption_owner
 from makeway.planning.subject import Subject, find_subject
 
@@ -55,8 +51,7 @@ class Attempt:
         self._status = record.status
         self._owner = preemption_owner(record.spec.preemptor.uid)
         self._removal = Removal(runtime, record, resumed=resumed)
-        self._held: set[str] = set()
-        self._nominated: dict[str, str] = {}
+        self._grip = Grip(runtime)
         self._refusals: Counter[str] = Counter()
         self._reserved = 0
         self._plans = 1
@@ -92,8 +87,11 @@ class Attempt:
         self._status = records.with_victims(
             self._status, lambda v: records.spared(v) if v.uid in standing.needless else v
         )
+        if not self._planned() and self._status.phase == Phase.NOTIFYING:
+            await self._save(phase=Phase.WAITING)
+            return 0
         if not self._planned():
-            await self._nominate(subject)
+            await self._grip.nominate(self._record(), subject)
             return await self._wait()
         return await self._notify() or await self._evict(subject, standing)
 
@@ -104,7 +102,7 @@ class Attempt:
         self._refund()
         subject = find_subject(runtime.cluster, self._saved.spec.preemptor)
         spared = map(records.spared, self._status.victims)
-        await each([self._leave(self._held, subject), self._removal.withdraw(spared)])
+        await each([self._grip.leave(self._grip.nodes, subject), self._removal.withdraw(spared)])
 
     def _record(self) -> Preemption:
         return replace(self._saved, status=self._status)
@@ -121,7 +119,7 @@ class Attempt:
         values = {n: value for booking in ledger.bookings() for n, value in booking.holds.items()}
         nodes = tuple(replace(n, hold=values.get(n.name, n.hold)) for n in self._status.nodes)
         self._status = replace(self._status, nodes=nodes)
-        self._held.update(node.name for node in nodes)
+        self._grip.nodes.update(node.name for node in nodes)
         ledger.book(self._owner, booking_of(self._runtime.cluster, self._record()))
 
     async def _save(self, **changes: object) -> None:
@@ -130,45 +128,12 @@ class Attempt:
         self._status = self._saved.status
 
     async def _hold(self, subject: Subject) -> None:
-        """The toleration goes first, so that the hold never keeps out the pod it is for."""
-        runtime = self._runtime
+        self._book()
+        if self._status.phase != Phase.NOTIFYING:
+            self._grip.shut_out_the_noticed()
+            self._book()
         await self._save()  # a value is recorded before it is used
-        status, key = self._status, runtime.settings.hold_taint_key
-        if not (status.tolerates_late and too_soon_to_tolerate(self._situation(), self._record())):
-            holds = [hold_taint(key, node.hold) for node in status.nodes]
-            await each(tolerate(runtime.api, pod, holds) for pod in self._current(subject.pods))
-        await each(apply_hold(runtime, node.name) for node in status.nodes)
-        await self._leave(self._held - {node.name for node in status.nodes}, subject)
-
-    async def _leave(self, nodes: Iterable[str], subject: Subject | None) -> None:
-        runtime, nodes = self._runtime, set(nodes)
-        waiting = self._current(subject.pods) if subject else []
-        for node in nodes:
-            if waiting and holders(runtime.ledger, node):
-                rotate(runtime.ledger, node)
-                for record in runtime.cluster.indexed(Preemption, ("holds", node)).values():
-                    runtime.queue.add("preemptions", record.key)
-        nominees = [pod for pod in waiting if pod.nominated_node in nodes]
-        await each(
-            [
-                *(apply_hold(runtime, node) for node in nodes),
-                *(nominate(runtime.api, pod, "") for pod in nominees),
-            ]
-        )
-        self._held -= nodes
-
-    def _current(self, pods: Iterable[Pod]) -> list[Pod]:
-        """Those of the pods that still wait, as they are now."""
-        found = (self._runtime.cluster.pod(pod.key, pod.uid) for pod in pods)
-        return [pod for pod in found if pod and pod.waiting]
-
-    async def _nominate(self, subject: Subject) -> None:
-        """Once only: the scheduler clears it again for a pod that devices block."""
-        seats = {name: node.name for node in self._status.nodes for name in node.pods}
-        if subject.meets_the_scheduler and seats != self._nominated:
-            pods = [pod for pod in self._current(subject.pods) if pod.name in seats]
-            await each(nominate(self._runtime.api, pod, seats[pod.name]) for pod in pods)
-            self._nominated = seats
+        await self._grip.hold(self._record(), subject)
 
     async def _recheck(self, subject: Subject) -> Standing:
         runtime = self._runtime
@@ -188,7 +153,7 @@ class Attempt:
         )
 
     async def _recover(self, subject: Subject, broken: Reason, standing: Standing) -> float | None:
-        if not self._current(subject.pods):
+        if not self._grip.waiting(subject):
             return 0
         if endings.displaces(subject, standing.newcomers):
             return await self._end(endings.loss_ending(subject, broken, standing.newcomers))
@@ -237,12 +202,15 @@ class Attempt:
             )
             await self._save(reason=Why.LIMIT, message=f"Waiting: {limit}.")
             return min(wait, _LOOK_AGAIN)
-        if self._status.reason != Why.PLANNED:
-            await self._save(phase=Phase.EVICTING, reason=Why.PLANNED, message="Evicting.")
-        else:
-            await self._save(phase=Phase.EVICTING)
+        noticed = self._status.phase == Phase.NOTIFYING
+        message = records.intent(self._status)
+        await self._save(phase=Phase.EVICTING, reason=Why.PLANNED, message=message)
+        if noticed:
+            return 0  # the hold may have to change first
 
-        _, refusal = await asyncio.gather(self._nominate(subject), self._removal.rehearse(victims))
+        _, refusal = await asyncio.gather(
+            self._grip.nominate(self._record(), subject), self._removal.rehearse(victims)
+        )
         if refusal is None and list(map(self._removal.updated, victims)) != victims:
             return 0  # one has left by itself, so the others may not be needed
         refusal = refusal or await self._removal.remove(victims, lambda: self._wanted(subject))
@@ -263,13 +231,13 @@ class Attempt:
         betters = (
             owner
             for owner, booking in self._runtime.ledger.items()
-            if booking.priority > priority and not self._held.isdisjoint(booking.holds)
+            if booking.priority > priority and not self._grip.nodes.isdisjoint(booking.holds)
         )
         return {*((policy.uid, policy.metadata.generation) for policy in policies), *betters}
 
     def _wanted(self, subject: Subject) -> bool:
         """Asked before each eviction: the recheck may be a slow request or two ago."""
-        return bool(self._current(subject.pods)) and self._grounds() == self._rechecked_under
+        return bool(self._grip.waiting(subject)) and self._grounds() == self._rechecked_under
 
     async def _outdated(self, subject: Subject) -> bool:
         """A notice is long: a plan may have appeared that needs no victim, or breaks less."""

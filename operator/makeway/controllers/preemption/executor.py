@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 
 from makeway.controllers.preemption.attempt import Attempt
+from makeway.controllers.preemption.grip import EXECUTOR
 from makeway.controllers.preemption.holds import changed_beyond_hold
 from makeway.controllers.runtime import Controller, Runtime
 from makeway.model.core import PauseSwitch, PodDisruptionBudget
@@ -19,7 +20,7 @@ from makeway.model.workloads import Workload
 class Executor(Controller):
     """Keyed by Preemption. It also looks again every few seconds, for what no index shows."""
 
-    name = "preemptions"
+    name = EXECUTOR
     workers = 64
     watches = (
         Preemption,

@@ -33,7 +33,7 @@ def hold_values(ledger: Ledger, nodes: Iterable[str]) -> dict[str, str]:
 
 
 def rotate(ledger: Ledger, node: str) -> None:
-    """Give a shared hold a new value: a preemptor that has left it still tolerates the old."""
+    """Give a shared hold a new value: a toleration of the old one cannot be taken back."""
     fresh = secrets.token_hex(8)
     for owner, booking in holders(ledger, node):
         ledger.book(owner, replace(booking, holds={**booking.holds, node: fresh}))

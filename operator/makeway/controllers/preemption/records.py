@@ -97,8 +97,13 @@ def with_plan(
         for name, names in pods.items()
     )
     status = with_deadline(replace(status, nodes=tuple(nodes)), last_moment(status, settings))
-    action = f"Evicting {count(len(new), 'pod')}" if new else "Waiting, with no eviction,"
-    return replace(status, message=f"{action} {where(status)}.")
+    return replace(status, message=intent(status))
+
+
+def intent(status: PreemptionStatus) -> str:
+    planned = sum(victim.planned for victim in status.victims)
+    action = f"Evicting {count(planned, 'pod')}" if planned else "Waiting, with no eviction,"
+    return f"{action} {where(status)}."
 
 
 def _recorded(victim: Victim, earlier: RecordedVictim | None) -> RecordedVictim:
