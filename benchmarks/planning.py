@@ -28,6 +28,7 @@ class Stream:
     median: float
     worst: float
     blocked: float
+    first_blocked: float
     memory: int
 
 
@@ -49,6 +50,7 @@ def planning(scale):
         *rows("Preparation after start-up, in the background", "preparation", seconds),
         *rows("First plan after that", "first", seconds, at_most=0.25, growth=12),
         *rows("Plan for a pod that cannot be helped", "blocked", seconds, at_most=0.25, growth=12),
+        report.alone("  the first of its kind", large.first_blocked, seconds, at_most=0.25),
         *rows("Memory of the view and plans", "memory", megabytes, at_most=1e9, growth=12),
     ]
 
@@ -75,10 +77,11 @@ def stream(nodes):
         times.append(took)
         planned += bool(decision.plan)
     assert planned > PLANS // 2, f"only {planned} of the preemptors got a plan"
-    blocked = statistics.median(_blocked(view, index) for index in range(5))
+    blocked = [_blocked(view, index) for index in range(5)]
     first, *rest = times
     memory = resident_bytes() - empty
-    return Stream(preparation, first, statistics.median(rest), max(rest), blocked, memory)
+    figures = statistics.median(rest), max(rest), statistics.median(blocked), blocked[0]
+    return Stream(preparation, first, *figures, memory)
 
 
 def gang_plan(nodes):
