@@ -68,16 +68,15 @@ def decide(
 def prepare(situation: Situation) -> None:
     """Work out the summaries of the nodes that have changed, so that the next plan need not."""
     cluster, policies = situation.cluster, Policies(situation.cluster)
-    # Only a node that is short of a typical request is likely to be asked about it.
-    requests = [{"cpu": 1000}, {"memory": 2**32}]
+    # Summaries reach as far as they are asked to, and few pods ask for more than this.
+    requests = {"cpu": 8000, "memory": 2**35}
     if cluster.all(ResourceSlice):
-        requests.append({ANY_DEVICE: 1})
+        requests[ANY_DEVICE] = 8
     for policy in policies.in_force:
         if rule := policy.spec.preempt:
             grants = [Grant(policy.name, rule, policy.spec.mode)]
             candidates = Candidates(situation, policies, grants, 2**31)
-            for each in requests:
-                floors(cluster, cluster.states, each, candidates)
+            floors(cluster, cluster.states, requests, candidates)
 
 
 def permitted(policies: Policies, subject: Subject) -> list[Grant] | Reason:
