@@ -37,8 +37,12 @@ _STIRS, _GAUGE, _PREPARE = (
     "/prepare",
 )  # keys among the chores that no policy can have
 
+_CROWD = 100
 _FRUITLESS = 3
-_LONGEST_REST = 2.0
+"""In a crowd of waiters, one that was planned for this often goes behind all others, and rests."""
+_RESTLESS = 20
+"""Any that was planned for this often rests between plans."""
+_REST = 2.0
 _DEMOTION = 2**33
 _SAFETY_NET = 600
 _SILENT = (
@@ -228,13 +232,13 @@ class Planner(Controller):
             self.runtime.queue.add(_CHORES, _STIRS, delay=0.05)
 
     def _wake(self, group: Group) -> None:
-        """One that has been woken in vain a few times goes behind the others, and less often."""
+        """Waiters keep their priority order, unless planning for them would hold up the rest."""
         self._waiters.retire(group)
-        in_vain = min((self._fruitless[member] for member in group.members), default=0) - _FRUITLESS
-        priority, delay = group.priority, 0.0
-        if in_vain > 0:
-            rest = min(0.1 * 2 ** min(in_vain, 8), _LONGEST_REST)
-            priority, delay = priority - _DEMOTION, max(group.decided_at + rest - time.time(), 0)
+        in_vain = min((self._fruitless[member] for member in group.members), default=0)
+        crowded = in_vain > _FRUITLESS and len(self._waiters.by_member) > _CROWD
+        priority = group.priority - _DEMOTION * crowded
+        resting = crowded or in_vain > _RESTLESS
+        delay = max(group.decided_at + _REST - time.time(), 0) if resting else 0
         for member in group.members:
             self.enqueue(member, priority=priority, delay=delay)
 
