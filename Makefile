@@ -7,7 +7,7 @@ KIND_NODE_IMAGE ?= kindest/node:v1.34.3
 
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
-PYTEST := $(BIN)/pytest -n $(WORKERS)
+PYTEST := $(BIN)/pytest -n $(WORKERS) --dist worksteal
 
 .PHONY: help setup demo test lint format differential bench image e2e-kind lock
 

@@ -1,14 +1,11 @@
 """The rules of DRA allocation, one table each."""
 
 import pytest
-from msgspec.structs import replace
 
 from makeway.fit.devices import DeviceFitter
-from makeway.fit.obstacle import Effort, Exhausted, Refused
-from makeway.model.cluster import Cluster
+from makeway.fit.obstacle import Effort
 from makeway.model.devices import ResourceSlice
 from makeway.model.reasons import Code
-from tests.unit.builders import node
 from tests.unit.device_builders import (
     DRIVER,
     device,
@@ -16,66 +13,26 @@ from tests.unit.device_builders import (
     device_pod,
     first_available,
     holder,
-    intractable,
-    mig_gpus,
     request,
     resource_slice,
     taint_rule,
     template,
 )
-
-A = f"device.attributes['{DRIVER}']"
-FITS = "fits"
-
-
-def fitter(*objects, effort=2_000, templates=("gpu",), minor=36):
-    """For a pod with a claim from each template, on nodes n (in zone a) and m (in zone b)."""
-    nodes = [node("n", labels={"zone": "a"}), node("m", labels={"zone": "b"})]
-    nodes = [replace(each, kubelet_minor=minor) for each in nodes]
-    cluster = Cluster([*nodes, device_class(), template(), *objects])
-    return DeviceFitter(cluster, device_pod("urgent", *templates), Effort(effort)), cluster
-
-
-def obstacles(*objects, gone=(), on="n", **options):
-    subject, cluster = fitter(*objects, **options)
-    subject.screen(lambda _: True)
-    return subject.obstacles(cluster.states[on], {f"default/{name}" for name in gone})
-
-
-def verdict(*objects, **options):
-    try:
-        found = obstacles(*objects, **options)
-    except Refused as refusal:
-        return "refused", refusal.reason.code
-    return found[0].reason.code if found else FITS
-
-
-def relief(*objects, **options):
-    (obstacle,) = obstacles(*objects, **options)
-    return obstacle.need, {key.partition("/")[2]: n for key, n in obstacle.relief.items()}
-
-
-def picked(*objects, **options):
-    subject, cluster = fitter(*objects, **options)
-    claims = subject.allocate(cluster.states["n"])
-    return [(result.request, result.device) for claim in claims for result in claim.devices]
-
-
-def gpus(attribute, values, **fields):
-    devices = [
-        device(f"gpu-{i}", attributes={"index": i} | ({} if v is None else {attribute: v}))
-        for i, v in enumerate(values)
-    ]
-    return resource_slice("n", devices, **fields)
-
-
-def holders(**devices):
-    return [obj for name, held in devices.items() for obj in holder(name, held, on="n")]
-
-
-def in_zone(zone):
-    term = {"matchExpressions": [{"key": "zone", "operator": "In", "values": [zone]}]}
-    return {"nodeSelectorTerms": [term]}
+from tests.unit.device_scene import (
+    FITS,
+    A,
+    fitter,
+    gpus,
+    holders,
+    in_zone,
+    mig,
+    picked,
+    profile,
+    relief,
+    share,
+    shareable,
+    verdict,
+)
 
 
 @pytest.mark.parametrize(
@@ -277,20 +234,6 @@ def test_a_predicted_allocation_says_which_nodes_reach_it(fields, nodes):
     assert "".join(reached) == nodes
 
 
-def mig(count=1, *, later_shape=False):
-    devices, counters = mig_gpus(count)
-    if not later_shape:
-        return [resource_slice("n", devices, counters=counters)]
-    return [
-        resource_slice("n", [], name="counters", counters=counters, slices=2),
-        resource_slice("n", devices, name="devices", slices=2),
-    ]
-
-
-def profile(size, count=1, **fields):
-    return request(count, f"{A}.?profile.orValue('whole') == '{size}'", **fields)
-
-
 @pytest.mark.parametrize("later_shape", [False, True])
 def test_the_victim_may_hold_an_overlapping_partition(later_shape):
     held = holders(left=["gpu-0-mig-1g-5gb-0"], right=["gpu-0-mig-3g-20gb-4"])
@@ -305,15 +248,6 @@ def test_an_overdrawn_counter_blocks_every_partition_of_its_slice():
     held = holders(a=["gpu-0"], b=["gpu-0-mig-1g-5gb-0"])
     assert verdict(*mig(2), *held, template("gpu", profile("whole"))) == Code.DEVICES_BUSY
     assert verdict(*mig(2), *held, template("gpu", profile("whole")), gone=["b"]) == FITS
-
-
-def shareable(policy=None, **fields):
-    memory = {"value": "16Gi", **({"requestPolicy": policy} if policy else {})}
-    return device("gpu-0", capacity={"memory": memory}, shared=True, **fields)
-
-
-def share(name, gibibytes):
-    return holder(name, [0], on="n", share={"memory": f"{gibibytes}Gi"})
 
 
 RANGE = {"default": "4Gi", "validRange": {"min": "2Gi", "step": "3Gi", "max": "8Gi"}}
@@ -455,141 +389,3 @@ def test_answers_follow_changes_to_slices_claims_and_rules():
         answers.append(fits())
     cluster.remove(ResourceSlice, f"n-{DRIVER}")
     assert [*answers, fits()] == [True, False, True, False, True, False, True, False]
-
-
-TWO_SHARED = resource_slice("n", [shareable(), {**shareable(), "name": "gpu-1"}])
-CARD = {"card": {"cores": 1}}
-QUARTER = {"memory": "4Gi"}
-FAULTS = {
-    # name: the set-up, the last release that has the fault, and the verdict by the rules
-    "the capacity of the slice's first device is checked too": (
-        [TWO_SHARED, *share("a", 16), template("gpu", request(capacity=QUARTER))],
-        34,
-        FITS,
-    ),
-    "all mode overfills a device that is not first in its slice": (
-        [
-            resource_slice("n", [shareable(), {**shareable(attributes={"it": 1}), "name": "b"}]),
-            template(
-                "gpu",
-                request(1, f"has({A}.it)", capacity={"memory": "16Gi"}),
-                request("All", f"has({A}.it)", name="all", capacity=QUARTER),
-            ),
-        ],
-        34,
-        Code.NO_MATCHING_DEVICE,
-    ),
-    "equal values pass for distinct": (
-        [gpus("numa", [0, 0]), template("gpu", request(2), distinct="numa")],
-        34,
-        Code.NO_MATCHING_DEVICE,
-    ),
-    "one request takes a shared device twice": (
-        [TWO_SHARED, *holder("a", [1], on="n"), template("gpu", request(2, capacity=QUARTER))],
-        35,
-        Code.DEVICES_BUSY,
-    ),
-    "shares leave their device's counters free": (
-        [
-            resource_slice(
-                "n", [shareable(counters=CARD), device("half", counters=CARD)], counters=CARD
-            ),
-            *share("a", 4),
-            template("gpu", request(1, "!device.allowMultipleAllocations")),
-        ],
-        35,
-        Code.DEVICES_BUSY,
-    ),
-    "all mode goes on as the first alternative": (
-        [
-            resource_slice("n", 2),
-            *holders(a=[1]),
-            template("gpu", first_available(request(1, "false"), request("All", name="all"))),
-        ],
-        35,
-        Code.DEVICES_BUSY,
-    ),
-    "every ordering of 11 devices is tried": (
-        [
-            gpus("numa", [0] * 12 + [1] * 12),
-            *holders(a=[0]),
-            template("gpu", request(12), match="numa"),
-        ],
-        35,
-        FITS,
-    ),
-}
-
-
-@pytest.mark.parametrize("name", FAULTS)
-def test_nobody_is_evicted_where_the_scheduler_may_have_a_fault(name):
-    objects, last, by_the_rules = FAULTS[name]
-    assert verdict(*objects, minor=0) == verdict(*objects, minor=last) == Code.UNMODELLED
-    assert verdict(*objects, minor=last + 1) == by_the_rules
-
-
-def test_a_partition_that_fails_a_constraint_keeps_its_counters():
-    pair = profile("4g.20gb"), profile("3g.20gb", name="b")
-    objects = *mig(2), template("gpu", *pair, match="parentUUID")
-    assert verdict(*objects) == FITS
-    (obstacle,) = obstacles(*objects, *holders(a=["gpu-0-mig-1g-5gb-6"]))
-    assert "a fault in the allocator of Kubernetes 1.36" in obstacle.reason.message()
-
-
-def test_a_victim_that_a_faulty_scheduler_could_spare_is_not_evicted():
-    objects = TWO_SHARED, *share("a", 16), *holder("b", [1], on="n")
-    objects += (template("gpu", request(2, capacity=QUARTER)),)
-    assert verdict(*objects, gone="ab", minor=35) == Code.UNMODELLED
-    assert verdict(*objects, gone="ab", minor=36) == FITS
-
-
-def test_eight_that_match_are_within_the_schedulers_time():
-    objects = gpus("numa", [0] * 8 + [1] * 8), *holders(a=[0])
-    assert verdict(*objects, template("gpu", request(8), match="numa"), minor=34) == FITS
-
-
-EVERY_PARTITION = f"has({A}.profile)"
-HARD_CASES = {
-    "8 of 16 that match": (
-        [gpus("numa", [0] * 8 + [1] * 8), *holders(a=[0], b=[8])],
-        template("gpu", request(8), match="numa"),
-    ),
-    "17 single requests for 16": (
-        [resource_slice("n", 16)],
-        template("gpu", *(request(1, f"{A}.index != {i}", name=f"r{i}") for i in range(17))),
-    ),
-    "9 distinct of 8 values": (
-        [gpus("numa", [i % 8 for i in range(32)])],
-        template("gpu", *(request(name=f"r{i}") for i in range(9)), distinct="numa"),
-    ),
-    "8 partitions of one GPU": (
-        mig(8),
-        template("gpu", request(8, EVERY_PARTITION), match="parentUUID"),
-    ),
-    "29 partitions of 4 GPUs": (mig(4), template("gpu", request(29, EVERY_PARTITION))),
-    "mixed profiles on 8 GPUs": (
-        mig(8),
-        template(
-            "gpu",
-            profile("4g.20gb", 7),
-            profile("3g.20gb", 8, name="b"),
-            profile("2g.10gb", 3, name="c"),
-        ),
-    ),
-}
-
-
-@pytest.mark.parametrize("name", HARD_CASES)
-def test_ordinary_hard_cases_take_little_effort(name):
-    objects, wanted = HARD_CASES[name]
-    assert verdict(*objects, wanted, effort=5_000) in (Code.DEVICES_BUSY, Code.NO_MATCHING_DEVICE)
-
-
-def test_a_pathological_claim_runs_out_of_effort():
-    devices, wanted = intractable(DRIVER)
-    with pytest.raises(Exhausted):
-        verdict(
-            resource_slice("n", devices),
-            template("gpu", request(10), constraints=wanted),
-            effort=20_000,
-        )
