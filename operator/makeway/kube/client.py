@@ -1,6 +1,8 @@
 """HTTP to the API server: one try for each request, and errors that keep their details."""
 
 import asyncio
+import math
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any, Self, TypeVar
@@ -19,6 +21,8 @@ T = TypeVar("T")
 
 USER_AGENT = "makeway"
 PAGE_SIZE = 1000
+_CROWD = 16  # writes in flight
+_CALM_AFTER = 1.0
 _CONCURRENCY = 64
 _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=10)
 _STREAM_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=10)
@@ -121,6 +125,7 @@ class Client:
         self._versions = connection.versions
         self._slots = asyncio.Semaphore(_CONCURRENCY)
         self._writes_in_flight = 0
+        self._crowded_at = -math.inf
         self._answered = Signal()
 
     async def __aenter__(self) -> Self:
@@ -154,6 +159,8 @@ class Client:
         data = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
         headers = [] if data is None else [("Content-Type", content_type)]
         self._writes_in_flight += method != "GET"
+        if self._writes_in_flight > _CROWD:
+            self._crowded_at = time.monotonic()
         try:
             with self._reaching():
                 async with self._slots:
@@ -163,6 +170,11 @@ class Client:
         finally:
             self._writes_in_flight -= method != "GET"
             self._answered.notify()
+
+    @property
+    def busy(self) -> bool:
+        """Whether a burst of writes is under way, so that any write that can wait should."""
+        return time.monotonic() < self._crowded_at + _CALM_AFTER
 
     async def settled(self) -> None:
         """Wait until no write is on its way."""

@@ -20,6 +20,7 @@ _REFILL_SECONDS = 60
 _REMEMBERED = 20_000
 _BACKLOG = 10_000
 _SENDERS = 4
+_PATIENCE = 20
 _RETRY_DELAYS = (0.2, 1, 3, 10)
 _MAX_MESSAGE = 1024
 
@@ -35,12 +36,12 @@ class Events:
         self._client = client
         self._instance = instance
         self._last: OrderedDict[tuple[str, str], _Last] = OrderedDict()
-        self._backlog: asyncio.Queue[dict[str, Any]] = asyncio.Queue(_BACKLOG)
+        self._backlog: asyncio.Queue[tuple[float, dict[str, Any]]] = asyncio.Queue(_BACKLOG)
 
     def emit(self, obj: Stored, reason: str, message: str, *, warning: bool = False) -> None:
         """Returns at once. Dropped if it repeats the object's last Event of that reason."""
         if not self._backlog.full() and self._is_news((obj.uid, reason), message):
-            self._backlog.put_nowait(self._event(obj, reason, message, warning))
+            self._backlog.put_nowait((time.monotonic(), self._event(obj, reason, message, warning)))
 
     async def run(self) -> None:
         await asyncio.gather(*(self._send_forever() for _ in range(_SENDERS)))
@@ -91,8 +92,11 @@ class Events:
 
     async def _send_forever(self) -> None:
         while True:
-            event = await self._backlog.get()
+            since, event = await self._backlog.get()
             try:
+                # Nothing waits for an Event, while a preemptor waits for each of the other writes.
+                while self._client.busy and time.monotonic() < since + _PATIENCE:  # noqa: ASYNC110
+                    await asyncio.sleep(0.1)
                 await self._send(event)
             finally:
                 self._backlog.task_done()

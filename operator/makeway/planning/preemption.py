@@ -26,6 +26,7 @@ from makeway.planning.plan import Decision, Outcome, Plan, blocked
 from makeway.planning.ranking import FREE
 from makeway.planning.seat_check import SeatCheck
 from makeway.planning.situation import Situation, world_with
+from makeway.planning.spoken_for import spoken_for
 from makeway.planning.subject import Subject, subject_of, tolerates_any_hold
 from makeway.planning.survey import Survey, floors
 from makeway.planning.terms import Grant, Policies, after
@@ -126,6 +127,10 @@ class _Planner:
         self._candidates = Candidates(situation, self._policies, grants, subject.priority, shunned)
         self._seats = situation.seats(subject.priority, mine=subject.pods)
         self._leaving = [*situation.leaving(), *situation.doomed(subject.priority)]
+        self._spoken_for: set[str] = set()
+        if not subject.gang:
+            pod = subject.pods[0]
+            self._spoken_for = spoken_for(situation.cluster, pod, self._seats, self._effort)
         self._world = self._world_after(self._seats)
         return self._for_gang(subject.gang, veto) if subject.gang else self._for_pod(veto)
 
@@ -153,10 +158,11 @@ class _Planner:
 
     def _world_after(self, seats: Sequence[Seat]) -> Cluster:
         """The cluster once what is leaving has left, and what is promised has arrived."""
-        world = world_with(self._situation.cluster, self._leaving)
+        leaving = (pod for pod in self._leaving if pod.node not in self._spoken_for)
+        world = world_with(self._situation.cluster, leaving)
         if self._subject.uses_devices:
             release_orphans(world)
-        return world_with(world, seats=seats)
+        return world_with(world, seats=(s for s in seats if s.node not in self._spoken_for))
 
     def _refreshed(self, extra: int = 0) -> Effort:
         self._effort.left = self._allowance + extra
@@ -170,6 +176,9 @@ class _Planner:
         survey = Survey(self._world, fitter, self._candidates, self._for_all_nodes())
         fitter.screen()
         survey.cover(self._world.states)
+        for name in self._spoken_for:
+            reason = fitter.excluded(self._world.nodes[name])
+            survey.rule_out(name, reason or Reason(Code.PROMISED))
         return survey
 
     def _for_all_nodes(self, doubled_at: int = 1000) -> Effort:

@@ -135,7 +135,7 @@ class _Recheck:
         own -= {pod.uid for pod in self._situation.doomed(subject.priority)}
         world = world_with(cluster, (pod for pod in gone if pod.uid not in own))
         if subject.uses_devices:
-            release_orphans(world)
+            release_orphans(world, self._nodes)
         return world_with(world, seats=seats)
 
     def _leans_on_others(self, units: Sequence[Unit]) -> bool:

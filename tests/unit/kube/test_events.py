@@ -54,3 +54,14 @@ async def test_a_long_message_about_a_cluster_scoped_object_is_acceptable():
     ((path, body),) = sink.sent
     assert path == "/api/v1/namespaces/default/events"
     assert (len(body["message"]), body["type"]) == (1024, "Warning")
+
+
+async def test_an_event_waits_for_a_burst_of_other_writes_to_pass():
+    class Busy(Sink):
+        bursts = iter([True, True, False])
+        busy = property(lambda self: not self.sent and next(self.bursts))
+
+    sink = Busy()
+    assert await sink.messages("x") == ["x"]
+    assert list(sink.bursts) == []
+    sink.task.cancel()

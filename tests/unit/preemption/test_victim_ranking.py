@@ -1,5 +1,7 @@
 """Which victims are chosen, on which node."""
 
+import pytest
+
 from makeway.fit.obstacle import Effort
 from makeway.model.bookings import Booking, Seat
 from makeway.planning.preemption import decide
@@ -186,3 +188,18 @@ def test_a_remembered_look_does_not_outlive_the_policy_it_was_made_under():
 def test_no_room_is_held_for_a_pod_that_could_not_have_evicted_its_holder():
     going = pod("going", on="a", cpu=4, priority=1000, metadata=stopping(10))
     assert codes(decision(node("a"), policy(), going, urgent(cpu=4))) == ["RoomComing"]
+
+
+@pytest.mark.parametrize(("wanted", "going"), [(1, ["low-0"]), (2, ["low-0", "low-1"]), (3, None)])
+def test_a_held_node_is_shared_only_as_far_as_its_devices_go(wanted, going):
+    holders = [holder(f"low-{i}", [i], on="a", age=i + 1) for i in range(4)]
+    rival = device_pod("rival", "two", priority=1000)
+    doomed = tuple(running for running, _ in holders[2:])
+    decided = decision(
+        [node("a"), policy(), device_class(), resource_slice("a", 4), rival],
+        [template("two", request(2)), template("gpu", request(wanted))],
+        *holders,
+        device_pod("urgent", "gpu", priority=1000),
+        bookings=[Booking(priority=1000, seats=(Seat(rival, "a"),), victims=doomed)],
+    )
+    assert victims(decided) == going if going else codes(decided) == ["Promised"]

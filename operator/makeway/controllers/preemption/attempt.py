@@ -38,6 +38,7 @@ log = structlog.get_logger()
 _LOOK_AGAIN = 2.0
 _DOUBT = 2.0
 """Pods and claims come over separate watches, so a loss must last this long to be believed."""
+_UNSAVED = 4.0
 _MOST_PLANS = 10
 _NO_LONGER_ALLOWED = (Code.NO_POLICY, Code.NEVER_PREEMPTS, Code.INCOMPLETE)
 
@@ -132,7 +133,8 @@ class Attempt:
         if self._status.phase != Phase.NOTIFYING:
             self._grip.shut_out_the_noticed()
             self._book()
-        await self._save()  # a value is recorded before it is used
+        if self._status.nodes != self._saved.status.nodes:
+            await self._save()  # a value is recorded before it is used
         await self._grip.hold(self._record(), subject)
 
     async def _recheck(self, subject: Subject) -> Standing:
@@ -333,6 +335,10 @@ class Attempt:
         deadline = endings.release_time(situation, self._status)
         if situation.now >= deadline:
             return await self._end(endings.overdue_ending(situation, self._status))
+        # In a burst, one write may do for the evictions and the end. A restart needs neither.
+        evicted_at = [v.evicted_at.timestamp() for v in self._status.victims if v.evicted_at]
+        if self._runtime.api.client.busy and situation.now < max(evicted_at, default=0) + _UNSAVED:
+            return min(deadline - situation.now, _UNSAVED)
         recorded = self._status.nodes[0].deadline
         if (
             self._status.phase != Phase.WAITING

@@ -105,7 +105,7 @@ class Executor(Controller):
                 if record.status.tolerates_late:
                     self._enqueue(record)
             for record in self.runtime.cluster.indexed(Preemption, ("victim", pod.key)).values():
-                if record.status.phase != Phase.WAITING or record.status.tolerates_late:
+                if record.status.phase == Phase.NOTIFYING or record.status.tolerates_late:
                     self._enqueue(record)
 
     def _wake(self, index_key: Hashable) -> None:

@@ -6,6 +6,7 @@ from makeway.fit.devices.allocator import Allocator
 from makeway.fit.devices.demand import Demand, entries_of
 from makeway.fit.devices.holders import stock_of
 from makeway.fit.devices.matching import Matcher
+from makeway.fit.devices.pools import node_pools
 from makeway.fit.obstacle import Effort
 from makeway.model.cluster import Cluster, NodeState
 from makeway.model.pod import Pod
@@ -25,6 +26,12 @@ def fewest_devices(cluster: Cluster, pod: Pod, effort: Effort) -> int:
         min(0 if want.admin else want.count or 1 for want in request.wants)
         for request in demand.requests
     )
+
+
+def device_total(cluster: Cluster, node: str) -> int:
+    """How many devices of its own a node has, in use or not."""
+    offers = [offer for pool in node_pools(cluster, node) for offer in pool.offers]
+    return UNCOUNTABLE if any(offer.shared for offer in offers) else len(offers)
 
 
 def headcount(cluster: Cluster, state: NodeState) -> tuple[int, Counter[str]]:

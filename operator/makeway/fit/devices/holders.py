@@ -148,12 +148,16 @@ def release_claims(world: Cluster, pod: Pod) -> None:
         world.put(replace(claim, status=status))
 
 
-def release_orphans(world: Cluster) -> bool:
-    """Clear the allocations that are about to go with no eviction. Tells if there were any."""
+def release_orphans(world: Cluster, nodes: Iterable[str] | None = None) -> bool:
+    """Clear the allocations that are about to go with no eviction. Tells if there were any.
+
+    With `nodes`, other nodes' own devices are left as they are.
+    """
     if not world.all(ResourceClaim):
         return False
     suspects = [claim for pool in roaming_pools(world) for claim in pool_claims(world, pool)]
-    for state in world.states.values():
+    states = world.states
+    for state in states.values() if nodes is None else filter(None, map(states.get, nodes)):
         suspects += stock_of(world, state).loose
     orphans = [
         claim
