@@ -1,5 +1,7 @@
 """Quantities, durations, selectors, and how a pod's requests add up."""
 
+import weakref
+
 import pytest
 
 from makeway.model.node import Node
@@ -120,3 +122,11 @@ def test_tolerations(fields, tolerates):
 @pytest.mark.parametrize(("version", "minor"), [("v1.34.3-eks-1", 34), ("fake", 0), ("", 0)])
 def test_kubelet_version(version, minor):
     assert build(Node, "a", status={"nodeInfo": {"kubeletVersion": version}}).kubelet_minor == minor
+
+
+def test_equal_pods_share_their_needs_which_go_with_the_last_of_them():
+    first, second = (pod(name, cpu="1234m") for name in "ab")
+    assert first.needs is second.needs
+    needs = weakref.ref(first.needs)
+    del first, second
+    assert needs() is None

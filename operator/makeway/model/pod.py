@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 import msgspec
 
@@ -26,7 +27,7 @@ from makeway.model.selectors import NodeSelector, Toleration
 T = TypeVar("T")
 
 
-class Needs(msgspec.Struct, frozen=True, kw_only=True):
+class Needs(msgspec.Struct, frozen=True, kw_only=True, weakref=True):
     """What a pod asks of a node."""
 
     requests: dict[str, int]
@@ -151,6 +152,8 @@ fingerprint = msgspec.msgpack.Encoder(order="deterministic").encode
 
 _SHARED_LIMIT = 20_000
 _shared: dict[bytes, Any] = {}
+_needs_in_use: WeakValueDictionary[bytes, Needs] = WeakValueDictionary()
+"""Each lasts as long as some pod has it: a toleration of a hold, or a pin, makes many unique."""
 
 
 def _share(key: bytes, make: Callable[[], T]) -> T:
@@ -219,7 +222,8 @@ def _shared_needs(spec: PodSpec, status: PodStatus) -> Needs:
         status.allocated_resources,
         [c.reason for c in status.conditions if c.type == "PodResizePending"],
     )
-    return _share(b"needs" + fingerprint((spec, resize)), lambda: _needs(spec, status))
+    key = fingerprint((spec, resize))
+    return _needs_in_use.get(key) or _needs_in_use.setdefault(key, _needs(spec, status))
 
 
 def _needs(spec: PodSpec, status: PodStatus) -> Needs:
