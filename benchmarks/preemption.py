@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from benchmarks import report, stage
 from benchmarks.report import Row, seconds
 from benchmarks.stage import BATCH, TAKEN_OVER, URGENT, create_all, pod, scaled
-from benchmarks.usage import Usage, metered, print_usage, settle
+from benchmarks.usage import Usage, cpu_by_process, metered, print_usage, settle
 from makeway.model.settings import Settings
 from makeway.sandbox import objects
 
@@ -20,6 +20,7 @@ NODES = 500
 BURST = 200
 ROUNDS = 21
 STOCK_DEVICE_PATIENCE = 10
+AFTERMATH = 2  # longer than makeway waits before it sends the Events that it has put off
 
 
 @dataclass
@@ -27,6 +28,8 @@ class Run:
     seconds: float
     victims: int
     usage: Usage
+    cpu_until_idle: float
+    """Of all processes. It includes what was put off until after the last bind."""
 
 
 def single(scale):
@@ -102,6 +105,9 @@ def _burst_rows(scale, *, qps, at_most):
     return [
         report.beside(case, stock.seconds, ours.seconds, seconds, at_most=at_most),
         report.exactly("  victims", ours.victims, 3 * size, stock=stock.victims),
+        report.beside(
+            "  CPU of all processes, until idle", stock.cpu_until_idle, ours.cpu_until_idle, seconds
+        ),
     ]
 
 
@@ -125,13 +131,16 @@ def _run(layout, size, *, cpu, qps, makeway):
 
 
 def _race(cluster, preemptors, residents):
+    cpu = cpu_by_process(cluster)
     with metered(cluster) as usage:
         create = functools.partial(create_all, cluster, preemptors)
         took = stage.seconds_to_bind(cluster, URGENT, len(preemptors), create)
+    time.sleep(AFTERMATH)
     settle(cluster)  # an eviction that comes late counts too
+    cpu_until_idle = (cpu_by_process(cluster) - cpu).total()
     left = cluster.plane.client.items(stage.pods_path(BATCH))
     survivors = sum("deletionTimestamp" not in each["metadata"] for each in left)
-    return Run(took, residents - survivors, usage)
+    return Run(took, residents - survivors, usage, cpu_until_idle)
 
 
 def _start_makeway(cluster, *, preemptors, victims):
