@@ -1,6 +1,7 @@
 """Says when each waiting pod or gang is planned for, highest priority first, and why it waits."""
 
 import asyncio
+import math
 import time
 from collections import Counter
 from functools import partial
@@ -30,6 +31,7 @@ from makeway.planning.subject import Subject, find_subject, subject_for
 log = structlog.get_logger()
 
 _THOROUGH = "planning-thorough"
+_CROWDED = "planning-crowded"
 _CHORES = "planning-chores"
 _STIRS, _GAUGE, _PREPARE = (
     "/stirs",
@@ -39,11 +41,14 @@ _STIRS, _GAUGE, _PREPARE = (
 
 _CROWD = 100
 _FRUITLESS = 3
-"""In a crowd of waiters, one that was planned for this often goes behind all others, and rests."""
+"""In a crowd of waiters, one that was planned for this often moves to a lane with one worker, so
+that a newcomer has at most one such plan ahead of it."""
 _RESTLESS = 20
 """Any that was planned for this often rests between plans."""
 _REST = 2.0
-_DEMOTION = 2**33
+_CROWD_REST = 4
+"""A crowd rests this many times as long as planning for all of it takes."""
+_LONGEST_REST = 30.0
 _SAFETY_NET = 600
 _SILENT = (
     Code.PLAN_CHANGED,
@@ -83,6 +88,7 @@ class Planner(Controller):
         self._fruitless: Counter[str] = Counter()
         self._gauged: set[str] = set()
         runtime.queue.register(_THOROUGH, partial(self._plan, thorough=True), 2)
+        runtime.queue.register(_CROWDED, self.reconcile, 1)
         runtime.queue.register(_CHORES, self._chore, 3)
         runtime.ledger.on_release(self._released)
 
@@ -140,6 +146,7 @@ class Planner(Controller):
         self._fruitless[key] += 1
         group = self._waiters.twins_of(subject, time.time())
         if group is None:
+            began = time.monotonic()
             with self._waiters.recording() as missed:
                 decision = await self._opener.serve(subject, thorough=thorough)
             if decision is None:
@@ -150,12 +157,15 @@ class Planner(Controller):
                 return None
             cluster = self.runtime.cluster
             group = self._waiters.add(key, subject, decision, policies, cluster, time.time())
+            group.took = group.took or time.monotonic() - began
             if decision.blocked_by(Code.LIMIT) and decision.wake_at is None:
                 self._limited[key] = subject.priority, subject.source.namespace
             elif self._waiters.woken(cluster, missed, only=group):
                 self._wake(group)
         self._waiters.join(key, group)
         self._tell(subject, group.decision)
+        if group.rests_until < math.inf:
+            self._after_rest(key, group)
         if (delay := self._next_look(key, group.decision)) is not None:
             self.enqueue(key, priority=subject.priority, delay=delay)
         return None
@@ -233,14 +243,21 @@ class Planner(Controller):
 
     def _wake(self, group: Group) -> None:
         """Waiters keep their priority order, unless planning for them would hold up the rest."""
-        self._waiters.retire(group)
-        in_vain = min((self._fruitless[member] for member in group.members), default=0)
-        crowded = in_vain > _FRUITLESS and len(self._waiters.by_member) > _CROWD
-        priority = group.priority - _DEMOTION * crowded
-        resting = crowded or in_vain > _RESTLESS
-        delay = max(group.decided_at + _REST - time.time(), 0) if resting else 0
+        group.rests_until = min(group.rests_until, group.decided_at + self._rest(group))
         for member in group.members:
-            self.enqueue(member, priority=priority, delay=delay)
+            self._after_rest(member, group)
+
+    def _rest(self, group: Group) -> float:
+        in_vain = min((self._fruitless[member] for member in group.members), default=0)
+        if len(self._waiters.by_member) <= _CROWD:
+            return _REST if in_vain > _RESTLESS else 0
+        rest = min(_CROWD_REST * len(self._waiters.groups) * group.took, _LONGEST_REST)
+        return max(rest, _REST) if in_vain > _FRUITLESS else rest
+
+    def _after_rest(self, member: str, group: Group) -> None:
+        crowded = self._fruitless[member] > _FRUITLESS and len(self._waiters.by_member) > _CROWD
+        lane, delay = _CROWDED if crowded else self.name, max(group.rests_until - time.time(), 0)
+        self.runtime.queue.add(lane, member, priority=group.priority, delay=delay)
 
     def _wake_limited(self) -> None:
         """Wake the first in line. When it has been decided, it wakes the next."""

@@ -1,5 +1,6 @@
 """Preemptors that cannot be helped now, and which changes in the cluster are worth a new plan."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
@@ -96,6 +97,10 @@ class Group:
     lower_matters: bool
     policies: frozenset[str]
     members: set[str] = field(default_factory=set)
+    took: float = 0
+    """The seconds that its decision took."""
+    rests_until: float = math.inf
+    """Set when it is woken too soon for a new plan. Until then its decision stands for twins."""
 
 
 class Waiters:
@@ -129,7 +134,8 @@ class Waiters:
     def twins_of(self, subject: Subject, now: float) -> Group | None:
         """The group of equal pods whose decision still stands."""
         group = self.groups.get(_likeness(subject))
-        return group if group and now < (group.decision.wake_at or now + 1) else None
+        stands = group and now < min(group.decision.wake_at or math.inf, group.rests_until)
+        return group if stands else None
 
     def join(self, member: str, group: Group) -> None:
         if self.by_member.get(member) is not group:
@@ -146,6 +152,10 @@ class Waiters:
         cluster: Cluster,
         now: float,
     ) -> Group:
+        twins = self.groups.get(_likeness(subject))
+        if twins and twins.decision is decision:  # taken from them, so no newer than theirs
+            self.join(member, twins)
+            return twins
         codes = {reason.code for reason in decision.reasons}
         shared = decision.outcome == Outcome.BLOCKED and not codes & _PERSONAL
         needs = _local_needs(cluster, subject, codes)
@@ -186,7 +196,7 @@ class Waiters:
     def woken(
         self, cluster: Cluster, stirs: Stirs | None = None, only: Group | None = None
     ) -> list[Group]:
-        """Retire and return the groups that these changes, or those noted so far, may help."""
+        """The groups that these changes, or those noted so far, may help. Each is named once."""
         if stirs is None:
             stirs, self._stirs = self._stirs, {}
         found = []
@@ -200,7 +210,7 @@ class Waiters:
                     highest[group.reach] = max(reached, default=None)
                 priority = highest[group.reach]
                 if priority is not None and (group.lower_matters or priority >= group.priority):
-                    self.retire(group)
+                    self._mute(group)
                     found.append(group)
         return found
 
@@ -218,6 +228,9 @@ class Waiters:
         """Its decision no longer stands. The members stay listed until they are decided again."""
         if self.stands(group):
             del self.groups[group.key]
+        self._mute(group)
+
+    def _mute(self, group: Group) -> None:
         for topic in group.topics:
             self._by_topic[topic].discard(group)
 
