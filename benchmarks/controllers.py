@@ -41,7 +41,7 @@ from makeway.model.settings import Settings
 
 NODES = 5000
 HOPELESS = 5000
-ROUNDS = 21
+ROUNDS = 151  # long enough to span the rests of a crowd of waiters
 REPLACED_A_SECOND = 20
 BATCH = 64  # events between two turns of the event loop, as in the reflector
 
@@ -54,6 +54,7 @@ def waiters(scale):
         report.against(
             f"{case}; alone {seconds(got.alone)}", got.alone, got.beside, seconds, at_most=1.5
         ),
+        report.alone("  worst", got.worst, seconds),
         report.alone("  arriving together with them", got.together, seconds),
         report.alone(f"  until all are decided, by {got.first_plans} plans", got.decided, seconds),
         report.exactly("  their plans after 2,000 unrelated events", got.after_noise, 0),
@@ -138,15 +139,17 @@ async def _events(view, _, replacements):
 async def _waiters(view, client, hopeless):
     got, serials = SimpleNamespace(), itertools.count()
 
-    async def median_wait():
+    async def waits(rounds):
         """The same stream of preemptors each time, while other pods come and go."""
         rng = random.Random(2)
         async with _beside(_churn(view)):
-            stream = [preemptor(2 * next(serials) * ROUNDS + i, rng) for i in range(ROUNDS)]
-            return statistics.median([await _until_recorded(view, client, p) for p in stream])
+            stream = [preemptor(2 * next(serials) * ROUNDS + i, rng) for i in range(rounds)]
+            return [await _until_recorded(view, client, objects) for objects in stream]
 
-    await median_wait()  # fills the planner's caches, for both of the figures that are compared
-    got.alone = await median_wait()
+    await waits(
+        ROUNDS // 5
+    )  # fills the planner's caches, for both of the figures that are compared
+    got.alone = statistics.median(await waits(ROUNDS // 5))
     await _idle()
 
     crowd = [each for index in range(hopeless) for each in _hopeless(index)]
@@ -164,7 +167,8 @@ async def _waiters(view, client, hopeless):
     await _churn(view, 200)
     await _idle()
     got.after_churn = _plans() - plans
-    got.beside = await median_wait()
+    beside = await waits(ROUNDS)
+    got.beside, got.worst = statistics.median(beside), max(beside)
     return got
 
 

@@ -251,8 +251,10 @@ class Planner(Controller):
         in_vain = min((self._fruitless[member] for member in group.members), default=0)
         if len(self._waiters.by_member) <= _CROWD:
             return _REST if in_vain > _RESTLESS else 0
-        rest = min(_CROWD_REST * len(self._waiters.groups) * group.took, _LONGEST_REST)
-        return max(rest, _REST) if in_vain > _FRUITLESS else rest
+        rest = _CROWD_REST * group.took
+        if in_vain <= _FRUITLESS:  # long enough for its twins to share the decision
+            return min(rest, _REST)
+        return min(max(rest * len(self._waiters.groups), _REST), _LONGEST_REST)
 
     def _after_rest(self, member: str, group: Group) -> None:
         crowded = self._fruitless[member] > _FRUITLESS and len(self._waiters.by_member) > _CROWD
