@@ -1,9 +1,11 @@
 """A fresh control plane for one measurement, and quick ways to fill it and to time it."""
 
-import http.client
 import json
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from http.client import HTTPSConnection
 from urllib.parse import urlsplit
 
 from benchmarks.usage import settle
@@ -94,19 +96,29 @@ def wait_all_running(cluster, namespace):
 
 def seconds_to_bind(cluster, namespace, count, action):
     """From the start of `action` until a watch has shown that many more pods bound."""
-    plane, path = cluster.plane, pods_path(namespace)
-    listed = plane.client.get(f"{path}?limit=1")["metadata"]["resourceVersion"]
-    query = f"watch=true&resourceVersion={listed}&fieldSelector=spec.nodeName!%3D"
-    connection = http.client.HTTPSConnection(
-        urlsplit(plane.access.server).netloc, context=plane.access.ssl_context(), timeout=PATIENCE
-    )
-    with closing(connection):
-        connection.request("GET", f"{path}?{query}", headers=plane.access.headers())
-        events = connection.getresponse()
+    path = pods_path(namespace)
+    version = cluster.plane.client.get(f"{path}?limit=1")["metadata"]["resourceVersion"]
+    watching = threading.Event()
+    with ThreadPoolExecutor(1) as thread:  # the server ends a watch that is not being read
+        last_bind = thread.submit(_last_bind, cluster.plane.access, path, version, count, watching)
+        watching.wait(PATIENCE)
         began = time.perf_counter()
         action()
-        for line in events:
-            count -= json.loads(line)["type"] == "ADDED"
-            if not count:
-                return time.perf_counter() - began
-    raise RuntimeError(f"the watch ended with {count} pods still unbound")
+        return last_bind.result() - began
+
+
+def _last_bind(access, path, version, count, watching):
+    address, tls = urlsplit(access.server).netloc, access.ssl_context()
+    while True:
+        query = f"watch=true&resourceVersion={version}&fieldSelector=spec.nodeName!%3D"
+        with closing(HTTPSConnection(address, context=tls, timeout=PATIENCE)) as connection:
+            connection.request("GET", f"{path}?{query}", headers=access.headers())
+            lines = connection.getresponse()
+            watching.set()
+            for event in map(json.loads, lines):
+                if event.get("type", "ERROR") == "ERROR":
+                    raise RuntimeError(f"the watch failed with {count} pods unbound: {event}")
+                version = event["object"]["metadata"]["resourceVersion"]
+                count -= event["type"] == "ADDED"
+                if not count:
+                    return time.perf_counter()
