@@ -61,8 +61,8 @@ spec:
           httpGet: {path: /readyz, port: http}
           periodSeconds: 5
           timeoutSeconds: 5
-        resources:
-          requests: {cpu: 200m, memory: 256Mi}
+        resources:  # for up to 1,000 nodes; docs/performance.md has the sizes for more
+          requests: {cpu: 200m, memory: 320Mi}
           limits: {memory: 2Gi}
         securityContext:
           allowPrivilegeEscalation: false
