@@ -6,8 +6,6 @@ import time
 from collections import Counter
 from functools import partial
 
-import structlog
-
 from makeway.controllers.preemption.opener import Opener
 from makeway.controllers.preemption.policy_status import write_policy_status
 from makeway.controllers.preemption.stirs import WATCHED, stirs_of
@@ -28,16 +26,11 @@ from makeway.planning.plan import Decision, Outcome
 from makeway.planning.preemption import prepare
 from makeway.planning.subject import Subject, find_subject, subject_for
 
-log = structlog.get_logger()
-
 _THOROUGH = "planning-thorough"
 _CROWDED = "planning-crowded"
 _CHORES = "planning-chores"
-_STIRS, _GAUGE, _PREPARE = (
-    "/stirs",
-    "/gauge",
-    "/prepare",
-)  # keys among the chores that no policy can have
+# The other chores are keyed by policy, and no policy can have these names.
+_STIRS, _GAUGE, _PREPARE = "/stirs", "/gauge", "/prepare"
 
 _CROWD = 100
 _FRUITLESS = 3
