@@ -163,3 +163,9 @@ def test_a_pathological_claim_runs_out_of_effort():
             template("gpu", request(10), constraints=wanted),
             effort=20_000,
         )
+
+
+def test_admin_access_beside_another_request_on_a_shared_device_is_not_predicted():
+    admin = request(1, name="watch", adminAccess=True, capacity={"memory": "1Gi"})
+    wanted = template("gpu", admin, request(1, capacity={"memory": "3Gi"}))
+    assert verdict(resource_slice("n", [shareable()]), wanted, minor=34) == Code.UNMODELLED
