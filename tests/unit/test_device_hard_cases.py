@@ -2,11 +2,16 @@
 
 import pytest
 
-from makeway.fit.obstacle import Exhausted
+from makeway.fit.devices import DeviceFitter
+from makeway.fit.obstacle import Effort, Exhausted
+from makeway.model.cluster import Cluster
 from makeway.model.reasons import Code
+from tests.unit.builders import node
 from tests.unit.device_builders import (
     DRIVER,
     device,
+    device_class,
+    device_pod,
     first_available,
     holder,
     intractable,
@@ -165,7 +170,13 @@ def test_a_pathological_claim_runs_out_of_effort():
         )
 
 
-def test_admin_access_beside_another_request_on_a_shared_device_is_not_predicted():
-    admin = request(1, name="watch", adminAccess=True, capacity={"memory": "1Gi"})
-    wanted = template("gpu", admin, request(1, capacity={"memory": "3Gi"}))
-    assert verdict(resource_slice("n", [shareable()]), wanted, minor=34) == Code.UNMODELLED
+@pytest.mark.parametrize(("plugin", "fits"), [({}, True), ({"example.com/gpu": 2}, False)])
+def test_a_claim_beside_a_resource_from_a_device_plugin_is_not_predicted(plugin, fits):
+    wanting = device_pod("p", "gpu", requests={"example.com/gpu": 1})
+    backing = device_class(extendedResourceName="example.com/gpu")
+    objects = node("n", allocatable=plugin), resource_slice("n", 2), backing, template(), wanting
+    cluster = Cluster(objects)
+    devices, state = DeviceFitter(cluster, wanting, Effort(2_000)), cluster.states["n"]
+    codes = [obstacle.reason.code for obstacle in devices.obstacles(state)]
+    assert codes == ([] if fits else [Code.UNMODELLED])
+    assert devices.fits(state) == (devices.allocate(state) is not None) == fits

@@ -36,8 +36,6 @@ def dissenter(
     """A release, from 1.`minor` on, whose verdict would not be `fits`. Empty if there is none."""
     if not (may_refuse_more if fits else may_allow_more)(demand, candidates):
         return ""
-    if fits and minor < 36 and _shares_with_admin(candidates):
-        return f"1.{max(minor, _RELEASES[0])}"
     orders = [candidates]
     if len({id(c.offer.siblings) for listed in candidates.values() for c in listed}) > 1:
         orders.append({want: _by_last_slice(listed) for want, listed in candidates.items()})
@@ -85,16 +83,6 @@ def may_allow_more(demand: Demand, candidates: Candidates) -> bool:
             for candidate in listed
         )
     )
-
-
-def _shares_with_admin(candidates: Candidates) -> bool:
-    """Whether admin access and another request may meet on one shared device.
-
-    1.34 has been seen to refuse such a claim. The cause is not known, so it cannot be replayed.
-    """
-    wanted = Counter(c.offer for listed in candidates.values() for c in listed if c.offer.shared)
-    admin = (c.offer for want, listed in candidates.items() if want.admin for c in listed)
-    return any(wanted[offer] > 1 for offer in admin)
 
 
 def _has_later_all(demand: Demand) -> bool:

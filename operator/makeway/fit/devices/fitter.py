@@ -84,12 +84,22 @@ class DeviceFitter:
         for name in self._classes:
             self._allocator(frozenset([name]), _NONE).screen(partial(self._backs, name))
 
+    def _mixes_with_plugin(self, node: Node) -> bool:
+        """Whether the pod has claims, and a class backs none of its extended resources here.
+
+        1.34 then still tries to allocate its placeholder claim for those resources, and fails.
+        """
+        return bool(self._classes and self._pod.needs.claims) and not self.backed(node)
+
     def _backs(self, resource: str, node: Node) -> bool:
         return resource in self.backed(node) and self._reachable(node)
 
     def obstacles(self, state: NodeState, gone: Set[str] = _NONE) -> list[Obstacle]:
         if not self.needed:
             return []
+        if self._mixes_with_plugin(state.node):
+            subject = "a claim beside an extended resource that a device plugin supplies here"
+            return [Obstacle(Reason(Code.UNMODELLED, subject))]
         backed = self.backed(state.node)
         if self._allocated:
             found = self._with_allocated(state, gone)
@@ -100,7 +110,7 @@ class DeviceFitter:
         return found
 
     def fits(self, state: NodeState) -> bool:
-        if self._allocated or not self.needed:
+        if self._allocated or not self.needed or self._mixes_with_plugin(state.node):
             return not self.obstacles(state)
         return self._allocator(self.backed(state.node), _NONE).fits(state)
 
@@ -108,7 +118,7 @@ class DeviceFitter:
         """The pod's claims as they would be, allocated and reserved. None if it does not fit."""
         if not self.needed:
             return ()
-        if self._allocated and self.obstacles(state):
+        if (self._allocated or self._mixes_with_plugin(state.node)) and self.obstacles(state):
             return None
         cleared = self._cleared(state.node, _NONE)
         allocator = self._allocator(self.backed(state.node), cleared)
