@@ -102,7 +102,8 @@ class Residents:
 
     def count_devices(self, world: Cluster, state: NodeState) -> int:
         """Add the node's devices, of any kind, as the resource ANY_DEVICE. Returns those free."""
-        free, self._devices_held = headcount(world, state)
-        self.free[ANY_DEVICE] = free
-        self.free_devices = free  # last: another thread takes this as the sign that all is there
-        return free
+        if self.free_devices is None:
+            free, self._devices_held = headcount(world, state)
+            self.free[ANY_DEVICE] = free
+            self.free_devices = free  # last: another thread takes it as the sign that all is there
+        return self.free_devices

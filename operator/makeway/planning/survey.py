@@ -236,7 +236,8 @@ class Survey:
                 requests = tuple(request for request in requests if request[0] not in backed)
             blocks = notes.get(self._device_question)
             if blocks is None:
-                blocks = notes[self._device_question] = self._device_floors(devices, state)
+                blocks = self._device_floors(devices, state, residents)
+                notes[self._device_question] = blocks
             for reason, floor in blocks:
                 devices_block = True
                 if floor[1] >= priority:
@@ -264,7 +265,13 @@ class Survey:
             return self._refusal(_PRIORITY, *[reason for reason, _ in short])
         return frozenset()
 
-    def _device_floors(self, devices: DeviceFitter, state: NodeState) -> list[tuple[Reason, Floor]]:
+    def _device_floors(
+        self, devices: DeviceFitter, state: NodeState, residents: Residents
+    ) -> list[tuple[Reason, Floor]]:
+        if counted := devices.by_headcount(state):
+            reason, wanted = counted
+            enough = residents.count_devices(self.world, state) >= wanted
+            return [] if enough else [(reason, residents.floor(ANY_DEVICE, wanted))]
         pods, withheld = self.world.pods, self._candidates.withheld
         with self._effort.share(self._effort.left // 8):
             obstacles = devices.obstacles(state)

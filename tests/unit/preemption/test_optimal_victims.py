@@ -5,6 +5,7 @@ from itertools import combinations
 
 import pytest
 
+from makeway.fit.devices import DeviceFitter
 from makeway.fit.fitter import Fitter
 from makeway.fit.obstacle import Effort
 from makeway.model.kinds import KINDS
@@ -151,3 +152,17 @@ def test_the_victims_are_the_optimum_and_the_input_is_unchanged(batch):
         assert decided.node in case.nodes_that_fit(units), seed
         assert case.rank(units) == case.optimum(), seed
     assert outcomes == {"Fits", "Preempt", "Blocked"}
+
+
+def test_counting_devices_gives_the_decisions_and_reasons_that_allocating_them_does(monkeypatch):
+    def decisions():
+        return [decide(case.situation, case.preemptor) for case in map(Case, range(300))]
+
+    def gist(decided):
+        victims = decided.plan and [victim.pod.name for victim in decided.plan.victims]
+        return decided.outcome, decided.node, decided.reasons, victims
+
+    counted = decisions()
+    monkeypatch.setattr(DeviceFitter, "by_headcount", lambda *_: None)
+    assert list(map(gist, counted)) == list(map(gist, decisions()))
+    assert any(reason.code == "DevicesBusy" for each in counted for reason in each.reasons)

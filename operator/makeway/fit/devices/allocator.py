@@ -75,6 +75,18 @@ class Allocator:
                 return not found
         return self.picks(state) is not None
 
+    def by_headcount(self, state: NodeState) -> tuple[Reason, int] | None:
+        """How many devices must be free, and the reason if fewer are, if all of the node's suit."""
+        stock, total = stock_of(self._cluster, state), 0
+        if not self.demand.count or self.roams or self._cleared or stock.loose:
+            return None
+        for pool in stock.pools or ():
+            names = self._matcher.matching(pool, self.demand.wants[0]).plain
+            if names is None or len(names) < len(pool.offers):
+                return None
+            total += len(names)
+        return (self._busy, self.demand.count) if total >= self.demand.count else None
+
     def picks(self, state: NodeState) -> list[Pick] | None:
         return self.site(state).picks()
 

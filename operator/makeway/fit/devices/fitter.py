@@ -114,6 +114,12 @@ class DeviceFitter:
             return not self.obstacles(state)
         return self._allocator(self.backed(state.node), _NONE).fits(state)
 
+    def by_headcount(self, state: NodeState) -> tuple[Reason, int] | None:
+        """See `Allocator.by_headcount`. None where it takes `obstacles` to tell."""
+        if self._allocated or self._classes:
+            return None
+        return self._allocator(_NONE, _NONE).by_headcount(state)
+
     def allocate(self, state: NodeState) -> tuple[ResourceClaim, ...] | None:
         """The pod's claims as they would be, allocated and reserved. None if it does not fit."""
         if not self.needed:
