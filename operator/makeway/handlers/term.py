@@ -60,6 +60,7 @@ class Term:
         cache.on_fresh = queue.wake
 
     def _resync(self) -> None:
+        self.runtime.events.forget_deleted(self.runtime.cluster)
         for controller in self._controllers:
             try:
                 controller.resync()

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import structlog
 
 from makeway.kube.client import ApiError, Client, NotLeader, Unreachable
+from makeway.model.cluster import Cluster
 from makeway.model.kinds import KIND_OF
 from makeway.model.meta import Stored
 from makeway.model.units import format_time
@@ -26,6 +27,8 @@ _MAX_MESSAGE = 1024
 
 
 class _Last(NamedTuple):
+    kind: type[Stored]
+    key: str
     message: int
     at: float
     allowance: float
@@ -40,7 +43,7 @@ class Events:
 
     def emit(self, obj: Stored, reason: str, message: str, *, warning: bool = False) -> None:
         """Returns at once. Dropped if it repeats the object's last Event of that reason."""
-        if not self._backlog.full() and self._is_news((obj.uid, reason), message):
+        if not self._backlog.full() and self._is_news(obj, reason, message):
             self._backlog.put_nowait((time.monotonic(), self._event(obj, reason, message, warning)))
 
     async def run(self) -> None:
@@ -49,13 +52,21 @@ class Events:
     async def flush(self) -> None:
         await self._backlog.join()
 
-    def _is_news(self, subject: tuple[str, str], message: str) -> bool:
-        now, allowance = time.monotonic(), float(_BURST)
+    def forget_deleted(self, cluster: Cluster) -> None:
+        """Keep what was said of an object only for as long as it could be said again."""
+        settled = time.monotonic() - _REFILL_SECONDS
+        for (uid, reason), last in list(self._last.items()):
+            obj = cluster.get(last.kind, last.key)
+            if last.at < settled and not (obj and obj.uid == uid):
+                del self._last[uid, reason]
+
+    def _is_news(self, obj: Stored, reason: str, message: str) -> bool:
+        subject, now, allowance = (obj.uid, reason), time.monotonic(), float(_BURST)
         if last := self._last.get(subject):
             allowance = min(_BURST, last.allowance + (now - last.at) / _REFILL_SECONDS)
             if allowance < 1 or (last.message == hash(message) and now - last.at < _REPEAT_AFTER):
                 return False
-        self._last[subject] = _Last(hash(message), now, allowance - 1)
+        self._last[subject] = _Last(type(obj), obj.key, hash(message), now, allowance - 1)
         self._last.move_to_end(subject)
         if len(self._last) > _REMEMBERED:
             self._last.popitem(last=False)

@@ -24,7 +24,7 @@ class Shape(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defa
     """A part of an API object, shaped as on the wire. Fields that nothing reads are left out."""
 
 
-class OwnerReference(Shape, frozen=True):
+class OwnerReference(Shape, frozen=True, weakref=True):
     api_version: str = ""
     kind: str = ""
     name: str = ""

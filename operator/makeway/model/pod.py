@@ -1,8 +1,7 @@
 """The slim Pod that the cache keeps. Replicas share their labels, owner and needs."""
 
 import sys
-from collections.abc import Callable, Hashable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Hashable, Iterator
 from weakref import WeakValueDictionary
 
 import msgspec
@@ -23,8 +22,6 @@ from makeway.model.podspec import (
 )
 from makeway.model.requests import declared, effective_requests
 from makeway.model.selectors import NodeSelector, Toleration
-
-T = TypeVar("T")
 
 
 class Needs(msgspec.Struct, frozen=True, kw_only=True, weakref=True):
@@ -150,20 +147,18 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
 fingerprint = msgspec.msgpack.Encoder(order="deterministic").encode
 """Bytes that are equal for equal structs, dicts and tuples: a hashable stand-in for them."""
 
-_SHARED_LIMIT = 20_000
-_shared: dict[bytes, Any] = {}
+
+class _Labels(dict[str, str]):
+    """A plain dict cannot be referred to weakly."""
+
+    __slots__ = ("__weakref__", "key")
+    key: bytes
+
+
+# By fingerprint. Each lasts as long as some pod has it.
+_labels_in_use: WeakValueDictionary[bytes, _Labels] = WeakValueDictionary()
+_owners_in_use: WeakValueDictionary[bytes, OwnerReference] = WeakValueDictionary()
 _needs_in_use: WeakValueDictionary[bytes, Needs] = WeakValueDictionary()
-"""Each lasts as long as some pod has it: a toleration of a hold, or a pin, makes many unique."""
-
-
-def _share(key: bytes, make: Callable[[], T]) -> T:
-    """The value made earlier for this key, if it is still remembered."""
-    value: T | None = _shared.get(key)
-    if value is None:
-        if len(_shared) >= _SHARED_LIMIT:
-            _shared.clear()
-        value = _shared[key] = make()
-    return value
 
 
 def slim_pod(manifest: PodManifest) -> Pod:
@@ -178,9 +173,7 @@ def slim_pod(manifest: PodManifest) -> Pod:
             unschedulable_since = epoch(condition.last_transition_time) or created
         elif condition.type == "DisruptionTarget" and condition.status == "True":
             disruption = condition.reason
-    encoded = fingerprint(meta.labels)
-    label_key, labels = _share(b"labels" + encoded, lambda: (encoded, meta.labels))
-    owner = meta.controller
+    labels, owner = _shared_labels(meta.labels), meta.controller
     extended = status.extended_resource_claim_status
     return Pod(
         key=key_of(meta.namespace, meta.name),
@@ -189,9 +182,9 @@ def slim_pod(manifest: PodManifest) -> Pod:
         uid=meta.uid,
         resource_version=meta.resource_version,
         labels=labels,
-        label_key=label_key,
+        label_key=labels.key,
         annotations=meta.annotations,
-        controller=owner and _share(b"owner" + fingerprint(owner), lambda: owner),
+        controller=owner and _owners_in_use.setdefault(fingerprint(owner), owner),
         needs=_shared_needs(spec, status),
         node=sys.intern(spec.node_name),
         priority=spec.priority or 0,
@@ -210,6 +203,16 @@ def slim_pod(manifest: PodManifest) -> Pod:
         claim_statuses=status.resource_claim_statuses,
         extended_claim=extended.resource_claim_name if extended else "",
     )
+
+
+def _shared_labels(labels: dict[str, str]) -> _Labels:
+    key = fingerprint(labels)
+    shared = _labels_in_use.get(key)
+    if shared is None:
+        shared = _Labels(labels)
+        shared.key = key
+        _labels_in_use[key] = shared
+    return shared
 
 
 def _shared_needs(spec: PodSpec, status: PodStatus) -> Needs:

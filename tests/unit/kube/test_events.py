@@ -1,10 +1,13 @@
 import asyncio
+import time
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 from makeway.kube.client import ApiError, Client, NotLeader
 from makeway.kube.events import Events
+from makeway.model.cluster import Cluster
 from tests.unit.builders import node, pod
-from tests.unit.kube.fakes import virtual_time
+from tests.unit.kube.fakes import now, virtual_time
 
 
 class Sink(Client):
@@ -65,3 +68,17 @@ async def test_an_event_waits_for_a_burst_of_other_writes_to_pass():
     assert await sink.messages("x") == ["x"]
     assert list(sink.bursts) == []
     sink.task.cancel()
+
+
+@virtual_time
+async def test_what_was_said_of_a_deleted_object_is_forgotten(monkeypatch):
+    monkeypatch.setattr("makeway.kube.events.time", Mock(wraps=time, monotonic=now))
+    sink = Sink()
+    assert await sink.messages("x") == ["x"]
+    sink.events.forget_deleted(Cluster([]))
+    assert await sink.messages("x") == ["x"], "a controller may still be speaking of it"
+    await asyncio.sleep(61)
+    sink.events.forget_deleted(Cluster([pod("a")]))
+    assert await sink.messages("x") == ["x"]
+    sink.events.forget_deleted(Cluster([pod("a", metadata={"uid": "namesake"})]))
+    assert await sink.messages("x") == ["x", "x"]
