@@ -36,7 +36,10 @@ def ungated(name, on, metadata=OWNED):
         (ADMITTED, [RUNNING, ungated("x", "c")], ("x", "ac")),
         (ADMITTED, [RUNNING, ungated("x", "c"), GATED], None),
         (ADMITTED, [RUNNING, ungated("x", "c", metadata=STRANGER)], None),
-        (WAITING, [member("w", "bare"), ungated("x", "c", metadata={})], None),
+        (WAITING, [member("w", "bare", cpu=4), ungated("x", "c", metadata={})], ("x", "ac")),
+        (ADMITTED, [member("w", "bare", on="a"), ungated("x", "c", metadata={})], ("x", "ac")),
+        (WAITING, [GATED, ungated("x", "c", metadata={})], None),
+        (WAITING, [member("w", "bare"), ungated("x", "c")], None),
     ],
     ids=[
         "up to the count",
@@ -49,7 +52,10 @@ def ungated(name, on, metadata=OWNED):
         "the empty place moves",
         "a gated pod comes first",
         "another owner's pod",
-        "no owner to share",
+        "bare pods",
+        "a bare replacement",
+        "a bare pod among owned ones",
+        "an owned pod among bare ones",
     ],
 )
 def test_adoption(source, pods, expected):
@@ -64,3 +70,15 @@ def test_adoption(source, pods, expected):
             "".join(each.name for each in found.assignment[0].nodes),
         )
     )
+
+
+def test_a_pod_set_that_missed_the_gate_whole_may_have_an_owner_of_its_own():
+    source = workload("w", sets=[{"name": "leader", "count": 1}, {"name": "workers", "count": 1}])
+    labels = {keys.WORKLOAD_LABEL: "w", keys.POD_SET_LABEL: "leader"}
+    leader = pod("leader", on="a", labels=labels, metadata=STRANGER)
+    worker = member("w", "worker", pod_set="workers", metadata=OWNED)
+    cluster = Cluster([source, *NODES, leader, worker])
+
+    found = plan_adoption(Situation(cluster, now=NOW), gang_from(cluster, source))
+
+    assert found and found.pods == (leader,)

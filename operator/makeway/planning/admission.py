@@ -210,7 +210,7 @@ def _hint(gang: Gang) -> str:
     if ungated := sum(keys.WORKLOAD_GATE not in pod.gates for pod in gang.outsiders):
         return (
             f"; {ungated} more with the label lack the gate {keys.WORKLOAD_GATE}, and count only "
-            "once they have nodes, share a controller with a gated member, and all the rest fit"
+            "once they have nodes, are owned like their set's gated members, and all the rest fit"
         )
     names = {pod_set.name for pod_set in gang.sets}
     if len(names) > 1 and any(

@@ -32,19 +32,18 @@ class Adoption(msgspec.Struct, frozen=True):
 def adoptable(gang: Gang) -> dict[str, list[Pod]]:
     """By pod set, the bound outsiders that it is short of, oldest first. Gated pods come first.
 
-    A label alone must give a pod no say over those that came by the gate, so if there are any, it
-    has to share a controller with one of them.
+    A label alone must give a pod no say over those that came by the gate, so if its set has any,
+    it has to have the same controller as one of them, or like one of them have none.
     """
-    by_the_gate = [pod for s in gang.sets for pod in (*s.members, *s.former)]
-    owners = {pod.controller.uid for pod in by_the_gate if pod.controller}
     found = {}
     for pod_set in gang.sets if gang.active and not gang.evicting else ():
+        owners = {_owner(pod) for pod in (*pod_set.members, *pod_set.former)}
         pods = [
             pod
             for pod in gang.outsiders
             if pod.node
             and (len(gang.sets) == 1 or pod.labels.get(keys.POD_SET_LABEL) == pod_set.name)
-            and (not by_the_gate or (pod.controller and pod.controller.uid in owners))
+            and (not owners or _owner(pod) in owners)
         ]
         if pods := pods[: pod_set.count - len(pod_set.members)]:
             found[pod_set.name] = pods
@@ -74,6 +73,10 @@ def plan_adoption(situation: Situation, gang: Gang) -> Adoption | None:
         return None
     staying = (Seat(pod, pod.node) for pod in pods)
     return Adoption(pods, assignment_of(whole, (*seats, *staying)), seats)
+
+
+def _owner(pod: Pod) -> str:
+    return pod.controller.uid if pod.controller else ""
 
 
 def _moves(pod_set: GangSet, pods: list[Pod]) -> list[Move]:
