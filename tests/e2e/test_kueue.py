@@ -1,10 +1,14 @@
 """Kueue's Workloads, in both versions, on a CRD that comes after the operator has started."""
 
+import time
+from datetime import datetime
+
 import pytest
 
 from tests.e2e.gang_helpers import DRAIN, EVICT_AT, names, wait_reason
 from tests.e2e.kueue_helpers import Kueue
 from tests.harness.explaining import explained, explained_victims
+from tests.harness.waiting import stays
 
 HOLD = "makeway.dev/hold"
 
@@ -51,6 +55,38 @@ def test_a_half_alive_workload_is_evicted_once_and_then_backed_off_from(world, k
         kueue.pod(workload, name, cpu=4)
     assert wait_reason(world, policy, "Backoff")["evictions"] == 1
     assert len([call for call in kueue_writes(world) if call.ok]) == 1
+
+
+def test_a_late_pod_is_not_blamed_on_a_node_that_no_member_ran_on(world):
+    kueue = Kueue(world, "v1beta2")
+    world.node("a", cpu=4)
+    world.node("reserved", cpu=4, taints=[{"key": "example.com/reserved", "effect": "NoExecute"}])
+    workload = kueue.workload("train", 2)
+    first = world.wait_running(kueue.pod(workload, "first", cpu=4))
+    started = datetime.fromisoformat(first.at("status.startTime")).timestamp()
+    world.wait_for(lambda: time.time() > started + 1)
+    world.wait_unschedulable(kueue.pod(workload, "late", cpu=4))
+    kueue.wait_seen()
+
+    policy = world.taint_policy()
+
+    world.wait_for(lambda: world.get(policy).is_true("Ready"))
+    stays(lambda: not kueue.evicted(workload) and not world.get(policy).at("status.workloads"))
+
+
+def test_a_policy_that_comes_after_the_loss_still_evicts(world):
+    kueue = Kueue(world, "v1beta2")
+    world.node("a", cpu=4)
+    world.node("b", cpu=4)
+    workload, pods = running(kueue, "train", "a", "b", cpu=4)
+    kueue.wait_seen()
+    world.taint("a", effect="NoExecute")
+    world.wait_gone(pods[0])
+    world.wait_unschedulable(kueue.pod(workload, "replacement", cpu=4))
+
+    world.taint_policy()
+
+    assert kueue.wait_evicted(workload) == "NodeFailures"
 
 
 def test_kueues_own_swap_is_not_raced(world, kueue):

@@ -61,6 +61,45 @@ def test_with_no_spare_the_gang_goes_whole_and_waits_behind_a_higher_one(world):
     wait_ready(world, first, 3)
 
 
+def test_of_two_gangs_on_a_lost_node_the_lower_goes_and_the_higher_takes_its_room(world):
+    nodes(world, "b")
+    world.node("a", cpu=8)
+    world.taint_policy()
+    apart = {
+        "topologyKey": "kubernetes.io/hostname",
+        "labelSelector": {},
+        "matchLabelKeys": ["app"],
+    }
+    repel = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}}
+    _, high = running_gang(world, "high", 2, cpu=4, priority=100, spec={"affinity": repel})
+    nodes(world, "c")
+    _, low = running_gang(world, "low", 2, cpu=4, priority=10)
+
+    world.taint("a", effect="NoExecute")
+
+    after = wait_on(world, "high", "b", "c")
+    assert on(world, after, "b").uid == on(world, high, "b").uid
+    world.wait_gone(*low)
+
+
+def test_a_taint_removed_while_the_eviction_is_rehearsed_cancels_it(world, operators, proxy):
+    operators.start(proxy=proxy, webhooks=False)
+    nodes(world, "a", "b")
+    _, pods = running_gang(world, "train", 2, cpu=4)
+    rehearsal = proxy.on("POST", "/eviction$", dry_run=True, hold=True)
+    policy = world.taint_policy(drainTaints=["example.com/broken"])
+    world.taint("a")
+    rehearsal.wait()
+    world.wait_for(lambda: world.get(policy).at("status.drains"))
+
+    world.untaint("a")
+    world.wait_for(lambda: not world.get(policy).at("status.drains"))
+    rehearsal.release()
+
+    world.wait_for(lambda: not world.get(policy).at("status.workloads"))
+    assert (world.evicted(), uids(world.pods("train"))) == ([], uids(pods))
+
+
 def test_no_schedule_alone_disturbs_nothing_and_takes_no_replacement(world):
     world.node("a", cpu=8)
     workload, pods = running_gang(world, "train", 2, cpu=4)

@@ -8,6 +8,7 @@ from makeway.model.cluster import Cluster
 from makeway.model.gangs import gang_from, nodes_unsafe_to_hold, workload_of
 from makeway.model.owners import Job
 from makeway.model.pins import pinned_affinity, stand_in
+from makeway.planning.vacancies import vacancies
 from tests.unit.builders import build, node, pod
 from tests.unit.gang_builders import (
     condition,
@@ -92,6 +93,16 @@ def test_a_place_is_needed_until_its_work_is_done(owner, ended, needed):
     gang = gang_of(workload("w", on=["a", "b"]), ended_pod, *[owner] * is_job)
 
     assert gang.sets[0].count == needed
+
+
+def test_the_empty_place_that_is_needed_is_one_that_a_member_fell_out_of():
+    source = workload("w", on="abc")
+    job = build(Job, "j", spec={"parallelism": 3, "completions": 3}, status={"succeeded": 1})
+    owned = {"ownerReferences": [owned_by("Job", "j")]}
+    crashed = member("w", "crashed", on="b", metadata=owned, status={"phase": "Failed"})
+    cluster = Cluster([source, job, crashed, member("w", "runs", on="c", metadata=owned)])
+
+    assert [place.node for place in vacancies(gang_from(cluster, source))] == ["b"]
 
 
 def test_a_job_that_is_partly_done_is_complete_without_the_pods_that_succeeded():

@@ -8,10 +8,18 @@ from makeway.model.gangs import gang_from
 from makeway.model.policies import LostNode, Recovery
 from makeway.model.settings import Settings
 from makeway.model.units import to_datetime
-from makeway.planning.lost_nodes import deadlines, kueue_places, losses, policy_for, terms_of
+from makeway.planning.lost_nodes import (
+    Trail,
+    deadlines,
+    follow,
+    kueue_vacancies,
+    losses,
+    own_vacancies,
+    policy_for,
+    terms_of,
+)
 from makeway.planning.recovery import Action, plan_recovery
 from makeway.planning.situation import Situation
-from makeway.planning.vacancies import vacancies
 from tests.unit.builders import NOW, build, node, pod
 from tests.unit.gang_builders import (
     condition,
@@ -48,13 +56,9 @@ def budget(allowed, healthy):
 def lost_to(cluster, gang, policy, *, left=(), after=0):
     terms = terms_of(policy, Settings())
     due = deadlines(cluster, gang, terms, {}, NOW)
-    if gang.kueue:
-        occupied, vacant = kueue_places(cluster, gang, left)
-    else:
-        occupied, vacant = [place for place in gang.places if place.pod], vacancies(gang)
-    return losses(
-        cluster, occupied, vacant, terms, {u for u, at in due.items() if at <= NOW + after}
-    )
+    trail = follow(Trail(), gang)
+    vacant = kueue_vacancies(gang, trail, left) if gang.kueue else own_vacancies(gang, trail, None)
+    return losses(cluster, gang, vacant, terms, {u for u, at in due.items() if at <= NOW + after})
 
 
 def step(source, *objects, lost_for=3600, left=(), journal=None, **spec):
@@ -129,6 +133,11 @@ def test_the_winning_policy_matches_every_pod_and_a_dry_run_hides_none():
 
 
 BROKEN = [*running_gang("w", "a", "b", cpu=4), tainted("NoExecute"), node("b")]
+TOLD_TO_STOP = [
+    node("c"),
+    kueue_workload("other", 1, conditions=[condition("Admitted"), condition("Evicted")]),
+    kueue_pod("other", "other-0", on="c", cpu=4),
+]
 
 
 @pytest.mark.parametrize(
@@ -137,6 +146,7 @@ BROKEN = [*running_gang("w", "a", "b", cpu=4), tainted("NoExecute"), node("b")]
         ([node("c")], {}, Action.SWAP),
         ([node("c"), pod("old", on="c", cpu=4, metadata=stopping())], {}, Action.SWAP),
         ([node("c"), pod("busy", on="c", cpu=4)], {}, Action.EVICT),
+        (TOLD_TO_STOP, {}, Action.WAIT),
         ([node("c")], {"recovery": "Evict"}, Action.EVICT),
         ([node("c")], {"delay": "1m", "lost_for": 59}, Action.DELAY),
         ([node("c")], {"delay": "1m", "lost_for": 60}, Action.SWAP),
@@ -223,12 +233,12 @@ def evicted(times, ago):
         (PLAIN, [], {"left": "a"}, Action.WAIT),
         (PLAIN, [], {"left": "a", "recovery": "Evict"}, Action.EVICT),
         (PLAIN, [REFUSED], {"left": "a"}, Action.EVICT),
-        (PLAIN, [REFUSED], {}, Action.EVICT),
-        (PLAIN, [kueue_pod("w", "never-started", cpu=4)], {}, None),
+        (PLAIN, [REFUSED], {}, None),
         (PLAIN, [JUST_CREATED], {"recovery": "Evict"}, None),
         (PLAIN, [REFUSED, SUCCEEDED], {}, None),
         (PLAIN, [REFUSED, node("c")], {"left": "a"}, Action.WAIT),
         (PLAIN, [REFUSED, HELD], {"left": "a"}, Action.WAIT),
+        (PLAIN, [REFUSED, *TOLD_TO_STOP], {"left": "a"}, Action.WAIT),
         (PLAIN, [REFUSED, budget(0, 1)], {"left": "a"}, Action.BUDGET),
         (PLAIN, [REFUSED], {"left": "a", **evicted(2, ago=59)}, Action.BACKOFF),
         (PLAIN, [REFUSED], {"left": "a", **evicted(2, ago=60)}, Action.EVICT),

@@ -1,7 +1,7 @@
 """Stopping a gang whole, makeway's or Kueue's, within its PodDisruptionBudgets."""
 
 import asyncio
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Sequence, Set
 from contextlib import nullcontext
 from typing import Literal
 
@@ -52,11 +52,13 @@ async def stop_gang(
     message: str,
     *,
     overrides: Set[str] = frozenset(),
+    wanted: Callable[[], bool] | None = None,
 ) -> Answer:
     """Begin to stop a gang; its own controller sees the rest out. Not ok: no pod was touched.
 
     `overrides` are the keys of members whose budget may be broken. The caller has given notice
-    and reserved the evictions. Stopping a gang again changes nothing.
+    and reserved the evictions. Stopping a gang again changes nothing. `wanted` is asked last,
+    since the locks and the dry runs give the cause time to pass.
     """
     # Two gangs that shared out one budget between them would both be left half alive.
     budgeted = any(budgets_selecting(runtime.cluster, pod) for pod in gang.released)
@@ -71,6 +73,8 @@ async def stop_gang(
             return _CHANGED
         if refusal := await _rehearse(runtime, latest, CAUSES[reason], overrides):
             return refusal
+        if wanted and not wanted():
+            return _CHANGED
         if isinstance(latest.source, Workload):
             answer = await _stop_own(runtime, latest, latest.source, reason, message, overrides)
         else:

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator
 
 from makeway.model import keys
 from makeway.model.meta import Condition, Object, Shape, is_true
-from makeway.model.workloads import FINISHED, PodSet, RequeueState, UnhealthyNode
+from makeway.model.workloads import EVICTED, FINISHED, PodSet, RequeueState, UnhealthyNode
 
 
 class Domain(Shape, frozen=True):
@@ -124,6 +124,8 @@ class KueueWorkload(Object, frozen=True):
             yield ("owner", self.namespace, owner.uid)
         if self.assignments:
             yield "admitted"
+            if is_true(self.status.conditions, EVICTED):
+                yield "evicting"
         for assignment in self.assignments:
             if assignment.topology_assignment:
                 yield "topology-aware"

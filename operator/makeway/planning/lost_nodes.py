@@ -6,13 +6,15 @@ from collections.abc import Iterable, Mapping, Set
 
 import msgspec
 
+from makeway.model.bookings import Booking
 from makeway.model.cluster import Cluster
-from makeway.model.gangs import Gang, GangSet, Place
+from makeway.model.gangs import Gang, Place
 from makeway.model.node import Node
 from makeway.model.pod import Pod
 from makeway.model.policies import Mode, TaintPolicy
 from makeway.model.selectors import Taint, Toleration, tolerated
 from makeway.model.settings import Settings
+from makeway.planning.vacancies import successor, vacancies
 
 DELETED = "deleted"
 NOT_READY = "not ready"
@@ -28,12 +30,41 @@ class Terms(msgspec.Struct, frozen=True):
     draining: Set[str] = frozenset()
 
 
+class Departure(msgspec.Struct, frozen=True):
+    """A place that its member has left."""
+
+    place: Place
+    before: Set[str] = frozenset()
+    """The UIDs of the set's members when it was last seen there."""
+    at: float = 0
+    """When it left, if that was not seen."""
+
+    def precedes(self, pod: Pod) -> bool:
+        """Whether a pod of the same set can be its replacement."""
+        return pod.uid not in self.before and pod.created >= self.at
+
+
+class Trail(msgspec.Struct, frozen=True):
+    """What the looks at one admission have shown of the members that went."""
+
+    members: Mapping[str, Mapping[str, Pod]] = {}
+    """At the last look, by pod set and UID."""
+    former: Set[str] = frozenset()
+    departures: tuple[Departure, ...] = ()
+    """Those that stopped short, and that no pod has made up for."""
+    done: Set[tuple[str, str]] = frozenset()
+    """The pod sets and nodes where the last member to go had succeeded."""
+    left: Set[str] = frozenset()
+    """The nodes of all departures, made up for or not."""
+
+
 class Loss(msgspec.Struct, frozen=True):
     place: Place
-    """With the member that is there, or else with the pod that is to come."""
+    """With the member that is there, or else with a pod like the one that is to come."""
     cause: str
     """Completes "the node is ..."."""
-    occupied: bool = False
+    departure: Departure | None = None
+    """None while the member is still there."""
     drain: bool = False
     """Whether the member could run on, and goes only because of `drainTaints`."""
 
@@ -70,8 +101,9 @@ def trouble(node: Node | None, pod: Pod | None, terms: Terms) -> str:
         return DELETED
     if not node.ready and terms.ignored.isdisjoint(_NOT_READY_KEYS):
         return NOT_READY
-    tolerations = pod.needs.tolerations if pod else ()
-    for taint in (_CORDON, *node.taints) if node.cordoned else node.taints:
+    # Without a pod to go by, any taint may be one that the member ran under all along.
+    tolerations, taints = (pod.needs.tolerations, node.taints) if pod else ((), ())
+    for taint in (_CORDON, *taints) if node.cordoned else taints:
         repels = taint.blocks and not tolerated(taint, tolerations)
         if taint.key not in terms.ignored and (repels or _patience(taint, tolerations) < math.inf):
             return "cordoned" if taint.key == _CORDON.key else _tainted(taint)
@@ -105,20 +137,78 @@ def deadlines(
     return found
 
 
+def follow(trail: Trail, gang: Gang) -> Trail:
+    """The trail after another look at the same admission."""
+    departures: list[Departure] = []
+    done, left = set(trail.done), set(trail.left)
+    others = {pod.uid for pod in (*gang.strays, *gang.outsiders)}
+    for pod_set in gang.sets:
+        name, was = pod_set.name, trail.members.get(pod_set.name, {})
+        staying, before = {pod.uid for pod in pod_set.members} | others, frozenset(was)
+        ended = {pod.uid: pod for pod in pod_set.former if pod.uid not in trail.former}
+        gone = [pod for pod in {**was, **ended}.values() if pod.node and pod.uid not in staying]
+        done.update((name, pod.node) for pod in gone if _succeeded(pod))
+        found = [d for d in trail.departures if d.place.pod_set == name]
+        for pod in sorted(gone, key=_stopped):
+            if not _succeeded(pod) and (pod.uid in was or _stopped(pod) >= (gang.admitted_at or 0)):
+                at = 0 if pod.uid in was else _stopped(pod)
+                found.append(Departure(Place(name, pod.node, pod), before, at))
+                done.discard((name, pod.node))
+                left.add(pod.node)
+        if sum(bool(pod.node) for pod in pod_set.members) < pod_set.count:
+            bound = {uid for uid, pod in was.items() if pod.node}
+            pods = (*pod_set.members, *ended.values())
+            departures += _unreplaced(found, [p for p in pods if p.node and p.uid not in bound])
+    return Trail(
+        members={s.name: {pod.uid: pod for pod in s.members} for s in gang.sets},
+        former={pod.uid for s in gang.sets for pod in s.former},
+        departures=tuple(departures),
+        done=done,
+        left=left,
+    )
+
+
+def own_vacancies(gang: Gang, trail: Trail, earlier: Booking | None) -> list[Departure]:
+    """The empty places of a makeway Workload, less those whose member's work is done."""
+    known = {(d.place.pod_set, d.place.node): d.place for d in trail.departures}
+    found = []
+    for index, place in enumerate(vacancies(gang, earlier)):
+        where = place.pod_set, place.node
+        if place.pod is None and where in known:
+            found.append(Departure(Place(*where, successor(gang, known[where], f"left:{index}"))))
+        elif where not in trail.done or (place.pod and place.pod.uid):
+            found.append(Departure(place))
+    return found
+
+
+def kueue_vacancies(gang: Gang, trail: Trail, recorded: Iterable[str] = ()) -> list[Departure]:
+    """The places that a Kueue gang is known to be short of. `recorded` has the journal's nodes.
+
+    Without a topology assignment nothing records where a member ran, and nothing is guessed: a
+    tainted node and an unschedulable pod need have nothing to do with each other.
+    """
+    found, unseen = list(trail.departures), set(recorded).difference(trail.left)
+    known = {(d.place.pod_set, d.place.node) for d in found}.union(trail.done)
+    for pod_set in gang.sets:
+        bound = [pod.node for pod in pod_set.members if pod.node]
+        if len(bound) < pod_set.count:
+            unfilled = Counter(gang.assignment.get(pod_set.name, {})) - Counter(bound)
+            model = next(iter((*pod_set.members, *pod_set.former)), None)
+            nodes = (n for n in sorted({*unfilled, *unseen}) if (pod_set.name, n) not in known)
+            found += [Departure(Place(pod_set.name, node, model)) for node in nodes]
+    return found
+
+
 def losses(
-    cluster: Cluster,
-    occupied: Iterable[Place],
-    vacant: Iterable[Place],
-    terms: Terms,
-    outlasted: Set[str],
+    cluster: Cluster, gang: Gang, vacant: Iterable[Departure], terms: Terms, outlasted: Set[str]
 ) -> list[Loss]:
     """The places that are lost. `outlasted` has the UIDs of members whose deadline has passed."""
     found = [
-        Loss(place, cause)
-        for place in vacant
-        if (cause := trouble(cluster.nodes.get(place.node), place.pod, terms))
+        Loss(each.place, cause, departure=each)
+        for each in vacant
+        if (cause := trouble(cluster.nodes.get(each.place.node), each.place.pod, terms))
     ]
-    for place in occupied:
+    for place in _occupied(gang):
         pod, node = place.pod, cluster.nodes.get(place.node)
         assert pod is not None
         cause = trouble(node, pod, terms)
@@ -127,67 +217,35 @@ def losses(
         stranded = pod.unschedulable_since is not None
         unstarted = cause == NOT_READY and bool(pod.node) and pod.phase == "Pending"
         if node is None or stranded or unstarted or pod.uid in outlasted:
-            found.append(Loss(place, cause, occupied=True))
+            found.append(Loss(place, cause))
         elif pod.node and (taint := draining(node, pod, terms)):
-            found.append(Loss(place, _tainted(taint), occupied=True, drain=True))
+            found.append(Loss(place, _tainted(taint), drain=True))
     return sorted(found, key=lambda loss: loss.place.node)
 
 
-def kueue_places(
-    cluster: Cluster, gang: Gang, left: Iterable[str]
-) -> tuple[list[Place], list[Place]]:
-    """A Kueue gang's occupied places, and while it is short of members, those that it has left.
-
-    Without a topology assignment nothing records where a member ran, so `left` has the nodes
-    that members were seen to leave.
-    """
-    occupied: list[Place] = []
-    vacant: list[Place] = []
-    for pod_set in gang.sets:
-        bound = [pod for pod in pod_set.members if pod.node]
-        occupied += [Place(pod_set.name, pod.node, pod) for pod in bound]
-        if len(bound) >= pod_set.count:
-            continue
-        unfilled = Counter(gang.assignment.get(pod_set.name, {}))
-        unfilled.subtract(pod.node for pod in bound)
-        nodes = {*left, *+unfilled, *(pod.node for pod in pod_set.former if _fell_out(pod, gang))}
-        nodes = nodes or _likely_left(cluster, gang, pod_set)
-        model = next(iter((*pod_set.members, *pod_set.former)), None)
-        vacant += [Place(pod_set.name, node, model) for node in sorted(nodes)]
-    return occupied, vacant
+def _occupied(gang: Gang) -> list[Place]:
+    if gang.kueue:
+        return [Place(s.name, pod.node, pod) for s in gang.sets for pod in s.members if pod.node]
+    return [place for place in gang.places if place.pod]
 
 
-def _fell_out(pod: Pod, gang: Gang) -> bool:
-    """Whether it stopped short during the current admission."""
-    if not pod.node or (pod.phase == "Succeeded" and not pod.terminating):
-        return False
-    stopped = pod.created if pod.gone_by is None else pod.gone_by - pod.grace
-    return stopped >= (gang.admitted_at or 0)
+def _unreplaced(departures: Iterable[Departure], arrivals: Iterable[Pod]) -> list[Departure]:
+    """Each pod that has got a node makes up for one: on that node, or else the earliest."""
+    rest = list(departures)
+    for pod in sorted(arrivals, key=lambda pod: pod.created):
+        if earlier := [i for i, each in enumerate(rest) if each.precedes(pod)]:
+            del rest[next((i for i in earlier if rest[i].place.node == pod.node), earlier[0])]
+    return rest
 
 
-def _likely_left(cluster: Cluster, gang: Gang, pod_set: GangSet) -> set[str]:
-    """For a member that went while the operator was down: the nodes that can have evicted it.
-
-    This is a guess, so it is not made for a pod that is only on its way to a node, nor for one
-    that may follow a member whose work is done.
-    """
-    started = min((pod.started for pod in pod_set.members if pod.started), default=math.inf)
-    refused = (pod for pod in pod_set.members if pod.unschedulable_since is not None)
-    replacement = next((pod for pod in refused if not pod.node and pod.created > started), None)
-    if replacement is None or any(pod.phase == "Succeeded" for pod in pod_set.former):
-        return set()
-    needs = replacement.needs
-    return {
-        node.name
-        for node in cluster.nodes.values()
-        if tolerated_for((t for t in node.taints if _since(t, gang)), replacement) < math.inf
-        and needs.node_selector.items() <= node.labels.items()
-        and (needs.node_affinity is None or needs.node_affinity.matches(node.name, node.labels))
-    }
+def _succeeded(pod: Pod) -> bool:
+    # A pod that is being deleted may exit cleanly without having done its work.
+    return pod.phase == "Succeeded" and not pod.terminating
 
 
-def _since(taint: Taint, gang: Gang) -> bool:
-    return taint.time_added is None or taint.time_added.timestamp() >= (gang.admitted_at or 0)
+def _stopped(pod: Pod) -> float:
+    """The earliest that it can have stopped. Its siblings may share the second of its creation."""
+    return max(pod.created + 1, 0 if pod.gone_by is None else pod.gone_by - pod.grace)
 
 
 def _patience(taint: Taint, tolerations: Iterable[Toleration]) -> float:

@@ -10,13 +10,14 @@ from msgspec.structs import replace
 from makeway.fit.obstacle import Exhausted, Refused
 from makeway.model import keys
 from makeway.model.bookings import Booking
-from makeway.model.gangs import Gang
+from makeway.model.gangs import Gang, gang_from
 from makeway.model.kueue import KueueWorkload
 from makeway.model.node import Node
 from makeway.model.pod import Pod
 from makeway.model.policies import Recovery, TaintPolicy
 from makeway.model.reasons import Reason
 from makeway.model.units import format_time, parse_duration
+from makeway.model.workloads import Workload
 from makeway.planning.admission import effort_for
 from makeway.planning.budgets import Budgets
 from makeway.planning.gang_seating import seat_on
@@ -28,6 +29,7 @@ KUEUE_TRIES = 5
 _KUEUE_HEAD_START = 10.0
 _KUEUE_NOT_READY_WAIT = 30.0  # Kueue lets a node be not ready this long before it swaps
 _BENEFIT_OF_DOUBT = 30.0  # for a replacement whose fit cannot be predicted
+_SETTLING = 1.0
 
 
 class Action(StrEnum):
@@ -114,7 +116,7 @@ def _recover_own(
     lost: Sequence[Loss],
     earlier: Booking | None,
 ) -> Step:
-    if situation.cluster.paused and not (lost := [loss for loss in lost if not loss.occupied]):
+    if situation.cluster.paused and not (lost := [loss for loss in lost if loss.departure]):
         return Step(Action.PAUSED, "makeway is paused")
     step = _swap_or_evict(situation, gang, policy, lost, earlier)
     return _if_allowed(situation, gang, step) if step.action == Action.EVICT else step
@@ -138,23 +140,30 @@ def _swap_or_evict(
     why = _words(swap.reasons, gang)
     if swap.unknown:
         return Step(Action.WAIT, f"a replacement cannot be predicted: {why}")
-    if unheld := _once_holds_end(situation):
-        later = plan_swap(unheld, gang, places, earlier)
+    if soon := _once_settled(situation):
+        later = plan_swap(soon, gang, places, earlier)
         if later.moves or later.unknown:
-            return Step(Action.WAIT, "a replacement has to wait for the end of a hold")
+            message = "a replacement has to wait for the end of a hold, or of another eviction"
+            return Step(Action.WAIT, message, wake_at=situation.now + _SETTLING)
     return Step(Action.EVICT, f"no replacement exists ({why}), so the Workload is evicted whole")
 
 
-def _once_holds_end(situation: Situation) -> Situation | None:
-    """None if no node is held. A hold is brief, and what its preemptor needs stays booked."""
-    key = situation.settings.hold_taint_key
-    held = situation.cluster.indexed(Node, ("taint", key))
-    if not held:
+def _once_settled(situation: Situation) -> Situation | None:
+    """Without holds, and without the gangs that have been told to stop. None if there are none.
+
+    A hold is brief, and what its preemptor needs stays booked.
+    """
+    key, cluster = situation.settings.hold_taint_key, situation.cluster
+    held = cluster.indexed(Node, ("taint", key))
+    stopping: list[Workload | KueueWorkload] = [*cluster.indexed(Workload, "evicting").values()]
+    stopping += cluster.indexed(KueueWorkload, "evicting").values()
+    going = [pod for source in stopping for pod in gang_from(cluster, source).released]
+    if not (held or going):
         return None
-    cluster = situation.cluster.fork()
+    world = world_with(cluster, going)
     for node in held.values():
-        cluster.put(replace(node, taints=tuple(t for t in node.taints if t.key != key)))
-    return replace(situation, cluster=cluster)
+        world.put(replace(node, taints=tuple(t for t in node.taints if t.key != key)))
+    return replace(situation, cluster=world)
 
 
 def _if_allowed(situation: Situation, gang: Gang, eviction: Step) -> Step:
@@ -241,7 +250,7 @@ def _recover_kueue(
     news = any(node.since.timestamp() >= (gang.admitted_at or 0) for node in journal.nodes)
     if policy.spec.recovery == "Evict" and news and not workload.topology_aware:
         step = Step(Action.EVICT, "the Workload is evicted whole")
-    elif _half_alive(situation, gang):
+    elif _half_alive(situation, gang, lost):
         step = Step(Action.EVICT, "a replacement cannot be scheduled, so it is evicted whole")
     else:
         return Step(Action.WAIT, "a replacement may yet be scheduled")
@@ -263,15 +272,23 @@ def _kueue_holds_off(situation: Situation, gang: Gang, journal: Recovery) -> Ste
     return None
 
 
-def _half_alive(situation: Situation, gang: Gang) -> bool:
-    """Whether the scheduler has refused a member, and nobody is making room for it."""
+def _half_alive(situation: Situation, gang: Gang, lost: Sequence[Loss]) -> bool:
+    """Whether the scheduler has refused a lost member's replacement, and no room is coming."""
     seats = situation.seats()
     helped = {seat.pod.key for seat in seats}
-    refused = [p for p in gang.members if p.unschedulable_since is not None and p.key not in helped]
+    departures = [loss.departure for loss in lost if loss.departure]
+    refused = [
+        pod
+        for pod_set in gang.sets
+        for pod in pod_set.members
+        if pod.unschedulable_since is not None
+        and pod.key not in helped
+        and any(d.place.pod_set == pod_set.name and d.precedes(pod) for d in departures)
+    ]
     if not refused:
         return False
-    unheld = _once_holds_end(situation) or situation
-    soon = world_with(unheld.cluster, situation.leaving(), seats)
+    settled = _once_settled(situation) or situation
+    soon = world_with(settled.cluster, situation.leaving(), seats)
     nodes = sorted(soon.nodes)
     effort = effort_for(gang)
     for pod in refused:

@@ -72,10 +72,11 @@ def _set_vacancies(gang: Gang, pod_set: GangSet, seats: Mapping[str, Seat]) -> I
             unplaced.append(pod)
 
     done = {pod.node for pod in pod_set.former if pod.phase == "Succeeded" and not pod.terminating}
-    wanted = sorted(empty.elements(), key=lambda node: node in done)[:needed]
     prefix = _prefix(gang, pod_set.name)
     booked = {s.node: s.pod for s in seats.values() if s.pod.name.startswith(prefix)}
     left = {node_of(pod): pod for pod in pod_set.former}
+    known = {*booked, *left}
+    wanted = sorted(empty.elements(), key=lambda node: (node in done, node not in known))[:needed]
     sibling = next(iter((*pod_set.members, *pod_set.former, *booked.values())), None)
     for index, node in enumerate(wanted):
         name = f"{prefix}{node}:{index}"

@@ -20,6 +20,8 @@ from makeway.controllers.gang_state import (
 from makeway.controllers.gang_stop import BLOCKED_REASONS, stop_gang, stop_refused
 from makeway.controllers.runtime import Runtime
 from makeway.controllers.taints import drain
+from makeway.controllers.taints.journal import subject_key
+from makeway.controllers.taints.turns import Turns
 from makeway.kube import metrics
 from makeway.kube.evictor import Result
 from makeway.model.gangs import Gang
@@ -28,62 +30,86 @@ from makeway.model.meta import find_condition
 from makeway.model.policies import LostNode, Recovery, TaintPolicy
 from makeway.model.units import to_datetime
 from makeway.model.workloads import EVICTED, UnhealthyNode, Workload
-from makeway.planning.lost_nodes import Loss, deadlines, kueue_places, losses, policy_for, terms_of
+from makeway.planning.lost_nodes import (
+    Loss,
+    Trail,
+    deadlines,
+    follow,
+    kueue_vacancies,
+    losses,
+    own_vacancies,
+    policy_for,
+    terms_of,
+)
 from makeway.planning.recovery import Action, Step, describe_losses, plan_recovery
-from makeway.planning.vacancies import book_moves, vacancies, workload_owner
+from makeway.planning.vacancies import book_moves, workload_owner
 
 log = structlog.get_logger()
 
 _LOOK_AGAIN = 5.0
 _FORGIVEN_AFTER = 600.0
 """A Kueue Workload that is whole this long after an eviction starts its count afresh."""
+_LIMIT, _REFUSED = "Limit", "Refused"
+
+_Eviction = tuple[Gang, TaintPolicy, Step, Sequence[Loss]]
 
 
 @dataclass
 class Memory:
-    """What only watching a gang tells. Forgetting it delays a recovery, and never causes one."""
+    """What only watching a gang tells."""
 
     admission: tuple[str, float | None] = ("", None)
     deadlines: dict[str, dict[str, float]] = field(default_factory=dict)
     """When NoExecute taints outlast each member, by policy, since policies ignore other taints."""
-    seen: dict[str, str] = field(default_factory=dict)
-    """The nodes of a Kueue gang's members since it was last whole, by the member's UID."""
+    trail: Trail = field(default_factory=Trail)
     short: bool = False
+    """Whether it is a Kueue gang of which not all members have nodes."""
 
     def observe(self, gang: Gang) -> None:
         admission = gang.source.uid, gang.admitted_at
         if admission != self.admission:
             self.forget()
             self.admission = admission
-        if gang.kueue:
-            bound = {pod.uid: pod.node for pod in gang.members if pod.node}
-            self.short = len(bound) < sum(pod_set.count for pod_set in gang.sets)
-            self.seen = {**self.seen, **bound} if self.short else bound
-
-    def left(self, gang: Gang) -> set[str]:
-        staying = {pod.uid for pod in gang.members}
-        staying.update(
-            pod.uid
-            for pod_set in gang.sets
-            for pod in pod_set.former
-            if pod.phase == "Succeeded" and not pod.terminating
-        )
-        return {node for uid, node in self.seen.items() if uid not in staying}
+        self.trail = follow(self.trail, gang)
+        bound = sum(bool(pod.node) for pod in gang.members)
+        self.short = gang.kueue and bound < sum(pod_set.count for pod_set in gang.sets)
 
     def forget(self) -> None:
-        self.deadlines, self.seen, self.short = {}, {}, False
+        self.deadlines, self.trail, self.short = {}, Trail(), False
 
 
 class Rescue:
-    def __init__(self, runtime: Runtime, entries: Mapping[str, Recovery], memory: Memory) -> None:
+    def __init__(
+        self, runtime: Runtime, entries: Mapping[str, Recovery], memory: Memory, turns: Turns
+    ) -> None:
         self._runtime = runtime
         self._memory = memory
+        self._turns = turns
         self._wake_at = math.inf
         self.entries = dict(entries)
         """The gang's journal by policy, kept up to date as the rescue goes."""
 
     async def run(self, kind: type[Workload] | type[KueueWorkload], key: str) -> float | None:
         """Returns the seconds until it wants to look again."""
+        subject, before, waits = subject_key(kind is KueueWorkload, key), dict(self.entries), False
+        self._turns.take(subject)
+        try:
+            if eviction := await self._decide(kind, key):
+                gang, policy, step, lost = eviction
+                self._turns.ask(subject, gang)
+                waits = not self._turns.may_go(subject)
+                if not waits:
+                    await self._evict(gang, policy, step, lost)
+                elif (old := before.get(policy.name)) and old.reason in (_LIMIT, _REFUSED):
+                    entry = replace(self.entries[policy.name], reason=old.reason)
+                    self.entries[policy.name] = replace(entry, message=old.message)
+        finally:
+            self._turns.end(subject, waits=waits)
+        return None if self._wake_at == math.inf else max(self._wake_at - time.time(), 0)
+
+    async def _decide(
+        self, kind: type[Workload] | type[KueueWorkload], key: str
+    ) -> _Eviction | None:
         runtime = self._runtime
         source = runtime.cluster.all(kind).get(key)
         assert source is None or isinstance(source, Workload | KueueWorkload)
@@ -96,12 +122,9 @@ class Rescue:
             return None
         async with gang_lock(source.uid):
             gang = current(runtime, source)
-            eviction = await self._look(gang) if gang else None
-        if gang and eviction:
-            await self._evict(gang, *eviction)
-        return None if self._wake_at == math.inf else max(self._wake_at - time.time(), 0)
+            return await self._look(gang) if gang else None
 
-    async def _look(self, gang: Gang) -> tuple[TaintPolicy, Step] | None:
+    async def _look(self, gang: Gang) -> _Eviction | None:
         """Does everything but evict the gang, which it leaves to the caller."""
         runtime, cluster = self._runtime, self._runtime.cluster
         running = gang.admitted_at is not None and not gang.evicting
@@ -126,11 +149,13 @@ class Rescue:
             message = f"{describe_losses(lost)}, and no enforced TaintPolicy matches"
             runtime.events.emit(gang.source, "NodeLost", message, warning=True)
         if enforced and step and step.action == Action.SWAP:
-            await self._swap(gang, enforced, step)
+            await self._swap(gang, enforced, step, lost)
             return None
         if isinstance(gang.source, Workload):
             await self._report(gang.source, lost, step)
-        return (enforced, step) if enforced and step and step.action == Action.EVICT else None
+        if enforced and step and step.action == Action.EVICT:
+            return gang, enforced, step, lost
+        return None
 
     def _losses(self, gang: Gang, policy: TaintPolicy | None) -> list[Loss]:
         runtime, memory, now = self._runtime, self._memory, time.time()
@@ -143,12 +168,25 @@ class Rescue:
                 self._wake(min((at for at in due.values() if at > now), default=math.inf))
         if gang.kueue:
             entry = self.entries.get(policy.name) if policy else None
-            left = memory.left(gang).union(_still_counted(entry, gang))
-            occupied, vacant = kueue_places(cluster, gang, left)
+            vacant = kueue_vacancies(gang, memory.trail, _still_counted(entry, gang))
         else:
-            occupied = [place for place in gang.places if place.pod]
-            vacant = vacancies(gang, runtime.ledger.get(workload_owner(gang.source.uid)))
-        return losses(cluster, occupied, vacant, terms, {u for u, at in due.items() if at <= now})
+            booking = runtime.ledger.get(workload_owner(gang.source.uid))
+            vacant = own_vacancies(gang, memory.trail, booking)
+        return losses(cluster, gang, vacant, terms, {u for u, at in due.items() if at <= now})
+
+    def _holds(self, gang: Gang, policy: TaintPolicy, lost: Sequence[Loss]) -> bool:
+        """Whether what a plan went by is still so. If not, the gang is looked at again at once."""
+        runtime = self._runtime
+        latest = current(runtime, gang.source)
+        if latest and _footing(latest) == _footing(gang):
+            self._memory.observe(latest)
+            enforced = policy_for(runtime.cluster, latest, "Enforce")
+            if enforced and enforced.spec == policy.spec:
+                nodes = {loss.place.node for loss in self._losses(latest, policy)}
+                if all(loss.place.node in nodes for loss in lost):
+                    return True
+        self._wake(time.time())
+        return False
 
     async def _follow(self, gang: Gang, policy: TaintPolicy, lost: Sequence[Loss]) -> Step | None:
         """Plan under one policy, and record it. Returns the step if it is to be carried out."""
@@ -210,10 +248,14 @@ class Rescue:
                 runtime.ledger.book(owner, book_moves(earlier, [move.seat for move in step.moves]))
         return step
 
-    async def _swap(self, gang: Gang, policy: TaintPolicy, step: Step) -> None:
+    async def _swap(
+        self, gang: Gang, policy: TaintPolicy, step: Step, lost: Sequence[Loss]
+    ) -> None:
         """Only the assignment is written. The Workload's own controller replaces the pods."""
         runtime, message = self._runtime, _words(policy, step.message)
         try:
+            if not self._holds(gang, policy, lost):
+                return
             await write_moves(runtime, gang, step.moves, count=False)
         finally:
             rebook(runtime, gang.source)
@@ -225,19 +267,23 @@ class Rescue:
             if move.place.pod and move.place.pod.key in going:
                 runtime.events.emit(move.place.pod, "Evicted", message, warning=True)
 
-    async def _evict(self, gang: Gang, policy: TaintPolicy, step: Step) -> None:
+    async def _evict(
+        self, gang: Gang, policy: TaintPolicy, step: Step, lost: Sequence[Loss]
+    ) -> None:
         runtime, message, count = self._runtime, _words(policy, step.message), len(gang.released)
         entry = self.entries[policy.name]
         if wait := runtime.evictor.reserve(count):
             limit = f"{step.message}, once --max-evictions-per-minute allows"
-            self.entries[policy.name] = replace(entry, reason="Limit", message=limit)
+            self.entries[policy.name] = replace(entry, reason=_LIMIT, message=limit)
             self._wake(time.time() + wait)
             return
-        answer = await stop_gang(runtime, gang, "NodeFailures", message)
+        answer = await stop_gang(
+            runtime, gang, "NodeFailures", message, wanted=lambda: self._holds(gang, policy, lost)
+        )
         if answer.result != Result.EVICTED:
             runtime.evictor.refund(count)
             if not answer.ok:
-                self.entries[policy.name] = replace(entry, reason="Refused", message=answer.message)
+                self.entries[policy.name] = replace(entry, reason=_REFUSED, message=answer.message)
                 await stop_refused(runtime, gang, answer)
             return
         for pod in gang.released:
@@ -280,6 +326,12 @@ class Rescue:
 
     def _wake(self, at: float) -> None:
         self._wake_at = min(self._wake_at, at)
+
+
+def _footing(gang: Gang) -> object:
+    swapping = gang.kueue and gang.source.status.unhealthy_nodes
+    unbound = {pod.uid for pod in gang.members if gang.kueue and not pod.node}
+    return gang.active, gang.admitted_at, gang.assignment, swapping, unbound
 
 
 def _still_counted(entry: Recovery | None, gang: Gang) -> list[str]:

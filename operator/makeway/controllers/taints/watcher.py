@@ -5,6 +5,7 @@ from makeway.controllers.runtime import Controller, Runtime
 from makeway.controllers.taints import drain
 from makeway.controllers.taints.journal import Journal, save, subject_key
 from makeway.controllers.taints.rescue import Memory, Rescue
+from makeway.controllers.taints.turns import Turns
 from makeway.kube.client import ApiError
 from makeway.model import keys
 from makeway.model.core import PauseSwitch, PodDisruptionBudget
@@ -31,6 +32,7 @@ class Taints(Controller):
         super().__init__(runtime)
         self._journal: Journal | None = None
         self._memories: dict[str, Memory] = {}
+        self._turns = Turns()
 
     @property
     def journal(self) -> Journal:
@@ -94,11 +96,13 @@ class Taints(Controller):
         self, key: str, kind: type[Workload] | type[KueueWorkload], name: str
     ) -> float | None:
         memory = self._memories.pop(key, None) or Memory()
-        rescue = Rescue(self.runtime, self.journal.entries.get(key, {}), memory)
+        rescue = Rescue(self.runtime, self.journal.entries.get(key, {}), memory, self._turns)
         try:
             return await rescue.run(kind, name)
         finally:
-            if memory.deadlines or memory.seen:
+            if upcoming := self._turns.upcoming():
+                self.enqueue(upcoming[0], delay=upcoming[1])
+            if memory.trail.members:
                 self._memories[key] = memory
             behind = self.journal.put(key, rescue.entries)
             for policy in self.runtime.cluster.all(TaintPolicy).values():
@@ -127,7 +131,7 @@ class Taints(Controller):
         for key in self.journal.entries:
             self.enqueue(key, delay=_STATUS_DELAY)
         for key, memory in self._memories.items():
-            if memory.short and node.name in memory.seen.values():
+            if memory.short and node.name in memory.trail.left:
                 self.enqueue(key)
         for policy in cluster.all(TaintPolicy).values():
             if policy.spec.drain_taints:
@@ -143,9 +147,8 @@ class Taints(Controller):
             self._enqueue_gang(kueue)
 
     def _enqueue_gang(self, workload: Workload | KueueWorkload, delay: float = 0) -> None:
-        kueue = isinstance(workload, KueueWorkload)
-        if not kueue or self.runtime.cluster.all(TaintPolicy):
-            self.enqueue(subject_key(kueue, workload.key), delay=delay)
+        """Even with no policy: one that comes later needs to know where members ran."""
+        self.enqueue(subject_key(isinstance(workload, KueueWorkload), workload.key), delay=delay)
 
 
 def _health(node: Stored | None) -> object:
