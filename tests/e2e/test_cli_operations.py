@@ -1,7 +1,11 @@
 """`makeway pause`, `resume`, `doctor` and `cleanup`."""
 
+import base64
+from datetime import UTC, datetime, timedelta
+
 import pytest
 
+from makeway.kube import pki
 from makeway.sandbox.install import install_crds
 from tests.harness.command_line import on
 from tests.harness.explaining import explained
@@ -85,11 +89,14 @@ def test_doctor_passes_a_sound_install_and_finds_policy_mistakes(world):
     assert (sound.status, sound.out.splitlines()[-1]) == (0, "0 failures, 0 warnings."), sound.out
 
     preempting = world.priority_class(5)
-    world.preemption_policy("wrong", take_over=[preempting, "absent"])
+    wrong = world.preemption_policy("wrong", take_over=[preempting, "absent"])
     first, second = (message for _, message in findings(world, "fail"))
     assert f"takeOver class {preempting} is not `preemptionPolicy: Never`" in first
     assert "takeOver class absent does not exist" in second
     assert on(world, "doctor").status == 1
+    ready = world.wait_for(lambda: world.get(wrong).condition("Ready"))
+    assert ready["reason"] == "Warnings"
+    assert "takeOver class absent does not exist" in ready["message"]
 
 
 def test_doctor_finds_missing_rights(world):
@@ -111,6 +118,79 @@ def test_doctor_finds_no_leader_no_guard_and_an_orphan_hold(bare_world):
 
     assert [check for check, _ in findings(world, "fail")] == ["leader", "holds", "webhooks"]
     assert f"{world.namespace}/lost" in dict(findings(world, "warn"))["gates"]
+
+
+def authority(years_ago=0):
+    issued = datetime.now(UTC) - timedelta(days=365 * years_ago)
+    return pki.renewed({}, {"127.0.0.1"}, issued)[pki.AUTHORITY]
+
+
+def register(world, kind, bundle, *, failure_policy="Ignore", service=None):
+    """With no rules, so that the API server never calls it."""
+    target = {"service": service} if service else {"url": "https://127.0.0.1:1"}
+    webhook = {
+        "name": "test.makeway.dev",
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+        "failurePolicy": failure_policy,
+        "clientConfig": {**target, "caBundle": base64.b64encode(bundle).decode()},
+    }
+    head = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind}
+    world.create({**head, "metadata": {"name": "makeway"}, "webhooks": [webhook]})
+
+
+def webhook_faults(world):
+    return [message for check, message in findings(world, "fail") if check == "webhooks"]
+
+
+def test_doctor_finds_an_expired_authority_unless_a_good_one_is_beside_it(bare_world):
+    expired, rotating = WEBHOOK_KINDS
+    register(bare_world, expired, authority(years_ago=11))
+    register(bare_world, rotating, authority(years_ago=11) + authority())
+
+    assert webhook_faults(bare_world) == [f"{expired}: its caBundle has expired"]
+
+
+def test_doctor_finds_a_webhook_that_fails_closed_or_has_no_authority(bare_world):
+    world, (closed, bare) = bare_world, WEBHOOK_KINDS
+    world.api.delete("Lease", "makeway", "makeway")
+    register(world, closed, authority(), failure_policy="Fail")
+    register(world, bare, b"")
+
+    first, second = on(world, "doctor", "-o", "json").json["checks"][-2:]
+
+    assert (first["result"], second["result"]) == ("fail", "fail")
+    assert first["message"].startswith(f"{closed}: its failurePolicy is not Ignore")
+    assert "makeway cleanup" in first["remedy"]
+    assert second["message"] == f"{bare}: its caBundle holds no certificate"
+
+
+def test_doctor_finds_a_service_with_no_ready_endpoint(bare_world):
+    world, kind = bare_world, WEBHOOK_KINDS[0]
+    register(world, kind, authority(), service={"namespace": world.namespace, "name": "hook"})
+    fault = f"{kind}: Service {world.namespace}/hook has no ready endpoint"
+
+    def endpoint(name, service, *readiness):
+        world.create(
+            {
+                "apiVersion": "discovery.k8s.io/v1",
+                "kind": "EndpointSlice",
+                "metadata": {"name": name, "labels": {"kubernetes.io/service-name": service}},
+                "addressType": "FQDN",
+                "endpoints": [
+                    {"addresses": ["hook.localhost"], "conditions": {"ready": ready}}
+                    for ready in readiness
+                ],
+            }
+        )
+
+    assert webhook_faults(world) == [fault]
+    endpoint("empty", "hook")
+    endpoint("starting", "hook", False)
+    endpoint("foreign", "other", True)
+    assert webhook_faults(world) == [fault]
+    endpoint("up", "hook", False, True)
+    assert webhook_faults(world) == []
 
 
 def test_cleanup_removes_what_a_killed_operator_left(world, operators):

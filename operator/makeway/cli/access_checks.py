@@ -22,6 +22,8 @@ from makeway.model.meta import Object, Shape
 from makeway.model.preemption import Preemption
 
 _ADMISSION = "admissionregistration.k8s.io"
+_SEE_THE_LOG = "see the operator's pods and their log"
+_START_OR_CLEAN = "start the operator, which mends it, or run `makeway cleanup`"
 
 
 class Right(NamedTuple):
@@ -176,7 +178,8 @@ async def _check_webhook(client: Client, view: View, kind: str, needed: bool, us
         )
     for webhook in configuration.webhooks:
         if fault := await _fault(client, view, webhook):
-            return failure("webhooks", f"{kind}: {fault}", "see the operator's pods and their log")
+            remedy = _SEE_THE_LOG if view.leader else _START_OR_CLEAN
+            return failure("webhooks", f"{kind}: {fault}", remedy)
     if not view.leader:
         return warning("webhooks", f"{kind} is registered, with no operator", "makeway cleanup")
     if not needed:
@@ -196,7 +199,8 @@ async def _fault(client: Client, view: View, webhook: _Webhook) -> str:
     if service := webhook.client_config.service:
         path = f"/apis/discovery.k8s.io/v1/namespaces/{service.namespace}/endpointslices"
         params = {"labelSelector": f"kubernetes.io/service-name={service.name}"}
-        slices = client.decode(await client.request("GET", path, params=params), _Slices).items
+        answer = await patiently(lambda: client.request("GET", path, params=params))
+        slices = client.decode(answer, _Slices).items
         if not any(e.conditions.ready for found in slices or () for e in found.endpoints or ()):
             return f"Service {service.namespace}/{service.name} has no ready endpoint"
     return ""

@@ -8,17 +8,16 @@ from makeway.cli.capture import View
 from makeway.cli.output import counted, some
 from makeway.cli.overview import all_policies
 from makeway.model import keys
-from makeway.model.core import PriorityClass
 from makeway.model.devices import DeviceClass, ResourceClaim, ResourceSlice
 from makeway.model.gangs import workload_of
 from makeway.model.kinds import KIND_OF
 from makeway.model.meta import epoch, find_condition
 from makeway.model.node import Node
 from makeway.model.pod import Pod
-from makeway.model.policies import Match, PlacementPolicy, Preempt, PreemptionPolicy, TaintPolicy
+from makeway.model.policies import PlacementPolicy, PreemptionPolicy, TaintPolicy
 from makeway.model.preemption import Preemption
 from makeway.model.workloads import Workload
-from makeway.planning.default_spread import missing_topology_keys
+from makeway.planning.policy_mistakes import Mistake, mistakes_in
 
 _SETTLE = 60
 """Seconds for which a placement gate may be on its way off."""
@@ -107,12 +106,12 @@ def _policies(view: View) -> Iterator[Finding]:
     findings = [
         Finding(
             check="policies",
-            result=finding.result,
-            message=f"{type(policy).__name__} {policy.name}: {finding.message}",
-            remedy=finding.remedy,
+            result="fail" if mistake.grave else "warn",
+            message=f"{type(policy).__name__} {policy.name}: {mistake.message}",
+            remedy=mistake.remedy,
         )
         for policy in policies
-        for finding in list(_mistakes(view, policy)) or _reported(policy)
+        for mistake in (*mistakes_in(view.cluster, policy), *_reported(policy))
     ]
     if not policies:
         yield warning("policies", "there is none, so nothing is evicted", "see manifests/examples")
@@ -122,71 +121,15 @@ def _policies(view: View) -> Iterator[Finding]:
     yield from findings
 
 
-def _reported(policy: PreemptionPolicy | TaintPolicy | PlacementPolicy) -> list[Finding]:
+def _reported(policy: PreemptionPolicy | TaintPolicy | PlacementPolicy) -> list[Mistake]:
     ready = find_condition(policy.status.conditions, "Ready")
     if (
         ready
         and ready.status == "False"
         and ready.observed_generation == policy.metadata.generation
     ):
-        return [failure("", f"it is not Ready: {ready.message}")]
+        return [Mistake(f"it is not Ready: {ready.message}", grave=True)]
     return []
-
-
-def _mistakes(
-    view: View, policy: PreemptionPolicy | TaintPolicy | PlacementPolicy
-) -> Iterator[Finding]:
-    classes = view.cluster.all(PriorityClass)
-    matches: list[Match]
-    taken_over: tuple[str, ...] = ()
-    if isinstance(policy, PreemptionPolicy):
-        matches = [rule.match for rule in policy.spec.protect]
-        if rule := policy.spec.preempt:
-            matches += [rule.for_, rule.from_]
-            taken_over = rule.take_over
-            yield from _preempt_mistakes(view, rule)
-    else:
-        matches = [policy.spec.match]
-    named = {name for match in matches for name in match.priority_class_names}
-    if unknown := named.difference(classes, taken_over):
-        yield warning(
-            "", f"PriorityClass {some(unknown)} does not exist", "create it, or correct the name"
-        )
-    if isinstance(policy, PlacementPolicy) and (
-        gaps := missing_topology_keys(view.cluster, policy)
-    ):
-        yield warning("", f"no node has the label {some(gaps)}", "correct the topologyKey")
-
-
-def _preempt_mistakes(view: View, rule: Preempt) -> Iterator[Finding]:
-    classes = view.cluster.all(PriorityClass)
-    for name in rule.take_over:
-        if name not in classes:
-            yield failure(
-                "", f"takeOver class {name} does not exist", "create it, or correct the name"
-            )
-        elif classes[name].preemption_policy != "Never":
-            yield failure(
-                "",
-                f"takeOver class {name} is not `preemptionPolicy: Never`, "
-                "so the stock scheduler preempts for it too",
-                "recreate the class with `preemptionPolicy: Never`",
-            )
-        elif rule.for_.priority_class_names and name not in rule.for_.priority_class_names:
-            yield warning("", f"`for` does not match takeOver class {name}", "add it to `for`")
-    preemptors = [classes[name] for name in rule.for_.priority_class_names if name in classes]
-    victims = [classes[name] for name in rule.from_.priority_class_names if name in classes]
-    if preemptors and victims and max(c.value for c in preemptors) <= min(c.value for c in victims):
-        yield warning("", "no class in `for` outranks one in `from`, so nobody can be evicted")
-    policies = view.cluster.all(PreemptionPolicy).values()
-    taken_over = {name for p in policies if p.spec.preempt for name in p.spec.preempt.take_over}
-    for preemptor in preemptors:
-        if preemptor.preemption_policy == "Never" and preemptor.name not in taken_over:
-            yield warning(
-                "",
-                f"class {preemptor.name} in `for` never preempts: its preemptionPolicy is Never",
-                "list it in takeOver",
-            )
 
 
 def _holds(view: View) -> Finding:

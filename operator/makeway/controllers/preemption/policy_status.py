@@ -7,9 +7,9 @@ import msgspec
 from makeway.controllers.conditions import with_condition
 from makeway.controllers.preemption.waiters import Waiters
 from makeway.controllers.runtime import Runtime
-from makeway.model.core import PriorityClass
 from makeway.model.policies import PreemptionPolicy, PreemptionPolicyStatus, Waiter
 from makeway.model.reasons import summarize
+from makeway.planning.policy_mistakes import mistakes_in
 
 _LISTED = 20
 
@@ -53,16 +53,6 @@ def _waiter(waiters: Waiters, member: str) -> Waiter:
 
 
 def _warnings(runtime: Runtime, policy: PreemptionPolicy) -> Iterator[str]:
-    spec, classes = policy.spec, runtime.cluster.all(PriorityClass)
-    matches = [rule.match for rule in spec.protect]
-    take_over = spec.preempt.take_over if spec.preempt else ()
-    if spec.preempt:
-        matches += [spec.preempt.for_, spec.preempt.from_]
-    named = {*take_over, *(name for match in matches for name in match.priority_class_names)}
-    for name in sorted(named.difference(classes)):
-        yield f"PriorityClass {name} does not exist"
-    for name in take_over:
-        if name in classes and classes[name].preemption_policy != "Never":
-            yield f"takeOver has no effect on {name}, whose preemptionPolicy is not Never"
-    if any(rule.guard for rule in spec.protect) and not runtime.serves_webhooks:
+    yield from (mistake.message for mistake in mistakes_in(runtime.cluster, policy))
+    if any(rule.guard for rule in policy.spec.protect) and not runtime.serves_webhooks:
         yield "guard has no effect, since the operator runs without --webhook-address"
