@@ -15,6 +15,7 @@ from functools import lru_cache
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
+from urllib.parse import urlsplit
 
 import structlog
 
@@ -119,6 +120,7 @@ class _Kubeconfig:
         if context is None:
             raise ValueError(f"it has no context named {self._context!r}")
         user = _entry(files, "user", context.get("user")) or {}
+        cluster = _entry(files, "cluster", context.get("cluster")) or {}
 
         found = SimpleNamespace(api_key={})
         with tempfile.TemporaryDirectory() as folder, _raising_logged_errors():
@@ -144,7 +146,7 @@ class _Kubeconfig:
             tls=tls,
             headers=(*_authorization(found), *_impersonation(user)),
             tls_server_name=getattr(found, "tls_server_name", None),
-            proxy=getattr(found, "proxy", None),
+            proxy=_proxy(cluster),
             good_until=good_until,
         )
 
@@ -188,9 +190,26 @@ def _impersonation(user: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "Impersonate-Group", group
 
 
+def _proxy(cluster: dict[str, Any]) -> str | None:
+    """No message quotes the URL, which may hold a password."""
+    if not (text := str(cluster.get("proxy-url") or "")):
+        return None
+    try:
+        url = urlsplit(text)
+        valid = url.scheme in ("http", "https") and url.hostname and url.port != 0
+    except ValueError:
+        valid = False
+    if not valid:
+        socks = "; SOCKS is not supported" if text.lower().startswith("socks") else ""
+        raise ValueError(f"its proxy-url is not an http(s) URL such as http://HOST:3128{socks}")
+    return text
+
+
 def _tls_of(found: SimpleNamespace) -> ssl.SSLContext:
     paths = (getattr(found, name, None) for name in ("ssl_ca_cert", "cert_file", "key_file"))
-    authority, certificate, key = (Path(path).read_text() if path else None for path in paths)
+    # PEM is ASCII, which the ssl module insists on even for the comments of a bundle.
+    texts = (Path(path).read_text("ascii", "ignore") if path else None for path in paths)
+    authority, certificate, key = texts
     return _tls(authority, certificate, key, getattr(found, "verify_ssl", True))
 
 
@@ -199,14 +218,30 @@ def _tls(
     authority: str | None, certificate: str | None, key: str | None, verify: bool
 ) -> ssl.SSLContext:
     """Cached, since open connections are only reused under the very same context."""
-    context = ssl.create_default_context(cadata=authority)
+    try:
+        context = ssl.create_default_context(cadata=authority)
+    except ssl.SSLError as error:
+        raise ValueError("its certificate authority is not a PEM certificate") from error
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # older cluster CAs lack key identifiers
     if not verify:
         context.check_hostname = False
         context.verify_mode = ssl.CERT_NONE
     if certificate:
-        load_key_pair(context, certificate, key or "")
+        _present(context, certificate, key or "")
     return context
+
+
+def _present(context: ssl.SSLContext, certificate: str, key: str) -> None:
+    pem = certificate + key
+    if "PRIVATE KEY-----" not in pem:
+        raise ValueError("its client certificate needs a client-key in PEM format")
+    if "BEGIN ENCRYPTED" in pem or "Proc-Type: 4,ENCRYPTED" in pem:  # OpenSSL would prompt
+        raise ValueError("its client key has a passphrase, which is not supported")
+    try:
+        load_key_pair(context, certificate, key)
+    except ssl.SSLError as error:
+        cause = error.reason.lower().replace("_", " ") if error.reason else "not valid PEM"
+        raise ValueError(f"its client certificate and key cannot be used: {cause}") from error
 
 
 def load_key_pair(context: ssl.SSLContext, certificate: str, key: str) -> None:

@@ -1,4 +1,5 @@
 import asyncio
+import base64
 import json
 import ssl
 import sys
@@ -7,11 +8,15 @@ from datetime import UTC, datetime
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
+from cryptography import x509
+from cryptography.hazmat.primitives import serialization
 
 from makeway.kube import login, pki
 from makeway.kube.client import ApiError, Client, NotLeader, Unreachable
 from makeway.kube.login import connect
 from makeway.model.errors import MakewayError
+from makeway.sandbox.pki import create_pki
+from tests.harness.tunnel import Tunnel
 
 
 def kubeconfig(path, name="a", *, server="http://127.0.0.1:1", current=True, cluster=(), **user):
@@ -113,6 +118,10 @@ async def test_a_pod_uses_its_service_account(tmp_path, monkeypatch):
         ({"server": "localhost"}, None, "no http.s. server"),
         ({"tokenFile": "absent"}, None, "No such file"),
         ({"exec": plugin("exit('log in\\nfirst')")}, None, "plugin failed.*log in first"),
+        ({"cluster": {"proxy-url": "socks5://127.0.0.1:1"}}, None, "SOCKS is not supported"),
+        ({"cluster": {"proxy-url": "127.0.0.1:1"}}, None, "proxy-url is not an http"),
+        ({"cluster": {"proxy-url": "http://u:secret@127.0.0.1:x"}}, None, "proxy-url is not"),
+        ({"cluster": {"proxy-url": 3128}}, None, "proxy-url is not"),
         ("{{{", None, "cannot use the kubeconfig"),
         ("just words", None, "malformed"),
         ("", None, "missing or empty"),
@@ -123,7 +132,7 @@ def test_a_bad_kubeconfig_is_explained_in_one_line(tmp_path, options, context, w
     path.write_text(options) if isinstance(options, str) else kubeconfig(path, **options)
     with pytest.raises(MakewayError, match=words) as raised:
         connect(path, context)
-    assert "\n" not in str(raised.value)
+    assert "\n" not in str(raised.value) and "secret" not in str(raised.value)
 
 
 async def test_a_write_is_not_sent_if_the_lease_lapses_while_it_connects(tmp_path, server):
@@ -158,3 +167,119 @@ async def test_tls_server_name_and_impersonation_are_honoured(tmp_path):
         assert await ask(**{"tls-server-name": "api.example.com"}) == b"viewer"
         with pytest.raises(Unreachable, match="certificate verify failed"):
             await ask()
+
+
+@pytest.fixture
+def keys(tmp_path):
+    """An authority and its certificate, which serves for both ends; another pair is in other/."""
+    (tmp_path / "other").mkdir()
+    create_pki(tmp_path / "other")
+    return create_pki(tmp_path)
+
+
+@pytest.fixture
+async def strict_server(tmp_path, keys):
+    """Wants a client certificate, and answers with its serial number."""
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=keys.ca)
+    tls.load_verify_locations(tmp_path / "other/ca.crt")
+    tls.load_cert_chain(keys.certificate, keys.key)
+    tls.verify_mode = ssl.CERT_REQUIRED
+
+    async def who(request):
+        return web.Response(text=request.transport.get_extra_info("peercert")["serialNumber"])
+
+    running = RawTestServer(who)
+    await running.start_server(ssl=tls)
+    async with running:
+        running.tls = tls
+        yield running
+
+
+def by_certificate(folder, server, cluster=(), **user):
+    cluster = {"certificate-authority": "ca.crt", **dict(cluster)}
+    user = user or {"client-certificate": "server.crt", "client-key": "server.key"}
+    return connect(kubeconfig(folder / "config", server=server, cluster=cluster, **user), None)
+
+
+def serial_of(path):
+    return x509.load_pem_x509_certificate(path.read_bytes()).serial_number
+
+
+async def serial_seen(client):
+    return int(await client.request("GET", "/"), 16)
+
+
+@pytest.mark.parametrize("source", ["files", "data", "exec"])
+async def test_a_client_certificate_logs_in(tmp_path, keys, strict_server, source):
+    pair = {"client-certificate": keys.certificate, "client-key": keys.key}
+    status = {
+        "clientCertificateData": keys.certificate.read_text(),
+        "clientKeyData": keys.key.read_text(),
+    }
+    answer = {"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential"}
+    user = {
+        "files": {field: path.name for field, path in pair.items()},
+        "data": {f"{f}-data": base64.b64encode(p.read_bytes()).decode() for f, p in pair.items()},
+        "exec": {"exec": plugin(f"print({json.dumps({**answer, 'status': status})!r})")},
+    }[source]
+    connection = by_certificate(tmp_path, str(strict_server.make_url("")), **user)
+    async with Client(connection) as client:
+        assert await serial_seen(client) == serial_of(keys.certificate)
+        first = await connection.credentials()
+        again = await connection.refresh(first)  # the loader's temporary files are gone by now
+        assert again is not first and again == first
+
+
+async def test_a_renewed_client_certificate_is_used_on_a_new_connection(
+    tmp_path, keys, strict_server
+):
+    connection = by_certificate(tmp_path, str(strict_server.make_url("")))
+    async with Client(connection) as client:
+        old = await serial_seen(client)
+        for path in (keys.certificate, keys.key):
+            (tmp_path / "other" / path.name).replace(path)
+        await connection.refresh(await connection.credentials())
+        assert await serial_seen(client) == serial_of(keys.certificate) != old
+
+
+async def test_a_bundle_may_have_comments_in_any_language(tmp_path, keys, strict_server):
+    keys.ca.write_bytes("# Főtanúsítvány\n".encode() + keys.ca.read_bytes())
+    async with Client(by_certificate(tmp_path, str(strict_server.make_url("")))) as client:
+        assert await serial_seen(client)
+
+
+@pytest.mark.parametrize(
+    ("authority", "certificate", "key", "words"),
+    [
+        ("ca.crt", "server.crt", None, "needs a client-key"),
+        ("ca.crt", "server.crt", "other/server.key", "cannot be used: key values mismatch"),
+        ("ca.crt", "server.key", "server.key", "cannot be used: not valid PEM"),
+        ("ca.crt", "server.crt", "PKCS8", "has a passphrase"),
+        ("ca.crt", "server.crt", "TraditionalOpenSSL", "has a passphrase"),
+        ("server.key", "server.crt", "server.key", "authority is not a PEM certificate"),
+    ],
+)
+def test_a_bad_certificate_is_named(tmp_path, keys, authority, certificate, key, words):
+    if "passphrase" in words:
+        locked = serialization.load_pem_private_key(keys.key.read_bytes(), None).private_bytes(
+            serialization.Encoding.PEM,
+            getattr(serialization.PrivateFormat, key),
+            serialization.BestAvailableEncryption(b"words"),
+        )
+        (tmp_path / key).write_bytes(locked)
+    user = {"client-certificate": certificate, **({"client-key": key} if key else {})}
+    with pytest.raises(MakewayError, match=words):
+        by_certificate(
+            tmp_path, "https://127.0.0.1:1", {"certificate-authority": authority}, **user
+        )
+
+
+@pytest.mark.parametrize("start", ["http://", "http://me:p%40ss@", "https://"])
+async def test_proxy_url_is_the_way_to_the_server(tmp_path, keys, strict_server, start):
+    password = f"Basic {base64.b64encode(b'me:p@ss').decode()}" if "@" in start else None
+    tls = strict_server.tls if start == "https://" else None
+    with Tunnel(strict_server.port, authorization=password, tls=tls) as tunnel:
+        cluster = {"proxy-url": start + tunnel.address}
+        async with Client(by_certificate(tmp_path, "https://127.0.0.1:1", cluster)) as client:
+            assert await serial_seen(client) == serial_of(keys.certificate)
+    assert (tunnel.asked, tunnel.authorizations) == ({"127.0.0.1:1"}, {password})
