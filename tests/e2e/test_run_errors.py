@@ -58,7 +58,7 @@ def test_a_bad_flag(flags, capsys):
     with pytest.raises(SystemExit) as raised:
         main(["run", *flags.split()])
     (line,) = capsys.readouterr().err.splitlines()
-    assert raised.value.code and flags.split()[0] in line
+    assert raised.value.code == 2 and flags.split()[0] in line
 
 
 def test_a_bad_kubeconfig(tmp_path):

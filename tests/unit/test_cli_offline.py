@@ -7,12 +7,17 @@ It is in format version 1, which has to stay readable: never regenerate it.
 
 import gzip
 import json
+import os
+import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+import typer
 import yaml
 
-from makeway.cli.main import VERBS
+from makeway.cli.main import VERBS, application
 from tests.harness.command_line import makeway
 
 SNAPSHOT = Path(__file__).parent / "snapshots" / "version-1.json"
@@ -189,6 +194,14 @@ def test_a_snapshot_saved_by_powershell_opens():
     assert makeway("status", "--snapshot", "-", stdin=stdin).status == 0
 
 
+def test_a_gzipped_snapshot_is_known_by_its_content(tmp_path):
+    packed = gzip.compress(SNAPSHOT.read_bytes())
+    (tmp_path / "unpacked-by-a-browser.gz").write_bytes(SNAPSHOT.read_bytes())
+
+    assert makeway("status", "--snapshot", "-", stdin=packed).status == 0
+    assert makeway("status", "--snapshot", tmp_path / "unpacked-by-a-browser.gz").status == 0
+
+
 def test_status_draws_who_holds_which_device():
     lines = makeway("status", "node-1", "--snapshot", SNAPSHOT).out.splitlines()
 
@@ -278,6 +291,40 @@ def test_kubectls_flags_work_before_the_verb(verb):
     ran = makeway("--kubeconfig", "/no/such/file", "--context=c", "-n", "team", verb, *rest)
 
     assert (ran.status, "/no/such/file is missing" in ran.err) == (1, True)
+
+
+@pytest.mark.parametrize("spelling", ["-{} {}", "-{}={}", "-{}{}"])
+def test_short_flags_are_spelt_as_in_kubectl(spelling):
+    spec = {"containers": [{"name": "main"}]}
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}, "spec": spec}
+    flags = " ".join(spelling.format(*pair) for pair in (("n", "prod"), ("o", "json"), ("f", "-")))
+
+    ran = makeway(*flags.split(), "explain", "--snapshot", SNAPSHOT, stdin=json.dumps(pod).encode())
+
+    assert ran.json["subject"]["namespace"] == "prod"
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_a_full_disk_is_one_line():
+    command = [sys.executable, "-m", "makeway", "status", "--snapshot", SNAPSHOT, "-o", "json"]
+    buffered = {**os.environ, "PYTHONUNBUFFERED": ""}
+    with open("/dev/full", "w") as full:
+        ended = subprocess.run(
+            command, stdout=full, stderr=subprocess.PIPE, text=True, env=buffered
+        )
+
+    assert (ended.returncode, ended.stderr) == (1, "error: [Errno 28] No space left on device\n")
+
+
+@pytest.mark.parametrize("verb", [verb for verb in VERBS if verb != "demo"])
+def test_the_docs_name_every_flag(verb):
+    page = {"run": "operations", "sandbox": "sandbox"}.get(verb, "cli")
+    text = (Path(__file__).parents[2] / "docs" / f"{page}.md").read_text()
+    named = set(re.findall(r"(?<![\w-])--?[a-z][-a-z]*", text))
+    parameters = typer.main.get_command(application(verb)).params
+    spellings = [{*p.opts, *p.secondary_opts} for p in parameters if p.opts[0].startswith("-")]
+
+    assert [flags for flags in spellings if not flags & named] == []
 
 
 def test_help_and_version():

@@ -4,6 +4,7 @@ A live answer is made from a capture too, so it cannot differ from the answer to
 """
 
 import gzip
+import io
 import sys
 import zlib
 from collections.abc import Iterator
@@ -24,6 +25,7 @@ from makeway.model.settings import Settings
 FORMAT = "makeway-snapshot"
 VERSION = 1
 MAX_SNAPSHOT_BYTES = 2**30
+_GZIP_MARK = b"\x1f\x8b"
 
 
 class Removal(msgspec.Struct, frozen=True, kw_only=True):
@@ -137,8 +139,11 @@ def _read(path: Path) -> bytes:
     if str(path) == "-":
         data = sys.stdin.buffer.read(MAX_SNAPSHOT_BYTES + 1)
     else:
-        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+        with path.open("rb") as file:
             data = file.read(MAX_SNAPSHOT_BYTES + 1)
+    if data.startswith(_GZIP_MARK):
+        with gzip.open(io.BytesIO(data)) as unpacked:
+            data = unpacked.read(MAX_SNAPSHOT_BYTES + 1)
     if len(data) > MAX_SNAPSHOT_BYTES:
         raise MakewayError(f"snapshot {path} is larger than {MAX_SNAPSHOT_BYTES // 2**30} GiB")
     return data

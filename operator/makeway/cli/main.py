@@ -1,10 +1,12 @@
 """The `makeway` command: one module for each verb, imported only when it is asked for."""
 
+import contextlib
 import difflib
 import importlib
 import io
+import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
@@ -31,7 +33,10 @@ _SHARED_FLAGS = {
     "-n, --namespace": "NAME  The pod's namespace, or the one that makeway runs in",
     "-o, --output": "FORMAT  text, json or yaml",
 }
-_TAKE_A_VALUE = {*", ".join(_SHARED_FLAGS).split(", "), "--makeway-namespace", "--snapshot"}
+_TAKE_A_VALUE = {
+    *", ".join(_SHARED_FLAGS).split(", "),
+    *("-f", "--filename", "--makeway-namespace", "--snapshot"),
+}
 _USAGE_ERROR = 2
 
 
@@ -49,7 +54,7 @@ def application(verb: str) -> typer.Typer:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     program = "kubectl makeway" if Path(sys.argv[0]).stem == "kubectl-makeway" else "makeway"
-    verb, rest = _split(sys.argv[1:] if arguments is None else arguments)
+    verb, rest = _split(list(_words(sys.argv[1:] if arguments is None else arguments)))
     if verb == "help":
         verb, rest = (rest[0], ["--help"]) if rest else ("", [])
     if verb == "version" or (not verb and "--version" in rest):
@@ -69,12 +74,26 @@ def _run(verb: str, arguments: list[str], name: str) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        if status := application(verb)(arguments, prog_name=name, standalone_mode=False):
+        status = application(verb)(arguments, prog_name=name, standalone_mode=False)
+        print(end="", flush=True)
+        if status:
             sys.exit(status)
     except MakewayError as error:
         _fail(str(error), 1)
     except typer.TyperException as error:
         _fail(f"{error.format_message().rstrip('.')}; see `{name} --help`", _USAGE_ERROR)
+    except OSError as error:  # as when the output goes to a full disk
+        with contextlib.suppress(OSError):
+            sys.stdout.close()  # or Python would try to write the rest at exit
+        if isinstance(error, BrokenPipeError):
+            sys.exit(1)
+        _fail(str(error), 1)
+
+
+def _words(arguments: Sequence[str]) -> Iterator[str]:
+    """kubectl reads `-o=json` as `-o json`. Click would take the `=` for part of the value."""
+    for word in arguments:
+        yield from word.split("=", 1) if re.match("-[fno]=", word) else (word,)
 
 
 def _split(arguments: Sequence[str]) -> tuple[str, list[str]]:

@@ -10,7 +10,6 @@ import typer
 
 from makeway.cli.options import Context, Kubeconfig, OwnNamespace
 from makeway.model import keys
-from makeway.model.errors import MakewayError
 from makeway.model.settings import Settings
 from makeway.model.units import format_duration, parse_duration
 
@@ -138,15 +137,19 @@ def command(
     replica.run(connect(kubeconfig, context), options)
 
 
+def _wrong(flag: str, problem: str) -> typer.BadParameter:
+    return typer.BadParameter(problem, param_hint=[flag])
+
+
 def _matching(flag: str, text: str, pattern: str, meaning: str) -> str:
     if not re.fullmatch(pattern, text, re.ASCII):
-        raise MakewayError(f"{flag}: {text!r} is not {meaning}")
+        raise _wrong(flag, f"{text!r} is not {meaning}")
     return text
 
 
 def _count(flag: str, number: int) -> int:
     if not 1 <= number < 2**31:
-        raise MakewayError(f"{flag}: {number} is not between 1 and {2**31 - 1}")
+        raise _wrong(flag, f"{number} is not between 1 and {2**31 - 1}")
     return number
 
 
@@ -154,26 +157,26 @@ def _seconds(flag: str, text: str, least: float = 0) -> float:
     try:
         seconds = parse_duration(text)
     except ValueError as error:
-        raise MakewayError(f"{flag}: {error}") from error
+        raise _wrong(flag, f"{error}") from error
     if not least <= seconds <= _TEN_YEARS:
-        raise MakewayError(f"{flag}: {text} is not between {least}s and ten years")
+        raise _wrong(flag, f"{text} is not between {least}s and ten years")
     return seconds
 
 
 def _address(flag: str, text: str) -> tuple[str, int]:
     match = re.fullmatch(r"(?:\[([\w:.%]+)\]|([-\w.]*)):(\d{1,5})", text, re.ASCII)
     if not match or int(match[3]) > 65535:
-        raise MakewayError(f"{flag}: {text!r} is not HOST:PORT, such as 127.0.0.1:8080 or :8080")
+        raise _wrong(flag, f"{text!r} is not HOST:PORT, such as 127.0.0.1:8080 or :8080")
     return match[1] or match[2], int(match[3])
 
 
 def _check_url(text: str, *, served: bool) -> None:
     if not served:
-        raise MakewayError("--webhook-url needs --webhook-address, to serve the webhooks on")
+        raise _wrong("--webhook-url", "it needs --webhook-address, to serve the webhooks on")
     try:
         url = urlsplit(text)
         valid = url.scheme == "https" and url.hostname and url.port != 0 and text.isascii()
     except ValueError:
         valid = False
     if not valid or re.search(r"[\s?#@]", text):
-        raise MakewayError(f"--webhook-url: {text!r} is not a URL such as https://127.0.0.1:9443")
+        raise _wrong("--webhook-url", f"{text!r} is not a URL such as https://127.0.0.1:9443")
