@@ -27,3 +27,4 @@ def test_the_operator_kopf_and_the_commands_all_use_it(world, cluster, operators
         )
         assert makeway("status", "--kubeconfig", path, "-o", "json").json["leader"]
         assert tunnel.asked == {NOWHERE}
+        assert [given[:7] for given in tunnel.authorizations if given] == []

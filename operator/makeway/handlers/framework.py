@@ -13,6 +13,7 @@ import aiohttp
 import kopf
 import structlog
 from kopf._core.reactor.inventory import ResourceMemories, ResourceMemory
+from yarl import URL
 
 from makeway.kube.client import USER_AGENT
 from makeway.kube.login import Connection, Credentials
@@ -89,7 +90,7 @@ class Framework:
                 )
                 on_start()
                 done, _ = await asyncio.wait(self._roots, return_when=asyncio.FIRST_COMPLETED)
-                causes = [str(task.exception()) for task in done if not task.cancelled()]
+                causes = [_cause(task.exception()) for task in done if not task.cancelled()]
                 log.warning("restarting Kopf", cause="; ".join(causes))
                 await self._wind_down()
                 is_repeat = time.monotonic() - began < _MAX_RESTART_SECONDS
@@ -119,20 +120,29 @@ class Framework:
             await asyncio.sleep(_RETRY_SECONDS)
         self._used = credentials
 
-        async def name_the_server(
+        async def log_in(
             request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
         ) -> aiohttp.ClientResponse:
+            # Not among the session's headers, which aiohttp also sends to a proxy, in the clear.
+            if request.url.origin() == URL(credentials.server).origin():
+                request.headers.extend(credentials.headers)
             request.server_hostname = credentials.tls_server_name
             return await send(request)
 
         # A session, since Kopf stops for good if it is given the same ConnectionInfo twice.
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, ssl=credentials.tls),
-            headers=[("User-Agent", f"{USER_AGENT} kopf"), *credentials.headers],
+            headers={"User-Agent": f"{USER_AGENT} kopf"},
             proxy=credentials.proxy,
-            middlewares=[name_the_server],
+            middlewares=[log_in],
         )
         return kopf.AiohttpSession(server=credentials.server, aiohttp_session=self._session)
+
+
+def _cause(error: BaseException | None) -> str:
+    if isinstance(error, aiohttp.ClientHttpProxyError):  # its own text has the proxy's password
+        return f"the proxy answered {error.status}"
+    return str(error)
 
 
 def _watchers() -> list[asyncio.Task[Any]]:

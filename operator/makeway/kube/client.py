@@ -310,6 +310,10 @@ def _cause(error: Exception) -> str:
         return "no answer in time"
     if isinstance(error, aiohttp.ClientPayloadError):
         return "the connection was cut"
+    if isinstance(error, aiohttp.ClientHttpProxyError):  # its own text has the proxy's password
+        return f"its proxy answered {error.status} {error.message}"
+    if isinstance(error, aiohttp.ClientProxyConnectionError):
+        return f"cannot connect to its proxy {error.host}:{error.port}"
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         return str(error.certificate_error)
     if isinstance(error, aiohttp.ClientConnectorError):

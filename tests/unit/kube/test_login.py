@@ -283,3 +283,17 @@ async def test_proxy_url_is_the_way_to_the_server(tmp_path, keys, strict_server,
         async with Client(by_certificate(tmp_path, "https://127.0.0.1:1", cluster)) as client:
             assert await serial_seen(client) == serial_of(keys.certificate)
     assert (tunnel.asked, tunnel.authorizations) == ({"127.0.0.1:1"}, {password})
+
+
+async def test_a_proxy_that_fails_is_named_and_its_password_is_not(tmp_path, keys):
+    async def complaint(address):
+        cluster = {"proxy-url": f"http://me:secret@{address}"}
+        async with Client(by_certificate(tmp_path, "https://127.0.0.1:1", cluster)) as client:
+            with pytest.raises(Unreachable) as raised:
+                await client.request("GET", "/")
+        return str(raised.value).partition("127.0.0.1:1: ")[2]
+
+    with Tunnel(1, authorization="another") as tunnel:
+        refusal = await complaint(tunnel.address)
+    assert refusal == "its proxy answered 407 Proxy Authentication Required"
+    assert await complaint(tunnel.address) == f"cannot connect to its proxy {tunnel.address}"
