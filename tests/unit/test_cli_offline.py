@@ -316,6 +316,13 @@ def test_a_full_disk_is_one_line():
     assert (ended.returncode, ended.stderr) == (1, "error: [Errno 28] No space left on device\n")
 
 
+def test_closed_input_is_one_line():
+    command = ["sh", "-c", '"$0" -m makeway status --snapshot - <&-', sys.executable]
+    ended = subprocess.run(command, capture_output=True, text=True)
+
+    assert (ended.returncode, ended.stderr[:7], ended.stderr.count("\n")) == (1, "error: ", 1)
+
+
 @pytest.mark.parametrize("verb", [verb for verb in VERBS if verb != "demo"])
 def test_the_docs_name_every_flag(verb):
     page = {"run": "operations", "sandbox": "sandbox"}.get(verb, "cli")

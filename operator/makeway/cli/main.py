@@ -73,6 +73,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 def _run(verb: str, arguments: list[str], name: str) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    sys.stdin = sys.stdin or io.TextIOWrapper(io.BytesIO())  # None if the shell has closed it
     try:
         status = application(verb)(arguments, prog_name=name, standalone_mode=False)
         print(end="", flush=True)
