@@ -9,7 +9,7 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 PYTEST := $(BIN)/pytest -n $(WORKERS) --dist worksteal
 
-.PHONY: help setup demo test lint format differential bench image e2e-kind lock
+.PHONY: help setup demo test lint format docs differential bench image e2e-kind lock
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-13s %s\n", $$1, $$2}' Makefile
@@ -39,6 +39,9 @@ lint: setup ## Check style, types and layers
 format: setup ## Format the code, and fix what ruff can
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+
+docs: setup ## Write docs/fields.md from the CRDs
+	$(BIN)/python -m tests.packaging.field_reference
 
 differential: setup ## Hold 5,000 random verdicts against the real scheduler
 	MAKEWAY_DIFFERENTIAL_CASES=5000 $(PYTEST) --timeout 0 tests/differential $(ARGS)
