@@ -5,7 +5,6 @@ one CPU free. Pods come in Deployments of 50, of which every fifth has a PodDisr
 """
 
 import copy
-import gc
 import hashlib
 import itertools
 import multiprocessing
@@ -15,7 +14,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import msgspec
 
-from makeway.handlers.replica import tune_interpreter
+from makeway.handlers.interpreter import freeze_heap, tune_interpreter
 from makeway.kube.store import Store
 from makeway.model import devices
 from makeway.model.cluster import Cluster
@@ -71,8 +70,7 @@ class View:
             self.add([(Node, self._node(index)), (devices.ResourceSlice, _slice(f"node-{index}"))])
         for place in range(len(self._apps)):
             self.add(self._resident(place))
-        gc.collect()
-        gc.freeze()  # as the operator does once its cache is in sync
+        freeze_heap()
 
     def event(self, stored, event_type, manifest):
         manifest["metadata"]["resourceVersion"] = str(next(self._versions))

@@ -2,10 +2,8 @@
 
 import asyncio
 import contextlib
-import gc
 import signal
 import socket
-import sys
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +16,7 @@ from makeway.controllers.runtime import Controller, Runtime
 from makeway.controllers.webhooks import Endpoint, WebhookRegistrar, configuration_mirrors
 from makeway.handlers import admission, health
 from makeway.handlers.framework import Framework
+from makeway.handlers.interpreter import freeze_heap, return_free_memory, tune_interpreter
 from makeway.handlers.listening import Address, listen, serving
 from makeway.handlers.term import Term
 from makeway.handlers.wiring import CONTROLLERS
@@ -50,14 +49,6 @@ class Options:
     webhook_url: str | None
     scheduler_users: tuple[str, ...]
     lease_duration: float
-
-
-def tune_interpreter() -> None:
-    """Suit the interpreter to a large cache, and to webhooks beside a planning thread."""
-    # After each system call the event loop waits this long for a planning thread to let go of
-    # the interpreter, and one admission review makes several.
-    sys.setswitchinterval(0.0005)
-    gc.set_threshold(50_000, 20, 20)
 
 
 def run(connection: Connection, options: Options) -> None:
@@ -131,11 +122,10 @@ class Replica:
         if webhooks:
             self._add_webhooks(webhooks)
         await self._cache.wait_fresh()
-        gc.collect()
-        gc.freeze()  # or each full collection would walk the whole cache
+        freeze_heap()
         cluster, seconds = self._cache.cluster, round(uptime() - began, 2)
         log.info("cache synced", nodes=len(cluster.nodes), pods=len(cluster.pods), seconds=seconds)
-        self._spawn(self._framework.run(on_start=self._catch_signals))
+        self._spawn(self._framework.run(on_start=self._catch_signals), return_free_memory())
         await self._campaign()
 
     def _add_webhooks(self, listener: socket.socket) -> None:
