@@ -44,7 +44,7 @@ docs: setup ## Write docs/fields.md from the CRDs
 	$(BIN)/python -m tests.packaging.field_reference
 
 differential: setup ## Hold 5,000 random verdicts against the real scheduler
-	MAKEWAY_DIFFERENTIAL_CASES=5000 $(PYTEST) --timeout 0 tests/differential $(ARGS)
+	MAKEWAY_DIFFERENTIAL_CASES=5000 $(BIN)/pytest --timeout 0 tests/differential $(ARGS)
 
 bench: setup ## Measure makeway beside the stock scheduler
 	$(BIN)/python -m benchmarks $(ARGS)
