@@ -21,10 +21,11 @@ rules:
   - persistentvolumes
   - pods
   - replicationcontrollers
+  - resourcequotas
   - services
   verbs: [get, list, watch]
 - apiGroups: [apps]
-  resources: [replicasets, statefulsets]
+  resources: [daemonsets, deployments, replicasets, statefulsets]
   verbs: [get, list, watch]
 - apiGroups: [batch]
   resources: [jobs]
@@ -46,7 +47,11 @@ rules:
   - resourceclaimtemplates
   - resourceslices
   verbs: [get, list, watch]
-# To notice Kueue when it is installed later.
+# Gangs that other schedulers and controllers define.
+- apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io, scheduling.volcano.sh, scheduling.run.ai]
+  resources: [podgroups]
+  verbs: [get, list, watch]
+# To notice Kueue, a PodGroup or ProvisioningRequest when it is installed later.
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
   verbs: [get, list, watch]
@@ -69,6 +74,9 @@ rules:
 # Kueue stops its own Workloads: makeway debits their budgets, then writes the Evicted condition.
 - apiGroups: [kueue.x-k8s.io]
   resources: [workloads]
+  verbs: [get, list, watch, patch]
+- apiGroups: [kueue.x-k8s.io]
+  resources: [workloadpriorityclasses]
   verbs: [get, list, watch]
 - apiGroups: [kueue.x-k8s.io]
   resources: [workloads/status]
@@ -76,6 +84,14 @@ rules:
 - apiGroups: [policy]
   resources: [poddisruptionbudgets/status]
   verbs: [patch]
+
+# To ask a cluster autoscaler for a node.
+- apiGroups: [autoscaling.x-k8s.io]
+  resources: [provisioningrequests]
+  verbs: [get, list, watch, create, delete]
+- apiGroups: [""]
+  resources: [podtemplates]
+  verbs: [create, delete]
 
 # Its own kinds. It cannot change a policy.
 - apiGroups: [makeway.dev]

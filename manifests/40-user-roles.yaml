@@ -44,6 +44,7 @@ rules:
   - persistentvolumes
   - pods
   - replicationcontrollers
+  - resourcequotas
   - services
   verbs: [get, list]
 - apiGroups: [""]
@@ -55,7 +56,7 @@ rules:
   resourceNames: [makeway]
   verbs: [get]
 - apiGroups: [apps]
-  resources: [replicasets, statefulsets]
+  resources: [daemonsets, deployments, replicasets, statefulsets]
   verbs: [get, list]
 - apiGroups: [batch]
   resources: [jobs]
@@ -78,5 +79,11 @@ rules:
   - resourceslices
   verbs: [get, list]
 - apiGroups: [kueue.x-k8s.io]
-  resources: [workloads]
+  resources: [workloadpriorityclasses, workloads]
+  verbs: [get, list]
+- apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io, scheduling.volcano.sh, scheduling.run.ai]
+  resources: [podgroups]
+  verbs: [get, list]
+- apiGroups: [autoscaling.x-k8s.io]
+  resources: [provisioningrequests]
   verbs: [get, list]
