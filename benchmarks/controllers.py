@@ -24,17 +24,17 @@ from benchmarks.view import (
     preemptor,
     replica_of,
 )
-from makeway.controllers.ledger import Ledger
+from makeway.controllers.reservations import Ledger
 from makeway.controllers.runtime import Runtime
 from makeway.handlers import logs
 from makeway.handlers.term import Term
 from makeway.handlers.wiring import CONTROLLERS
-from makeway.kube.api import Api
-from makeway.kube.cache import Cache
-from makeway.kube.client import Client, NotLeader
-from makeway.kube.events import Events
-from makeway.kube.evictor import Evictor
-from makeway.kube.queue import WorkQueue
+from makeway.kube.actions.events import Events
+from makeway.kube.actions.eviction import Evictor
+from makeway.kube.client.api import Api
+from makeway.kube.client.http import Client, NotLeader
+from makeway.kube.informer.cache import Cache
+from makeway.kube.workqueue import WorkQueue
 from makeway.model.pod import Pod
 from makeway.model.policies import PlacementPolicy, TaintPolicy
 from makeway.model.settings import Settings

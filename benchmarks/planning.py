@@ -13,9 +13,9 @@ from benchmarks.view import View, in_fresh_process, metadata, pod_with_claim, pr
 from makeway.model import keys
 from makeway.model.gangs import gang_from
 from makeway.model.workloads import Workload
-from makeway.planning.plan import Outcome
-from makeway.planning.preemption import decide, prepare
-from makeway.planning.situation import Situation
+from makeway.planning.preemption.plan import Outcome
+from makeway.planning.preemption.planner import decide, prepare
+from makeway.planning.snapshot import Situation
 
 PLANS = 100
 REPLACED_BETWEEN_PLANS = 20

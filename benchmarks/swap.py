@@ -12,7 +12,7 @@ from benchmarks.report import seconds
 from benchmarks.stage import scaled
 from makeway.model.cluster import Cluster
 from makeway.model.gangs import gang_from
-from makeway.planning.admission import effort_for, place_gang
+from makeway.planning.gangs.admission import effort_for, place_gang
 from tests.e2e.gang_helpers import assignment, running_gang
 from tests.harness.cluster import sandbox_cluster
 from tests.harness.waiting import wait_for

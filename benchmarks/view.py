@@ -15,7 +15,7 @@ from concurrent.futures import ProcessPoolExecutor
 import msgspec
 
 from makeway.handlers.interpreter import freeze_heap, tune_interpreter
-from makeway.kube.store import Store
+from makeway.kube.informer.store import Store
 from makeway.model import devices
 from makeway.model.cluster import Cluster
 from makeway.model.core import PodDisruptionBudget

@@ -3,8 +3,8 @@
 import contextlib
 
 from tests.harness.builders import in_parallel
-from tests.unit.cel_examples import DEVICE, ERROR, FALSE, TRUE, spelled_out
 from tests.unit.device_builders import claim_spec, request
+from tests.unit.fit.dra.cel_examples import DEVICE, ERROR, FALSE, TRUE, spelled_out
 
 
 def verdict(pod):

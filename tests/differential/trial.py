@@ -20,9 +20,9 @@ from makeway.fit.pod_affinity import retried_late
 from makeway.model.pod import Pod
 from makeway.model.policies import PreemptionPolicy
 from makeway.model.reasons import Code, Reason
-from makeway.planning.plan import Outcome
-from makeway.planning.preemption import decide
-from makeway.planning.situation import Situation
+from makeway.planning.preemption.plan import Outcome
+from makeway.planning.preemption.planner import decide
+from makeway.planning.snapshot import Situation
 from makeway.sandbox.components import Options
 from makeway.sandbox.control_plane import ControlPlane
 from tests.differential.case import URGENT, Case, key_of

@@ -5,9 +5,9 @@ import os
 
 import msgspec
 
-from makeway.cli.documents import parse_documents
-from makeway.cli.explain import answer_manifests, answer_targets
-from makeway.cli.source import Source
+from makeway.cli.explain.command import answer_manifests, answer_targets
+from makeway.cli.explain.documents import parse_documents
+from makeway.cli.snapshot.source import Source
 
 
 def explained(where, subject, namespace=None):

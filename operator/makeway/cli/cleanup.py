@@ -11,9 +11,9 @@ import typer
 from msgspec.structs import replace
 
 from makeway.cli import options
-from makeway.cli.answer import Row
-from makeway.cli.capture import view_of
-from makeway.cli.live import (
+from makeway.cli.output import Row, counted, print_data, say, warn
+from makeway.cli.snapshot.capture import view_of
+from makeway.cli.snapshot.live import (
     WEBHOOK_KINDS,
     find,
     patiently,
@@ -22,14 +22,13 @@ from makeway.cli.live import (
     webhook_path,
     with_client,
 )
-from makeway.cli.output import counted, print_data, say, warn
 from makeway.controllers.preemption import records
-from makeway.kube.api import Api
-from makeway.kube.client import ApiError, Client
-from makeway.kube.gates import ungate
-from makeway.kube.holds import nominate, set_hold
-from makeway.kube.login import connect
-from makeway.kube.notices import withdraw_notice
+from makeway.kube.actions.gates import ungate
+from makeway.kube.actions.holds import nominate, set_hold
+from makeway.kube.actions.notices import withdraw_notice
+from makeway.kube.client.api import Api
+from makeway.kube.client.http import ApiError, Client
+from makeway.kube.client.login import connect
 from makeway.model import keys
 from makeway.model.cluster import Cluster
 from makeway.model.errors import MakewayError

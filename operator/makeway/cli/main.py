@@ -48,7 +48,10 @@ def application(verb: str) -> typer.Typer:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
-    app.command(verb)(importlib.import_module(f"makeway.cli.{verb}").command)
+    module = importlib.import_module(f"makeway.cli.{verb}")
+    if hasattr(module, "__path__"):  # a verb with a folder of its own
+        module = importlib.import_module(f"{module.__name__}.command")
+    app.command(verb)(module.command)
     return app
 
 

@@ -15,6 +15,10 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\
 _NAMED = 5
 
 
+class Row(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    """A part of a command's JSON. Every field is always there."""
+
+
 def printable(text: str) -> str:
     """One line, with whatever a terminal would act on spelled out as an escape."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)

@@ -2,13 +2,12 @@
 
 import contextlib
 
-from makeway.cli.answer import Row
-from makeway.cli.live import leader_of, patiently, read_operator, with_client
 from makeway.cli.options import Format
-from makeway.cli.output import print_data, say, warn
-from makeway.kube.client import ApiError, Client
-from makeway.kube.lease import Lease
-from makeway.kube.login import connect
+from makeway.cli.output import Row, print_data, say, warn
+from makeway.cli.snapshot.live import leader_of, patiently, read_operator, with_client
+from makeway.kube.client.http import ApiError, Client
+from makeway.kube.client.login import connect
+from makeway.kube.leader_election import Lease
 from makeway.model import keys
 from makeway.model.core import PauseSwitch
 from makeway.model.errors import MakewayError

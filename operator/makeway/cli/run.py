@@ -123,7 +123,7 @@ def command(
     # Only now, so that --help and a bad flag are answered without a second of imports.
     from makeway.handlers import logs, replica
     from makeway.handlers.listening import Address
-    from makeway.kube.login import connect
+    from makeway.kube.client.login import connect
 
     logs.configure(logging.getLevelNamesMapping()[log_level.name])
     options = replica.Options(

@@ -15,8 +15,8 @@ from makeway.model.meta import Stored
 from makeway.model.node import Node
 from makeway.model.pod import Pod
 from makeway.model.workloads import Admission, Workload, WorkloadStatus
-from makeway.planning.swap import Move, assignment_after
-from makeway.planning.vacancies import booking_for, workload_owner
+from makeway.planning.gangs.reassignment import Move, assignment_after
+from makeway.planning.gangs.unfilled_slots import booking_for, workload_owner
 
 _locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 

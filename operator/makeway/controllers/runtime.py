@@ -5,17 +5,17 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import ClassVar
 
-from makeway.controllers.ledger import Ledger
-from makeway.kube.api import Api
-from makeway.kube.cache import Cache
-from makeway.kube.events import Events
-from makeway.kube.evictor import Evictor
-from makeway.kube.lease import Leadership
-from makeway.kube.queue import WorkQueue
+from makeway.controllers.reservations import Ledger
+from makeway.kube.actions.events import Events
+from makeway.kube.actions.eviction import Evictor
+from makeway.kube.client.api import Api
+from makeway.kube.informer.cache import Cache
+from makeway.kube.leader_election import Leadership
+from makeway.kube.workqueue import WorkQueue
 from makeway.model.cluster import Cluster
 from makeway.model.meta import Stored
 from makeway.model.settings import Settings
-from makeway.planning.situation import Situation
+from makeway.planning.snapshot import Situation
 
 
 @dataclass

@@ -6,7 +6,7 @@ from functools import cached_property
 import msgspec
 
 from makeway.fit import resources
-from makeway.fit.devices import DeviceFitter
+from makeway.fit.dra import DeviceFitter
 from makeway.fit.filter import NOBODY, Filter
 from makeway.fit.host_ports import HostPorts
 from makeway.fit.node_rules import node_objection
@@ -14,11 +14,11 @@ from makeway.fit.obstacle import Effort, Obstacle, Refused
 from makeway.fit.pod_affinity import PodAffinity, PodAntiAffinity, repelling
 from makeway.fit.spread import Spread, hard_constraints
 from makeway.fit.volumes import VolumeFilters
-from makeway.model.bookings import Seat
 from makeway.model.cluster import Cluster, NodeState
 from makeway.model.node import Node
 from makeway.model.pod import Pod, fingerprint
 from makeway.model.reasons import Code, Reason
+from makeway.model.reservations import Seat
 
 DEVICE_CODES = frozenset(
     {

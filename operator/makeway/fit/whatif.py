@@ -2,15 +2,15 @@
 
 import msgspec
 
-from makeway.fit.devices import DeviceFitter, release_claims
+from makeway.fit.dra import DeviceFitter, release_claims
 from makeway.fit.obstacle import Effort, Exhausted, Refused
 from makeway.fit.volumes.attach_limits import detach_volumes
 from makeway.fit.volumes.binding import bind_volumes
-from makeway.model.bookings import Seat
 from makeway.model.cluster import Cluster
 from makeway.model.devices import ResourceClaim
 from makeway.model.pod import Pod
 from makeway.model.podspec import PodClaim
+from makeway.model.reservations import Seat
 
 _STEPS_PER_SEAT = 10_000
 """One pod's pathological claim must not use up the effort of whoever plans around it."""

@@ -13,10 +13,9 @@ import msgspec
 import structlog
 from aiohttp import web
 
-from makeway.controllers import guard
-from makeway.controllers.placement import mutation
 from makeway.controllers.runtime import Runtime
-from makeway.controllers.webhooks import GUARD, MUTATE, PREEMPTED
+from makeway.controllers.webhooks import guard, mutation
+from makeway.controllers.webhooks.registration import GUARD, MUTATE, PREEMPTED
 from makeway.kube import metrics
 from makeway.model.meta import key_of
 

@@ -15,8 +15,8 @@ import structlog
 from kopf._core.reactor.inventory import ResourceMemories, ResourceMemory
 from yarl import URL
 
-from makeway.kube.client import USER_AGENT
-from makeway.kube.login import Connection, Credentials
+from makeway.kube.client.http import USER_AGENT
+from makeway.kube.client.login import Connection, Credentials
 from makeway.model.kinds import KIND_OF, Kind
 from makeway.model.meta import Stored, key_of
 from makeway.model.node import Node

@@ -11,26 +11,31 @@ from typing import Any
 import msgspec
 import structlog
 
-from makeway.controllers.ledger import Ledger
+from makeway.controllers.reservations import Ledger
 from makeway.controllers.runtime import Controller, Runtime
-from makeway.controllers.webhooks import Endpoint, WebhookRegistrar, configuration_mirrors
+from makeway.controllers.webhooks.registration import (
+    Endpoint,
+    WebhookRegistrar,
+    configuration_mirrors,
+)
 from makeway.handlers import admission, health
 from makeway.handlers.framework import Framework
 from makeway.handlers.interpreter import freeze_heap, return_free_memory, tune_interpreter
 from makeway.handlers.listening import Address, listen, serving
 from makeway.handlers.term import Term
 from makeway.handlers.wiring import CONTROLLERS
-from makeway.kube import metrics, preflight
-from makeway.kube.api import Api
-from makeway.kube.cache import Cache
-from makeway.kube.certificates import Certificates
-from makeway.kube.client import ApiError, Client
-from makeway.kube.events import Events
-from makeway.kube.evictor import Evictor
-from makeway.kube.lease import Leadership, lease_mirror
-from makeway.kube.login import Connection
-from makeway.kube.queue import WorkQueue
+from makeway.kube import metrics
+from makeway.kube.actions.events import Events
+from makeway.kube.actions.eviction import Evictor
+from makeway.kube.client import preflight
+from makeway.kube.client.api import Api
+from makeway.kube.client.http import ApiError, Client
+from makeway.kube.client.login import Connection
+from makeway.kube.informer.cache import Cache
+from makeway.kube.leader_election import Leadership, lease_mirror
+from makeway.kube.tls.certificates import Certificates
 from makeway.kube.waiting import uptime
+from makeway.kube.workqueue import WorkQueue
 from makeway.model import keys
 from makeway.model.errors import MakewayError
 from makeway.model.meta import Stored

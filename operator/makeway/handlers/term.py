@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 
 import structlog
 
-from makeway.controllers.ledger import Ledger
+from makeway.controllers.reservations import Ledger
 from makeway.controllers.runtime import Controller, Runtime
-from makeway.kube.queue import WorkQueue
+from makeway.kube.workqueue import WorkQueue
 from makeway.model.meta import Stored
 
 log = structlog.get_logger()

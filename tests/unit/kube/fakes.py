@@ -9,7 +9,7 @@ import selectors
 from types import SimpleNamespace
 from unittest import mock
 
-from makeway.kube.client import ApiError, Client, Unreachable
+from makeway.kube.client.http import ApiError, Client, Unreachable
 
 
 class _JumpingSelector(selectors.DefaultSelector):
@@ -38,8 +38,8 @@ def virtual_time(test):
     @functools.wraps(test)
     def run(*args, **kwargs):
         with (
-            mock.patch("makeway.kube.lease.uptime", now),
-            mock.patch("makeway.kube.reflector.uptime", now),
+            mock.patch("makeway.kube.leader_election.uptime", now),
+            mock.patch("makeway.kube.informer.reflector.uptime", now),
             asyncio.Runner(loop_factory=_virtual_loop) as runner,
         ):
             runner.run(asyncio.wait_for(test(*args, **kwargs), 3600))

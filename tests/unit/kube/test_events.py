@@ -3,8 +3,8 @@ import time
 from types import SimpleNamespace
 from unittest.mock import Mock
 
-from makeway.kube.client import ApiError, Client, NotLeader
-from makeway.kube.events import Events
+from makeway.kube.actions.events import Events
+from makeway.kube.client.http import ApiError, Client, NotLeader
 from makeway.model.cluster import Cluster
 from tests.unit.builders import node, pod
 from tests.unit.kube.fakes import now, virtual_time
@@ -72,7 +72,7 @@ async def test_an_event_waits_for_a_burst_of_other_writes_to_pass():
 
 @virtual_time
 async def test_what_was_said_of_a_deleted_object_is_forgotten(monkeypatch):
-    monkeypatch.setattr("makeway.kube.events.time", Mock(wraps=time, monotonic=now))
+    monkeypatch.setattr("makeway.kube.actions.events.time", Mock(wraps=time, monotonic=now))
     sink = Sink()
     assert await sink.messages("x") == ["x"]
     sink.events.forget_deleted(Cluster([]))

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from makeway.kube.lease import Leadership, lease_mirror
+from makeway.kube.leader_election import Leadership, lease_mirror
 from tests.unit.kube.fakes import FakeClient, FakeServer, now, virtual_time
 
 DURATION = 15

@@ -11,9 +11,10 @@ from aiohttp.test_utils import RawTestServer
 from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 
-from makeway.kube import login, pki
-from makeway.kube.client import ApiError, Client, NotLeader, Unreachable
-from makeway.kube.login import connect
+from makeway.kube.client import login
+from makeway.kube.client.http import ApiError, Client, NotLeader, Unreachable
+from makeway.kube.client.login import connect
+from makeway.kube.tls import pki
 from makeway.model.errors import MakewayError
 from makeway.sandbox.pki import create_pki
 from tests.harness.tunnel import Tunnel

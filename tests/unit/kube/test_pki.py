@@ -4,7 +4,7 @@ import pytest
 from cryptography import x509
 from cryptography.x509.verification import PolicyBuilder, Store, VerificationError
 
-from makeway.kube import pki
+from makeway.kube.tls import pki
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 HOSTS = {"makeway-webhook.makeway.svc", "127.0.0.1"}

@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
-from makeway.kube.client import ApiError
-from makeway.kube.queue import WorkQueue
+from makeway.kube.client.http import ApiError
+from makeway.kube.workqueue import WorkQueue
 from tests.unit.kube.fakes import now, virtual_time
 
 

@@ -2,9 +2,9 @@ import asyncio
 
 import pytest
 
-from makeway.kube.client import ApiError
-from makeway.kube.reflector import Reflector
-from makeway.kube.store import Store
+from makeway.kube.client.http import ApiError
+from makeway.kube.informer.reflector import Reflector
+from makeway.kube.informer.store import Store
 from makeway.model.cluster import Cluster
 from makeway.model.core import Namespace
 from makeway.model.devices import DeviceClass

@@ -5,7 +5,7 @@ import msgspec
 import pytest
 from structlog.testing import capture_logs
 
-from makeway.kube.store import Store
+from makeway.kube.informer.store import Store
 from makeway.model.cluster import Cluster
 from makeway.model.kinds import KIND_OF
 from makeway.model.node import Node

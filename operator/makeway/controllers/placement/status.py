@@ -5,7 +5,7 @@ from makeway.controllers.runtime import Controller
 from makeway.model.meta import Stored, find_condition
 from makeway.model.node import Node
 from makeway.model.policies import PlacementPolicy
-from makeway.planning.default_spread import missing_topology_keys
+from makeway.planning.placement.default_spread import missing_topology_keys
 
 _NODES_SETTLE = 1.0
 

@@ -11,9 +11,9 @@ from makeway.model.pod import Pod
 from makeway.model.preemption import Phase, Preemption, PreemptionStatus, Why
 from makeway.model.reasons import Code, Reason, summarize
 from makeway.model.units import format_duration, to_datetime
-from makeway.planning.situation import Situation
-from makeway.planning.subject import Subject
-from makeway.planning.tries import circumstances, next_backoff
+from makeway.planning.preemption.backoff import circumstances, next_backoff
+from makeway.planning.preemption.preemptor import Subject
+from makeway.planning.snapshot import Situation
 
 _SUCCESSES = (Why.BOUND, Why.BOUND_ELSEWHERE)
 _NOBODYS_FAULT = (*_SUCCESSES, Why.PAUSED, Why.DISPLACED)

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import msgspec
 
 from makeway.controllers.conditions import with_condition
-from makeway.controllers.preemption.waiters import Waiters
+from makeway.controllers.preemption.unschedulable_queue import Waiters
 from makeway.controllers.runtime import Runtime
 from makeway.model.policies import PreemptionPolicy, PreemptionPolicyStatus, Waiter
 from makeway.model.reasons import summarize
-from makeway.planning.policy_mistakes import mistakes_in
+from makeway.planning.policy_lint import mistakes_in
 
 _LISTED = 20
 

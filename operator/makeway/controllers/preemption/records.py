@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from makeway.controllers.conditions import with_condition
-from makeway.kube.api import Api
+from makeway.kube.client.api import Api
 from makeway.model.meta import Metadata
 from makeway.model.preemption import (
     OPEN_PHASES,
@@ -22,9 +22,9 @@ from makeway.model.preemption import (
 )
 from makeway.model.settings import Settings
 from makeway.model.units import to_datetime
-from makeway.planning.plan import Plan, Victim
-from makeway.planning.situation import Situation
-from makeway.planning.subject import Subject
+from makeway.planning.preemption.plan import Plan, Victim
+from makeway.planning.preemption.preemptor import Subject
+from makeway.planning.snapshot import Situation
 
 
 def draft(

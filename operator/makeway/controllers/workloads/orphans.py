@@ -3,8 +3,8 @@
 import time
 
 from makeway.controllers.runtime import Controller, Runtime
-from makeway.kube.client import ApiError
-from makeway.kube.gates import ungate
+from makeway.kube.actions.gates import ungate
+from makeway.kube.client.http import ApiError
 from makeway.model import keys
 from makeway.model.meta import Stored, key_of
 from makeway.model.pod import Pod

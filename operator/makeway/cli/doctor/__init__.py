@@ -1,0 +1,1 @@
+"""`makeway doctor`."""

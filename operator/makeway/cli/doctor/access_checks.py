@@ -1,0 +1,205 @@
+"""The checks of `makeway doctor` that ask the API server: the operator's rights and webhooks."""
+
+import asyncio
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+from urllib.parse import quote
+
+from cryptography import x509
+
+from makeway.cli.doctor.checks import Finding, failure, passed, warning
+from makeway.cli.output import some
+from makeway.cli.snapshot.capture import View
+from makeway.cli.snapshot.live import WEBHOOK_KINDS, find, patiently, webhook_path
+from makeway.controllers.webhooks import guard, mutation
+from makeway.kube.client.http import ApiError, Client
+from makeway.model import keys
+from makeway.model.core import PauseSwitch
+from makeway.model.kinds import KINDS
+from makeway.model.meta import Object, Shape
+from makeway.model.preemption import Preemption
+
+_ADMISSION = "admissionregistration.k8s.io"
+_SEE_THE_LOG = "see the operator's pods and their log"
+_START_OR_CLEAN = "start the operator, which mends it, or run `makeway cleanup`"
+
+
+class Right(NamedTuple):
+    verb: str
+    group: str
+    resource: str
+    name: str = ""
+    own_namespace: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.verb} {self.resource}"
+
+
+class _Verdict(Shape, frozen=True):
+    allowed: bool = False
+
+
+class _Review(Shape, frozen=True):
+    status: _Verdict = _Verdict()
+
+
+class _Service(Shape, frozen=True):
+    namespace: str
+    name: str
+
+
+class _ClientConfig(Shape, frozen=True):
+    service: _Service | None = None
+    ca_bundle: bytes = b""
+
+
+class _Webhook(Shape, frozen=True):
+    client_config: _ClientConfig = _ClientConfig()
+    failure_policy: str = "Fail"
+
+
+class _Configuration(Shape, frozen=True):
+    webhooks: tuple[_Webhook, ...] = ()
+
+
+class _Readiness(Shape, frozen=True):
+    ready: bool = True
+
+
+class _Endpoint(Shape, frozen=True):
+    conditions: _Readiness = _Readiness()
+
+
+class _Slice(Shape, frozen=True):
+    endpoints: tuple[_Endpoint, ...] | None = None
+
+
+class _Slices(Shape, frozen=True):
+    items: tuple[_Slice, ...] | None = None
+
+
+def needed_rights() -> Iterator[Right]:
+    """What the operator cannot do its work without."""
+    for kind in KINDS:
+        own = kind.stored is PauseSwitch
+        for verb in ("list", "watch"):
+            yield Right(verb, kind.group, kind.plural, keys.PAUSE_CONFIG_MAP * own, own)
+        if kind.group == keys.GROUP and kind.stored is not Preemption:
+            yield Right("patch", kind.group, f"{kind.plural}/status")
+    for verb, group, resources in (
+        ("get", "", "nodes pods"),
+        ("patch", "", "nodes pods pods/status"),
+        ("create", "", "pods/eviction events"),
+        ("delete", "", "pods"),
+        ("patch", "policy", "poddisruptionbudgets/status"),
+        ("patch", "kueue.x-k8s.io", "workloads/status"),
+        ("create", keys.GROUP, "preemptions"),
+        ("patch", keys.GROUP, "preemptions"),
+        ("delete", keys.GROUP, "preemptions"),
+    ):
+        yield from (Right(verb, group, resource) for resource in resources.split())
+    for group, resource, name, own in (
+        ("coordination.k8s.io", "leases", keys.LEASE, True),
+        ("", "secrets", keys.CERTIFICATE_SECRET, True),
+        *((_ADMISSION, f"{k.lower()}s", keys.WEBHOOK_CONFIGURATION, False) for k in WEBHOOK_KINDS),
+    ):
+        yield Right("create", group, resource, "", own)
+        for verb in ("list", "watch", "patch") if own else ("list", "watch", "patch", "delete"):
+            yield Right(verb, group, resource, name, own)
+
+
+async def check_rbac(client: Client, view: View, account: str) -> list[Finding]:
+    namespace = view.settings.namespace
+    who = f"ServiceAccount {namespace}/{account}"
+    path = (
+        f"/api/v1/namespaces/{quote(namespace, safe='')}/serviceaccounts/{quote(account, safe='')}"
+    )
+    rights = list(needed_rights())
+    try:
+        if await find(client, path, Object) is None:
+            return [warning("rbac", f"{who} does not exist", "kubectl apply -f manifests")]
+        ask = partial(_allowed, client, namespace, account)
+        # One ahead of the rest, which would all be refused alike.
+        verdicts = [await ask(rights[0]), *await asyncio.gather(*map(ask, rights[1:]))]
+    except ApiError as error:
+        return [warning("rbac", f"not checked: {error}")]
+    if denied := {str(right) for right, ok in zip(rights, verdicts, strict=True) if not ok}:
+        return [failure("rbac", f"{who} may not {some(denied)}", "kubectl apply -f manifests")]
+    return [passed("rbac", f"{who} has the {len(rights)} rights that the operator needs")]
+
+
+async def _allowed(client: Client, namespace: str, account: str, right: Right) -> bool:
+    resource, _, subresource = right.resource.partition("/")
+    accounts = "system:serviceaccounts"
+    spec = {
+        "user": f"system:serviceaccount:{namespace}:{account}",
+        "groups": [accounts, f"{accounts}:{namespace}", "system:authenticated"],
+        "resourceAttributes": {
+            "verb": right.verb,
+            "group": right.group,
+            "resource": resource,
+            "subresource": subresource,
+            "name": right.name,
+            "namespace": namespace if right.own_namespace else "",
+        },
+    }
+    path = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+    answer = await patiently(lambda: client.request("POST", path, body={"spec": spec}))
+    return client.decode(answer, _Review).status.allowed
+
+
+async def check_webhooks(client: Client, view: View) -> list[Finding]:
+    needs = (
+        (mutation.wanted(view.cluster), "a PlacementPolicy or Workload"),
+        (guard.wanted(view.cluster), "a rule with `guard: true`"),
+    )
+    findings = []
+    for kind, (needed, user) in zip(WEBHOOK_KINDS, needs, strict=True):
+        try:
+            findings.append(await _check_webhook(client, view, kind, needed, user))
+        except ApiError as error:
+            findings.append(warning("webhooks", f"{kind} not checked: {error}"))
+    return findings
+
+
+async def _check_webhook(client: Client, view: View, kind: str, needed: bool, user: str) -> Finding:
+    configuration = await find(client, webhook_path(kind), _Configuration)
+    if configuration is None or not configuration.webhooks:
+        if not needed or view.settings.dry_run:
+            return passed("webhooks", f"no {kind} is needed")
+        # A Workload can do without, if its pod template has the gate.
+        optional = kind == WEBHOOK_KINDS[0] and not mutation.wanted_for_all_pods(view.cluster)
+        return (warning if optional else failure)(
+            "webhooks",
+            f"there is no {kind}, which {user} needs",
+            "run the operator with --webhook-address",
+        )
+    for webhook in configuration.webhooks:
+        if fault := await _fault(client, view, webhook):
+            remedy = _SEE_THE_LOG if view.leader else _START_OR_CLEAN
+            return failure("webhooks", f"{kind}: {fault}", remedy)
+    if not view.leader:
+        return warning("webhooks", f"{kind} is registered, with no operator", "makeway cleanup")
+    if not needed:
+        return warning("webhooks", f"{kind} is registered, though nothing needs it")
+    return passed("webhooks", f"{kind} is registered, for {user}")
+
+
+async def _fault(client: Client, view: View, webhook: _Webhook) -> str:
+    if webhook.failure_policy != "Ignore":
+        return "its failurePolicy is not Ignore, so pods depend on the operator being up"
+    try:
+        authorities = x509.load_pem_x509_certificates(webhook.client_config.ca_bundle)
+    except ValueError:
+        return "its caBundle holds no certificate"
+    if all(authority.not_valid_after_utc.timestamp() < view.now for authority in authorities):
+        return "its caBundle has expired"
+    if service := webhook.client_config.service:
+        path = f"/apis/discovery.k8s.io/v1/namespaces/{service.namespace}/endpointslices"
+        params = {"labelSelector": f"kubernetes.io/service-name={service.name}"}
+        answer = await patiently(lambda: client.request("GET", path, params=params))
+        slices = client.decode(answer, _Slices).items
+        if not any(e.conditions.ready for found in slices or () for e in found.endpoints or ()):
+            return f"Service {service.namespace}/{service.name} has no ready endpoint"
+    return ""

@@ -1,0 +1,300 @@
+"""The answer about a pod or a Workload, from the operator's planner and its records."""
+
+import re
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from makeway.cli.explain.answer import (
+    Answer,
+    Subject,
+    planned_row,
+    pod_subject,
+    reason_row,
+    record_row,
+    recorded_row,
+)
+from makeway.cli.explain.history import earlier_notes, eviction_of, pending_threats
+from makeway.cli.explain.submission import Submission, Submitted
+from makeway.cli.output import counted, some
+from makeway.cli.snapshot.capture import View
+from makeway.fit.whatif import vacate
+from makeway.model import keys
+from makeway.model.core import PauseSwitch
+from makeway.model.errors import MakewayError
+from makeway.model.gangs import Gang, gang_from
+from makeway.model.kueue import KueueWorkload
+from makeway.model.meta import key_of
+from makeway.model.pod import Pod
+from makeway.model.policies import PreemptionPolicy
+from makeway.model.preemption import Preemption, VictimState
+from makeway.model.reasons import Code, Reason
+from makeway.model.workloads import Workload
+from makeway.planning.gangs.admission import admitted_bookings
+from makeway.planning.gangs.unfilled_slots import workload_owner
+from makeway.planning.preemption.plan import Decision, Outcome, blocked
+from makeway.planning.preemption.planner import decide
+from makeway.planning.preemption.preemptor import subject_for
+from makeway.planning.snapshot import Situation, preemption_owner, recorded_bookings
+
+_POD_WORDS = ("", "pod", "pods", "po")
+_WORKLOAD_WORDS = re.compile(r"mwl|wl|workloads?(?P<group>\.makeway\.dev|\.kueue\.x-k8s\.io)?")
+
+
+def explain_named(view: View, target: str, namespace: str) -> Answer:
+    """`target` is `NAME`, `pod/NAME` or `workload/NAME`."""
+    word, _, name = target.rpartition("/")
+    if word.lower() in _POD_WORDS:
+        return explain_pod(view, namespace, name)
+    found = _WORKLOAD_WORDS.fullmatch(word.lower())
+    if found is None:
+        raise MakewayError(
+            f"cannot explain `{target}`: name a POD or workload/NAME, and its namespace with -n"
+        )
+    group = keys.GROUP if word == "mwl" else (found["group"] or "").lstrip(".")
+    key = key_of(namespace, name)
+    own = view.cluster.get(Workload, key) if group in ("", keys.GROUP) else None
+    source = own or (view.cluster.get(KueueWorkload, key) if group != keys.GROUP else None)
+    if source is None:
+        raise MakewayError(f"there is no Workload {name} in namespace {namespace}")
+    return explain_gang(view, gang_from(view.cluster, source))
+
+
+def explain_pod(view: View, namespace: str, name: str) -> Answer:
+    key = key_of(namespace, name)
+    pod = view.cluster.pods.get(key)
+    if cause := view.cluster.unreadable.get((Pod, key)):
+        subject = Subject(kind="Pod", namespace=namespace, name=name)
+        decision = blocked(Reason(Code.UNREADABLE, f"pod {key}"))
+        return _from_decision(subject, decision).noting(cause)
+    if (pod is None or not pod.waiting) and (answer := eviction_of(view, namespace, name)):
+        return answer
+    if pod is None:
+        raise _no_such_pod(view, namespace, name)
+    answer = _for_waiting(view, pod) if pod.waiting else _for_placed(view, pod)
+    return answer.noting(*earlier_notes(view, key, pod.uid))
+
+
+def explain_gang(view: View, gang: Gang) -> Answer:
+    source, members = gang.source, gang.members
+    priority = min((pod.priority for pod in members), default=None)
+    subject = Subject(
+        kind="Workload", namespace=source.namespace, name=source.name, priority=priority
+    )
+    placed = {pod.name: pod.node for pod in members if pod.node}
+    all_placed = bool(members) and len(placed) == len(members)
+    if gang.admitted_at is None or gang.evicting or (gang.kueue and not all_placed):
+        answer = _planned(view, gang, source.uid, subject)
+    else:
+        wanted = sum(pod_set.count for pod_set in gang.sets)
+        assigned = sorted({node for nodes in gang.assignment.values() for node in nodes})
+        answer = Answer(
+            subject=subject,
+            outcome="Fits",
+            summary=f"It is admitted, with {len(placed)} of {counted(wanted, 'member')} on nodes.",
+            node=min(placed.values(), default=assigned[0] if assigned else ""),
+            placements=dict(sorted(placed.items())),
+        )
+    return answer.noting(*earlier_notes(view, source.key, source.uid))
+
+
+def explain_submission(view: View, submission: Submission) -> list[Answer]:
+    """One answer for each object that makes pods, or for each Workload that they join."""
+    view = replace(view, cluster=submission.cluster)
+    answers = []
+    gangs: dict[str, list[Submitted]] = {}
+    for submitted in submission.submitted:
+        first = submitted.pods[0]
+        if workload := first.labels.get(keys.WORKLOAD_LABEL):
+            gangs.setdefault(key_of(first.namespace, workload), []).append(submitted)
+        else:
+            answers.append(_for_new_pod(view, submitted))
+    answers.extend(_for_new_gang(view, key, parts) for key, parts in gangs.items())
+    notes = list(submission.notes)
+    if len(answers) > 1:
+        notes.append("Each object of the input is considered as if the others were not created.")
+    return [answer.noting(*notes) for answer in answers]
+
+
+def situation_of(view: View, without_uid: str = "") -> Situation:
+    """What the operator would plan on, less the room that is booked for one preemptor."""
+    bookings = {**recorded_bookings(view.cluster), **admitted_bookings(view.cluster)}
+    own = (preemption_owner(without_uid), workload_owner(without_uid))
+    others = tuple(booking for owner, booking in sorted(bookings.items()) if owner not in own)
+    return Situation(view.cluster.fork(), others, view.now, view.settings)
+
+
+def waiting_gang(view: View, pod: Pod) -> Gang | None:
+    """The gang that preempts in this waiting pod's stead, if one does."""
+    gang = subject_for(view.cluster, pod).gang
+    return gang if gang and (gang.kueue or keys.WORKLOAD_GATE in pod.gates) else None
+
+
+def _no_such_pod(view: View, namespace: str, name: str) -> MakewayError:
+    homes = sorted(n for n in view.cluster.pod_namespaces() if key_of(n, name) in view.cluster.pods)
+    hint = f"; there is one in {homes[0]} (use -n {homes[0]})" if homes else ""
+    return MakewayError(
+        f"there is no pod {name} in namespace {namespace}, and no record of its eviction{hint}"
+    )
+
+
+def _for_placed(view: View, pod: Pod) -> Answer:
+    if pod.terminating:
+        summary = "It is being deleted, and nothing records that as an eviction."
+    elif pod.finished:
+        summary = f"It has finished, in phase {pod.phase}."
+    else:
+        summary = f"It {'runs on' if pod.phase == 'Running' else 'is bound to'} {pod.node}."
+    answer = Answer(subject=pod_subject(pod), outcome="Fits", summary=summary, node=pod.node)
+    return pending_threats(view, pod, answer)
+
+
+def _for_waiting(view: View, pod: Pod) -> Answer:
+    gang = waiting_gang(view, pod)
+    if gang is None:
+        return _planned(view, pod, pod.uid, pod_subject(pod))
+    answer = explain_gang(view, gang)
+    note = f"It is placed with the other members of Workload {gang.source.name}, or not at all."
+    node = answer.placements.get(pod.name, answer.node)
+    return replace(answer, subject=pod_subject(pod), node=node, notes=(note, *answer.notes))
+
+
+def _for_new_pod(view: View, submitted: Submitted) -> Answer:
+    (pod,), uid, notes = submitted.pods, "", submitted.notes
+    if existing := view.cluster.pods.get(pod.key):
+        view, uid = replace(view, cluster=view.cluster.fork()), existing.uid
+        vacate(view.cluster, existing)
+        notes = [*notes, f"Pod {pod.name} exists. This is the answer for one that replaces it."]
+    subject = replace(pod_subject(pod), kind=submitted.kind, name=submitted.name)
+    return _decided(view, pod, uid, subject).noting(*notes)
+
+
+def _for_new_gang(view: View, key: str, parts: list[Submitted]) -> Answer:
+    source = view.cluster.get(Workload, key)
+    if source is None:
+        raise MakewayError(
+            f"{parts[0].kind} {parts[0].name} has the label {keys.WORKLOAD_LABEL}, "
+            f"but Workload {key} is neither in the cluster nor in the input"
+        )
+    notes = [note for part in parts for note in part.notes]
+    if gang_from(view.cluster, source).members:
+        notes.append("The Workload has members already. This is the answer for those.")
+    else:
+        view = replace(view, cluster=view.cluster.fork())
+        for pod in (pod for part in parts for pod in part.pods):
+            view.cluster.put(replace(pod, gates=tuple({*pod.gates, keys.WORKLOAD_GATE})))
+    return explain_gang(view, gang_from(view.cluster, source)).noting(*notes)
+
+
+def _planned(view: View, waiter: Pod | Gang, uid: str, subject: Subject) -> Answer:
+    records = view.cluster.indexed(Preemption, ("preemptor", uid)).values()
+    record = next((record for record in records if record.open), None)
+    return _from_record(subject, record) if record else _decided(view, waiter, uid, subject)
+
+
+def _decided(view: View, waiter: Pod | Gang, uid: str, subject: Subject) -> Answer:
+    situation = situation_of(view, uid)
+    answer = _from_decision(subject, decide(situation, waiter))
+    policies = view.cluster.all(PreemptionPolicy).values()
+    if answer.outcome == "Blocked" and any(policy.spec.mode == "DryRun" for policy in policies):
+        trial = _from_decision(subject, decide(situation, waiter, mode="DryRun"))
+        if trial.outcome == "Preempt":
+            return _as_dry_run(trial, f"Policy {trial.policy} is in mode DryRun")
+        if trial.reasons != answer.reasons and answer.reasons[0].code == Code.NO_POLICY:
+            answer = trial.noting("Only policies in mode DryRun match it. They are counted here.")
+    if answer.outcome == "Preempt" and view.settings.dry_run:
+        return _as_dry_run(answer, "The operator runs with --dry-run")
+    if answer.outcome == "Preempt" and (flag := _limit_reached(view, subject)):
+        held_back = _from_decision(subject, blocked(Reason(Code.LIMIT, flag)))
+        return held_back.noting(*_would_evict("Once it is its turn", answer))
+    if answer.outcome == "Blocked" and view.cluster.paused:
+        return answer.noting(*_once_resumed(view, waiter, uid, subject))
+    if answer.outcome == "Preempt" and not view.leader:
+        where = view.settings.namespace
+        return answer.noting(f"No operator leads in namespace {where}, so nothing happens yet.")
+    return answer
+
+
+def _once_resumed(view: View, waiter: Pod | Gang, uid: str, subject: Subject) -> Iterator[str]:
+    resumed = replace(view, cluster=view.cluster.fork())
+    for key in view.cluster.all(PauseSwitch):
+        resumed.cluster.remove(PauseSwitch, key)
+    return _would_evict("Once resumed", _decided(resumed, waiter, uid, subject))
+
+
+def _would_evict(when: str, answer: Answer) -> Iterator[str]:
+    if answer.victims and not answer.dry_run:
+        names = some(key_of(victim.namespace, victim.name) for victim in answer.victims)
+        yield f"{when}, makeway would evict {names}."
+
+
+def _limit_reached(view: View, subject: Subject) -> str:
+    """The flag of the operator that holds a plan back, if one does."""
+    records = view.cluster.indexed(Preemption, "open").values()
+    opened = [record.spec.preemptor.namespace for record in records]
+    if len(opened) >= view.settings.max_open_preemptions:
+        return "--max-open-preemptions"
+    if opened.count(subject.namespace) >= view.settings.max_open_per_namespace:
+        return "--max-open-per-namespace"
+    # Only the operator knows how much of its rate is left. It says so in the policies' status.
+    rate, who = "--max-evictions-per-minute", (subject.kind, subject.namespace, subject.name)
+    reported = (
+        waiter.message
+        for policy in view.cluster.all(PreemptionPolicy).values()
+        for waiter in policy.status.waiters
+        if (waiter.kind, waiter.namespace, waiter.name) == who
+    )
+    return rate if view.leader and any(rate in message for message in reported) else ""
+
+
+def _as_dry_run(answer: Answer, cause: str) -> Answer:
+    note = f"{cause}: the plan is recorded, and nobody is evicted."
+    return replace(answer, dry_run=True).noting(note)
+
+
+def _from_decision(subject: Subject, decision: Decision) -> Answer:
+    plan = decision.plan
+    victims = plan.victims if plan else ()
+    placements = {seat.pod.name: seat.node for seat in plan.seats} if plan else {}
+    nodes = set(placements.values())
+    where = counted(len(nodes), "node") if len(nodes) > 1 else decision.node
+    if decision.outcome == Outcome.FITS:
+        summary = f"There is room on {where}, with no eviction."
+    elif decision.outcome == Outcome.BLOCKED:
+        summary = "makeway evicts nobody for it."
+    elif victims:
+        summary = f"Evicting {counted(len(victims), 'pod')} makes room on {where}."
+    else:
+        summary = f"Pods that are already leaving make room on {where}."
+    answer = Answer(
+        subject=subject,
+        outcome=decision.outcome.value,
+        summary=summary,
+        node=decision.node,
+        placements=dict(sorted(placements.items())) if subject.kind == "Workload" else {},
+        policy=plan.policy if plan else "",
+        victims=tuple(map(planned_row, victims)),
+        reasons=tuple(map(reason_row, decision.reasons)),
+    )
+    if plan and plan.cut_short:
+        return answer.noting("The search hit its bound: none can be spared, but fewer may do.")
+    return answer
+
+
+def _from_record(subject: Subject, record: Preemption) -> Answer:
+    status = record.status
+    victims = [victim for victim in status.victims if victim.state != VictimState.SPARED]
+    done = sum(victim.state != VictimState.PLANNED for victim in victims)
+    nodes = [node.name for node in status.nodes]
+    where = nodes[0] if len(nodes) == 1 else counted(len(nodes), "node")
+    placements = {pod: node.name for node in status.nodes for pod in node.pods}
+    return Answer(
+        subject=subject,
+        outcome="Preempt",
+        summary=f"Under way on {where}: {done} of {counted(len(victims), 'pod')} evicted.",
+        node=nodes[0] if nodes else "",
+        placements=dict(sorted(placements.items())) if subject.kind == "Workload" else {},
+        policy=record.spec.policy,
+        victims=tuple(map(recorded_row, victims)),
+        preemption=record_row(record),
+    )

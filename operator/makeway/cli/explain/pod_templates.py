@@ -1,0 +1,172 @@
+"""The pod that a manifest would create, with the name and labels its controller would give it."""
+
+import difflib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from makeway.cli.explain.documents import Document
+
+POD_MAKERS = {
+    ("", "Pod"): (),
+    ("apps", "Deployment"): ("spec", "template"),
+    ("apps", "StatefulSet"): ("spec", "template"),
+    ("apps", "ReplicaSet"): ("spec", "template"),
+    ("batch", "Job"): ("spec", "template"),
+    ("batch", "CronJob"): ("spec", "jobTemplate", "spec", "template"),
+}
+"""By group and kind: the path of the pod's metadata and spec."""
+
+# The decoder skips unknown fields, so a misspelt one would silently change the answer.
+_POD_FIELDS = """
+    activeDeadlineSeconds affinity automountServiceAccountToken containers dnsConfig dnsPolicy
+    enableServiceLinks ephemeralContainers hostAliases hostIPC hostNetwork hostPID hostUsers
+    hostname hostnameOverride imagePullSecrets initContainers nodeName nodeSelector os overhead
+    preemptionPolicy priority priorityClassName readinessGates resourceClaims resources
+    restartPolicy runtimeClassName schedulerName schedulingGates schedulingGroup securityContext
+    serviceAccount serviceAccountName setHostnameAsFQDN shareProcessNamespace subdomain
+    terminationGracePeriodSeconds tolerations topologySpreadConstraints volumes workloadRef
+"""
+_CONTAINER_FIELDS = """
+    args command env envFrom image imagePullPolicy lifecycle livenessProbe name ports
+    readinessProbe resizePolicy resources restartPolicy restartPolicyRules securityContext
+    startupProbe stdin stdinOnce terminationMessagePath terminationMessagePolicy tty volumeDevices
+    volumeMounts workingDir
+"""
+_RESOURCE_FIELDS = "claims limits requests"
+_AFFINITY_FIELDS = "nodeAffinity podAffinity podAntiAffinity"
+_NEW = "new"
+"""Stands for the random or hashed part of a name or label."""
+
+
+@dataclass
+class Template:
+    kind: str
+    name: str
+    namespace: str
+    path: str
+    """Where the pod's fields are in the document, as a prefix."""
+    metadata: dict[str, Any]
+    spec: dict[str, Any]
+    replicas: int = 1
+    claim_templates: dict[str, Any] = field(default_factory=dict)
+    """The spec of each of a StatefulSet's volume claims, by name."""
+    notes: list[str] = field(default_factory=list)
+
+    def pod(self, index: int) -> dict[str, Any]:
+        """The manifest of the pod with that ordinal."""
+        name = {"Pod": self.name, "StatefulSet": f"{self.name}-{index}"}.get(
+            self.kind, f"{self.name}-{_NEW}-{index}"
+        )
+        metadata = {
+            "name": name,
+            "namespace": self.namespace,
+            "labels": self._labels(name, index),
+            "annotations": self.metadata.get("annotations", {}),
+        }
+        claimed = [
+            {"name": volume, "persistentVolumeClaim": {"claimName": f"{volume}-{name}"}}
+            for volume in self.claim_templates
+        ]
+        spec = self.spec
+        if claimed:
+            own = [
+                v
+                for v in _mappings(spec, "volumes")
+                if v.get("name") not in [*self.claim_templates]
+            ]
+            spec = {**spec, "volumes": [*own, *claimed]}
+        return {"metadata": metadata, "spec": spec}
+
+    def _labels(self, pod_name: str, index: int) -> Any:
+        own = self.metadata.get("labels", {})
+        job = {"job-name": self.name, "batch.kubernetes.io/job-name": self.name}
+        added = {
+            "Deployment": {"pod-template-hash": _NEW},
+            "StatefulSet": {
+                "controller-revision-hash": _NEW,
+                "statefulset.kubernetes.io/pod-name": pod_name,
+                "apps.kubernetes.io/pod-index": str(index),
+            },
+            "Job": job,
+            "CronJob": dict.fromkeys(job, f"{self.name}-{_NEW}"),
+        }.get(self.kind, {})
+        return {**own, **added} if isinstance(own, dict) else own
+
+
+def makes_pods(document: Document) -> bool:
+    return (document.group, document.kind) in POD_MAKERS
+
+
+def template_of(document: Document, namespace: str) -> Template:
+    path = POD_MAKERS[document.group, document.kind]
+    prefix = "".join(f"{step}." for step in path)
+    own, source = document.body["metadata"], _at(document.body, *path)
+    spec, metadata = _at(source, "spec"), _at(source, "metadata") or {}
+    for part, value in (("spec", spec), ("metadata", metadata)):
+        if not isinstance(value, dict):
+            raise document.error(f"{prefix}{part} is missing, or is not a mapping")
+    name = own.get("name") or f"{own.get('generateName', '')}{_NEW}"
+    if document.kind == "Pod" and "uid" in own:
+        # Exported from a cluster: leave out what admission and the scheduler filled in.
+        spec = {
+            k: v for k, v in spec.items() if k not in ("nodeName", "priority", "preemptionPolicy")
+        }
+    owner_spec = _at(document.body, *path[:-1]) if path else {}
+    return Template(
+        kind=document.kind,
+        name=name,
+        namespace=namespace,
+        path=prefix,
+        metadata=metadata,
+        spec=spec,
+        replicas=_replicas(document, owner_spec),
+        claim_templates={
+            str(_at(claim, "metadata", "name")): claim.get("spec", {})
+            for claim in _mappings(owner_spec, "volumeClaimTemplates")
+        },
+        notes=list(_notes(spec, f"{prefix}spec")),
+    )
+
+
+def _replicas(document: Document, spec: dict[str, Any]) -> int:
+    counts = {key: spec[key] for key in ("replicas", "parallelism", "completions") if key in spec}
+    for key, count in counts.items():
+        if type(count) is not int or count < 0:
+            raise document.error(f"`{key}` is not a whole number of 0 or more")
+    at_once: int = counts.get("replicas", counts.get("parallelism", 1))
+    return min(at_once, int(counts.get("completions", at_once)))
+
+
+def _notes(spec: dict[str, Any], path: str) -> Iterator[str]:
+    yield from _unknown_fields(spec, _POD_FIELDS, path)
+    yield from _unknown_fields(spec.get("affinity"), _AFFINITY_FIELDS, f"{path}.affinity")
+    yield from _unknown_fields(spec.get("resources"), _RESOURCE_FIELDS, f"{path}.resources")
+    for group in ("initContainers", "containers"):
+        for number, container in enumerate(_mappings(spec, group)):
+            place = f"{path}.{group}[{number}]"
+            yield from _unknown_fields(container, _CONTAINER_FIELDS, place)
+            resources = container.get("resources")
+            yield from _unknown_fields(resources, _RESOURCE_FIELDS, f"{place}.resources")
+    if "runtimeClassName" in spec and "overhead" not in spec:
+        yield "What its RuntimeClass adds (overhead, node selector, tolerations) is not counted."
+
+
+def _unknown_fields(mapping: Any, known: str, path: str) -> Iterator[str]:
+    names = known.split()
+    unknown = [key for key in mapping if key not in names] if isinstance(mapping, dict) else []
+    for key in unknown[:5]:
+        near = difflib.get_close_matches(key[:60], names, n=1)
+        hint = f" Did you mean {near[0]}?" if near else ""
+        yield f"{path}.{key} is not a known field, and was ignored.{hint}"
+
+
+def _at(value: Any, *path: str) -> Any:
+    for step in path:
+        value = value.get(step) if isinstance(value, dict) else None
+    return value
+
+
+def _mappings(parent: Any, key: str) -> list[dict[str, Any]]:
+    items = _at(parent, key)
+    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []

@@ -1,0 +1,215 @@
+"""Turn the documents of `explain -f` into the pods they would create, and the view they change."""
+
+import copy
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import msgspec
+
+from makeway.cli.explain.documents import Document
+from makeway.cli.explain.pod_admission import admit, admit_volume_claim
+from makeway.cli.explain.pod_templates import POD_MAKERS, Template, makes_pods, template_of
+from makeway.cli.output import some
+from makeway.model import keys
+from makeway.model.cluster import Cluster
+from makeway.model.core import Namespace, PodDisruptionBudget, PriorityClass
+from makeway.model.devices import DeviceClass, ResourceClaim, ResourceClaimTemplate
+from makeway.model.errors import MakewayError
+from makeway.model.kinds import KIND_OF, Kind, find_kind
+from makeway.model.meta import Stored
+from makeway.model.pod import Pod, slim_pod
+from makeway.model.podspec import PodManifest
+from makeway.model.policies import PlacementPolicy, PreemptionPolicy, TaintPolicy, winning_policy
+from makeway.model.volumes import PersistentVolumeClaim, StorageClass
+from makeway.model.workloads import Workload
+from makeway.planning.placement.default_spread import default_spread
+
+T = TypeVar("T")
+
+_REPLACED = (
+    *(Namespace, PriorityClass, DeviceClass, ResourceClaimTemplate, StorageClass),
+    *(PreemptionPolicy, TaintPolicy, PlacementPolicy),
+)
+_ADDED_IF_NEW = (ResourceClaim, PersistentVolumeClaim, Workload)
+"""Applying one of these again would leave its status, which the answer depends on."""
+_NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
+_MAX_MEMBERS = 5000
+_LONG_AGO = 1.0
+
+
+@dataclass
+class Submitted:
+    """An object that makes pods."""
+
+    kind: str
+    name: str
+    pods: list[Pod]
+    """One, unless they are the members of a Workload."""
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Submission:
+    cluster: Cluster
+    """A fork, with the input's claims, classes, policies and Workloads in it."""
+    submitted: list[Submitted]
+    notes: list[str]
+
+
+def submit(
+    documents: Sequence[Document], cluster: Cluster, namespace: str, *, now: float, named: bool
+) -> Submission:
+    """`named` says that the user gave `namespace`, so that no object may name another."""
+    world, notes = cluster.fork(), []
+    makers = []
+    # Claims last, since they take the default of the classes.
+    for document in sorted(documents, key=lambda d: d.kind == "PersistentVolumeClaim"):
+        kind = find_kind(document.api_version, document.kind)
+        if makes_pods(document):
+            makers.append(document)
+        elif kind and kind.stored in (*_REPLACED, *_ADDED_IF_NEW):
+            home = _namespace_of(document, namespace, named) if kind.namespaced else ""
+            _overlay(world, kind, document, home)
+        elif kind and kind.stored is PodDisruptionBudget:
+            notes.append(document.remark("a budget counts only once it is applied"))
+    submitted = [
+        _submitted(world, document, _namespace_of(document, namespace, named), now)
+        for document in makers
+    ]
+    return Submission(world, submitted, notes)
+
+
+def require_pods(documents: Sequence[Document]) -> None:
+    """Raises unless some document makes pods, and none has a type that only looks like one read."""
+    for document in documents:
+        _check_type(document)
+    if not any(map(makes_pods, documents)):
+        found = some({document.kind for document in documents})
+        *most, last = (kind for _, kind in POD_MAKERS)
+        raise MakewayError(
+            f"the input holds {f'only {found}' if found else 'no object'}; "
+            f"explain reads {', '.join(most)} and {last}"
+        )
+
+
+def _check_type(document: Document) -> None:
+    """Other kinds are skipped, so a misspelt one would silently change the answer."""
+    read = [KIND_OF[stored] for stored in (*_REPLACED, *_ADDED_IF_NEW)]
+    versions = dict.fromkeys(POD_MAKERS, "v1")
+    versions |= {(kind.group, kind.name): kind.versions[0] for kind in read}
+    if (document.group, document.kind) in versions:
+        return
+    if document.group not in {group for group, _ in versions}:
+        return  # another project's kind, such as Volcano's Job
+    letters = re.sub("[^a-z]", "", unicodedata.normalize("NFKC", document.kind).lower())
+    for (group, kind), version in versions.items():
+        if letters == kind.lower():
+            api_version = f"{group}/{version}".lstrip("/")
+            raise document.error(f"did you mean kind {kind}, with apiVersion {api_version}?")
+
+
+def _namespace_of(document: Document, default: str, named: bool) -> str:
+    own = _metadata(document).get("namespace") or default
+    if named and own != default:
+        raise document.error(f"it is in namespace {own}, but -n names {default}")
+    return str(own)
+
+
+def _metadata(document: Document) -> dict[str, Any]:
+    metadata = document.body.get("metadata")
+    if not isinstance(metadata, dict) or not (metadata.get("name") or metadata.get("generateName")):
+        raise document.error("it has no metadata.name")
+    for part in ("name", "namespace"):
+        value = metadata.get(part)
+        if value and not (isinstance(value, str) and _NAME.fullmatch(value)):
+            raise document.error(
+                f"metadata.{part} must be text of lower-case letters, digits, `-` and `.`, "
+                "with a letter or digit at each end"
+            )
+    return metadata
+
+
+def _overlay(world: Cluster, kind: Kind, document: Document, namespace: str) -> None:
+    given = _metadata(document)
+    metadata = {k: v for k, v in given.items() if k in ("name", "labels", "annotations")}
+    metadata |= {"namespace": namespace, "uid": f"new-{given.get('name')}"}
+    body = {**document.body, "metadata": metadata, "status": {}}
+    if document.api_version == "resource.k8s.io/v1beta1":
+        body["spec"] = _from_v1beta1(copy.deepcopy(body.get("spec")))
+    obj: Stored = kind.slim(_convert(document, body, kind.manifest))
+    if isinstance(obj, Namespace):
+        obj.metadata.labels["kubernetes.io/metadata.name"] = obj.name
+    if isinstance(obj, PersistentVolumeClaim):
+        try:
+            obj = admit_volume_claim(obj, world)
+        except ValueError as error:
+            raise document.error(str(error)) from error
+    if kind.stored in _REPLACED or world.get(kind.stored, obj.key) is None:
+        world.put(obj)
+
+
+def _from_v1beta1(spec: Any) -> Any:
+    """Later versions keep the fields of a plain device request under `exactly`."""
+    try:
+        for request in spec.get("spec", spec)["devices"]["requests"]:
+            if "firstAvailable" not in request:
+                moved = {key: request.pop(key) for key in list(request) if key != "name"}
+                request["exactly"] = moved
+    except (AttributeError, KeyError, TypeError):
+        pass  # not a claim, or one whose fault the decoder will name
+    return spec
+
+
+def _convert(document: Document, body: Any, shape: type[T], path: str = "") -> T:
+    try:
+        return msgspec.convert(body, shape)
+    except msgspec.ValidationError as error:
+        problem = str(error).replace("`$.", f"`{path}").replace("`$`", "the top level")
+        if problem.startswith(("Expected `str`, got `int`", "Expected `str`, got `bool`")):
+            problem += "; put the value in quotes"
+        raise document.error(problem) from error
+
+
+def _submitted(world: Cluster, document: Document, namespace: str, now: float) -> Submitted:
+    _metadata(document)
+    template = template_of(document, namespace)
+    first = _pod(world, document, template, 0, now)
+    notes = list(template.notes)
+    if first.labels.get(keys.WORKLOAD_LABEL):
+        if template.replicas > _MAX_MEMBERS:
+            raise document.error(f"it asks for more than {_MAX_MEMBERS:,} members")
+        pods = [
+            first,
+            *(_pod(world, document, template, n, now) for n in range(1, template.replicas)),
+        ]
+        return Submitted(document.kind, template.name, pods, notes)
+    if template.replicas != 1:
+        notes.append(f"This is the answer for one pod. It asks for {template.replicas}.")
+    return Submitted(document.kind, template.name, [first], notes)
+
+
+def _pod(world: Cluster, document: Document, template: Template, index: int, now: float) -> Pod:
+    body = template.pod(index)
+    try:
+        pod = slim_pod(admit(_convert(document, body, PodManifest, template.path), world))
+    except ValueError as error:
+        raise document.error(str(error)) from error
+    for name, spec in template.claim_templates.items():
+        claim = {"kind": "PersistentVolumeClaim", "apiVersion": "v1", "spec": spec}
+        made = Document(document.place, {**claim, "metadata": {"name": f"{name}-{pod.name}"}})
+        _overlay(world, KIND_OF[PersistentVolumeClaim], made, pod.namespace)
+    # A policy's `delay` would only put the same answer off.
+    pod = msgspec.structs.replace(pod, created=now, unschedulable_since=_LONG_AGO)
+    return _with_default_spread(world, pod)
+
+
+def _with_default_spread(world: Cluster, pod: Pod) -> Pod:
+    """As makeway's own webhook would add it."""
+    labels = world.namespace_labels(pod.namespace)
+    policy = winning_policy(world.all(PlacementPolicy).values(), pod, labels, "Enforce")
+    if policy and (spread := default_spread(world, pod, policy)):
+        return msgspec.structs.replace(pod, needs=msgspec.structs.replace(pod.needs, spread=spread))
+    return pod

@@ -1,0 +1,171 @@
+"""The planner's input at one moment, and the snapshot file that holds it.
+
+A live answer is made from a capture too, so it cannot differ from the answer to its snapshot.
+"""
+
+import gzip
+import io
+import sys
+import zlib
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from makeway.cli.explain.documents import decode_text, read_yaml
+from makeway.model import keys
+from makeway.model.cluster import Cluster
+from makeway.model.errors import MakewayError
+from makeway.model.kinds import KINDS, Kind
+from makeway.model.meta import Object
+from makeway.model.settings import Settings
+
+FORMAT = "makeway-snapshot"
+VERSION = 1
+MAX_SNAPSHOT_BYTES = 2**30
+_GZIP_MARK = b"\x1f\x8b"
+
+
+class Removal(msgspec.Struct, frozen=True, kw_only=True):
+    """An Event which says that a pod was made to leave."""
+
+    key: str
+    uid: str = ""
+    source: str
+    message: str
+    time: datetime | None = None
+
+
+class Capture(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    format: str = FORMAT
+    version: int = VERSION
+    taken_at: datetime
+    settings: Settings
+    leader: str = ""
+    """Who holds the Lease. Empty if no operator does."""
+    default_namespace: str = "default"
+    """That of the kubeconfig context that it was taken with."""
+    objects: dict[str, list[msgspec.Raw]]
+    """By `resource_name`: each as JSON, cut down to the fields that the planner reads."""
+    unreadable: dict[str, dict[str, str]] = {}
+    """By `resource_name` and key: why an object could not be decoded."""
+    removals: tuple[Removal, ...] = ()
+
+
+class View(msgspec.Struct, frozen=True):
+    """A capture, decoded."""
+
+    cluster: Cluster
+    now: float
+    settings: Settings = Settings()
+    leader: str = ""
+    removals: tuple[Removal, ...] = ()
+    default_namespace: str = "default"
+    absent: frozenset[Kind] = frozenset()
+    """The kinds that the cluster does not serve."""
+
+    @property
+    def missing_crds(self) -> list[str]:
+        return sorted(resource_name(kind) for kind in self.absent if kind.group == keys.GROUP)
+
+    @property
+    def caveats(self) -> list[str]:
+        missing = ", ".join(self.missing_crds)
+        return [f"The cluster lacks these CRDs of makeway: {missing}."] if missing else []
+
+
+class _Heading(msgspec.Struct):
+    format: Any = None
+    version: Any = None
+
+
+def resource_name(kind: Kind) -> str:
+    """As kubectl spells it: `pods`, `workloads.makeway.dev`."""
+    return f"{kind.plural}.{kind.group}".rstrip(".")
+
+
+def view_of(capture: Capture) -> View:
+    """Raises msgspec.ValidationError for an object that a capture cannot have held."""
+    cluster = Cluster()
+    for kind in KINDS:
+        name = resource_name(kind)
+        unreadable = dict(capture.unreadable.get(name, {}))
+        for manifest in _manifests(kind, capture):
+            try:
+                cluster.put(kind.slim(manifest))
+            except ValueError as error:
+                unreadable[manifest.key] = str(error)
+        for key, cause in unreadable.items():
+            cluster.unreadable = cluster.unreadable.set((kind.stored, key), cause)
+    return View(
+        cluster=cluster,
+        now=capture.taken_at.timestamp(),
+        settings=capture.settings,
+        leader=capture.leader,
+        removals=capture.removals,
+        default_namespace=capture.default_namespace,
+        absent=frozenset(kind for kind in KINDS if resource_name(kind) not in capture.objects),
+    )
+
+
+def _manifests(kind: Kind, capture: Capture) -> Iterator[Object]:
+    decoder = msgspec.json.Decoder(kind.manifest)
+    for number, raw in enumerate(capture.objects.get(resource_name(kind), ()), 1):
+        try:
+            yield decoder.decode(raw)
+        except msgspec.ValidationError as error:
+            raise msgspec.ValidationError(
+                f"{resource_name(kind)}, item {number}: {error}"
+            ) from None
+
+
+def encode_snapshot(capture: Capture) -> bytes:
+    return msgspec.json.encode(capture) + b"\n"
+
+
+def read_snapshot(path: Path) -> View:
+    """From a file, gzipped or not, or from standard input (`-`)."""
+    try:
+        return decode_snapshot(_read(path), str(path))
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise MakewayError(f"snapshot {path} is damaged: {error}") from error
+    except OSError as error:
+        raise MakewayError(f"cannot read snapshot {path}: {error.strerror}") from error
+
+
+def _read(path: Path) -> bytes:
+    if str(path) == "-":
+        data = sys.stdin.buffer.read(MAX_SNAPSHOT_BYTES + 1)
+    else:
+        with path.open("rb") as file:
+            data = file.read(MAX_SNAPSHOT_BYTES + 1)
+    if data.startswith(_GZIP_MARK):
+        with gzip.open(io.BytesIO(data)) as unpacked:
+            data = unpacked.read(MAX_SNAPSHOT_BYTES + 1)
+    if len(data) > MAX_SNAPSHOT_BYTES:
+        raise MakewayError(f"snapshot {path} is larger than {MAX_SNAPSHOT_BYTES // 2**30} GiB")
+    return data
+
+
+def decode_snapshot(data: bytes, source: str) -> View:
+    foreign = MakewayError(f"{source} is not a snapshot; `makeway snapshot` writes one")
+    if not data.startswith(b'{"'):
+        text = decode_text(data, source)
+        if FORMAT not in text:
+            raise foreign
+        is_json = text.lstrip().startswith("{")
+        data = text.encode() if is_json else msgspec.json.encode(read_yaml(text, source))
+    try:
+        heading = msgspec.json.decode(data, type=_Heading)
+        if heading.format != FORMAT or not isinstance(heading.version, int):
+            raise foreign
+        if heading.version > VERSION:
+            raise MakewayError(
+                f"snapshot {source} has format version {heading.version}, and this makeway "
+                f"reads up to {VERSION}; upgrade makeway"
+            )
+        return view_of(msgspec.json.decode(data, type=Capture))
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise MakewayError(f"snapshot {source} is damaged: {error}") from error

@@ -1,0 +1,227 @@
+"""What the commands read from a cluster: the operator's Lease, and a capture of its objects."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from typing import TypeVar
+from urllib.parse import quote
+
+import msgspec
+
+from makeway.cli.output import warn
+from makeway.cli.snapshot.capture import Capture, Removal, resource_name
+from makeway.kube.client.http import ApiError, Client
+from makeway.kube.client.login import Connection
+from makeway.kube.leader_election import Lease
+from makeway.model import keys
+from makeway.model.core import PauseSwitch
+from makeway.model.errors import MakewayError
+from makeway.model.kinds import KINDS, Kind
+from makeway.model.meta import Shape, epoch, key_of
+from makeway.model.settings import Settings
+from makeway.model.units import to_datetime
+
+T = TypeVar("T")
+
+WEBHOOK_KINDS = ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
+_REMOVAL_REASONS = ("Evicted", "Preempted", "TaintManagerEviction")
+_TRIES = 4
+
+
+@dataclass(frozen=True)
+class Operator:
+    """What its Lease says."""
+
+    settings: Settings
+    has_lease: bool = False
+    leader: str = ""
+    """The holder, if it has renewed the Lease in time."""
+
+
+class _Involved(Shape, frozen=True):
+    kind: str = ""
+    namespace: str = ""
+    name: str = ""
+    uid: str = ""
+
+
+class _Source(Shape, frozen=True):
+    component: str = ""
+
+
+class _Event(Shape, frozen=True):
+    involved_object: _Involved = _Involved()
+    reason: str = ""
+    message: str = ""
+    source: _Source = _Source()
+    reporting_component: str = ""
+    last_timestamp: datetime | None = None
+    event_time: datetime | None = None
+
+
+class _Identity(Shape, frozen=True):
+    metadata: _Involved
+
+
+def with_client(connection: Connection, work: Callable[[Client], Awaitable[T]]) -> T:
+    async def run() -> T:
+        async with Client(connection) as client:
+            return await work(client)
+
+    return asyncio.run(run())
+
+
+async def patiently(call: Callable[[], Awaitable[T]]) -> T:
+    """Try again while the API server sheds load, as it may when these commands are needed most."""
+    for attempt in range(1, _TRIES):
+        try:
+            return await call()
+        except ApiError as error:
+            if not error.transient:
+                raise
+            await asyncio.sleep(min(error.retry_after or 0.2 * attempt, 5))
+    return await call()
+
+
+async def find(client: Client, path: str, shape: type[T]) -> T | None:
+    try:
+        return client.decode(await patiently(lambda: client.request("GET", path)), shape)
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        return None
+
+
+def webhook_path(kind: str) -> str:
+    return f"/apis/admissionregistration.k8s.io/v1/{kind.lower()}s/{keys.WEBHOOK_CONFIGURATION}"
+
+
+async def read_operator(client: Client, namespace: str) -> Operator:
+    path = f"/apis/coordination.k8s.io/v1/namespaces/{quote(namespace, safe='')}/leases"
+    defaults = Settings(namespace=namespace)
+    try:
+        lease = await find(client, f"{path}/{keys.LEASE}", Lease)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        warn(f"the operator's state and flags are unknown: {error}")
+        return Operator(defaults)
+    if lease is None:
+        return Operator(defaults)
+    try:
+        published = lease.metadata.annotations.get(keys.SETTINGS, "{}")
+        settings = msgspec.json.decode(published, type=Settings)
+    except msgspec.DecodeError as error:
+        warn(f"assuming the operator's default flags: {keys.SETTINGS} on its Lease: {error}")
+        settings = defaults
+    return Operator(msgspec.structs.replace(settings, namespace=namespace), True, leader_of(lease))
+
+
+def leader_of(lease: Lease) -> str:
+    expires = (epoch(lease.spec.renew_time) or 0) + lease.spec.lease_duration_seconds
+    return (lease.spec.holder_identity or "") if time.time() < expires else ""
+
+
+async def take_capture(
+    client: Client, operator: Operator, kinds: Iterable[Kind] = KINDS, *, events: bool = True
+) -> Capture:
+    """An API that the cluster does not serve, makeway's own included, is left out."""
+    namespace = operator.settings.namespace
+    objects: dict[str, list[msgspec.Raw]] = {}
+    unreadable: dict[str, dict[str, str]] = {}
+
+    async def read(kind: Kind) -> None:
+        if listed := await patiently(lambda: _list(client, kind, namespace)):
+            name = resource_name(kind)
+            objects[name], faults = listed
+            unreadable.update({name: faults} if faults else {})
+
+    # A Preemption is written before its victims are touched. Read last, it accounts for them all.
+    for records in (False, True):
+        await _together(read(kind) for kind in kinds if (kind.plural == "preemptions") == records)
+    return Capture(
+        taken_at=to_datetime(time.time()),
+        settings=operator.settings,
+        leader=operator.leader,
+        default_namespace=client.connection.namespace,
+        objects=dict(sorted(objects.items())),
+        unreadable=unreadable,
+        removals=await _removals(client) if events else (),
+    )
+
+
+def capture_cluster(connection: Connection, namespace: str, *, events: bool = True) -> Capture:
+    """`namespace` is makeway's."""
+
+    async def work(client: Client) -> Capture:
+        return await take_capture(client, await read_operator(client, namespace), events=events)
+
+    try:
+        return with_client(connection, work)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        raise MakewayError(
+            f"{error}; the ClusterRole makeway-viewer grants what is needed"
+        ) from error
+
+
+async def _together(calls: Iterable[Awaitable[T]]) -> list[T]:
+    """Let all end before the first failure is raised, so that none outlives the client."""
+    results: list[T] = []
+    for result in await asyncio.gather(*calls, return_exceptions=True):
+        if isinstance(result, BaseException):
+            raise result
+        results.append(result)
+    return results
+
+
+async def _list(
+    client: Client, kind: Kind, own_namespace: str
+) -> tuple[list[msgspec.Raw], dict[str, str]] | None:
+    """The objects, cut down to what `kind.manifest` keeps, and those that cannot be."""
+    if (kind.optional or kind.group == keys.GROUP) and not await client.discover(kind):
+        return None
+    path, params = client.path(kind), {}
+    if kind.stored is PauseSwitch:
+        path = client.path(kind, own_namespace)
+        params = {"fieldSelector": f"metadata.name={keys.PAUSE_CONFIG_MAP}"}
+    decoder, kept, faults = msgspec.json.Decoder(kind.manifest), [], {}
+    async for page in client.pages(path, params):
+        for item in page.items or ():
+            try:
+                kept.append(msgspec.Raw(msgspec.json.encode(decoder.decode(item))))
+            except msgspec.DecodeError as error:
+                meta = client.decode(bytes(item), _Identity).metadata
+                faults[key_of(meta.namespace, meta.name)] = str(error)
+    return kept, faults
+
+
+async def _removals(client: Client) -> tuple[Removal, ...]:
+    async def with_reason(reason: str) -> list[_Event]:
+        pages = client.pages("/api/v1/events", {"fieldSelector": f"reason={reason}"})
+        return [client.decode(bytes(i), _Event) async for page in pages for i in page.items or ()]
+
+    try:
+        found = await _together(patiently(partial(with_reason, r)) for r in _REMOVAL_REASONS)
+    except ApiError as error:
+        warn(f"evictions that only an Event records are left out: {error}")
+        return ()
+    return tuple(
+        Removal(
+            key=key_of(about.namespace, about.name),
+            uid=about.uid,
+            source=event.source.component or event.reporting_component,
+            message=event.message,
+            time=event.last_timestamp or event.event_time,
+        )
+        for events in found
+        for event in events
+        if (about := event.involved_object).kind == "Pod"
+        if not event.message.startswith(
+            "Cancelling"
+        )  # the taint controller uses one reason for both
+    )

@@ -1,0 +1,23 @@
+"""Where a command that only reads gets its view: the cluster, or a snapshot."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from makeway.cli.snapshot.capture import View, read_snapshot, view_of
+from makeway.cli.snapshot.live import capture_cluster
+from makeway.kube.client.login import connect
+from makeway.model import keys
+
+
+@dataclass(frozen=True)
+class Source:
+    kubeconfig: str | None = None
+    context: str | None = None
+    snapshot: Path | None = None
+    makeway_namespace: str = keys.NAMESPACE
+
+    def read(self, *, events: bool = True) -> View:
+        if self.snapshot:
+            return read_snapshot(self.snapshot)
+        connection = connect(self.kubeconfig, self.context)
+        return view_of(capture_cluster(connection, self.makeway_namespace, events=events))

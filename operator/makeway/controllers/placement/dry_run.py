@@ -1,0 +1,87 @@
+"""Says, in an Event on each new pod, what a DryRun policy or `--dry-run` would have done to it."""
+
+import asyncio
+from collections import deque
+from collections.abc import Iterator
+from random import Random
+
+from msgspec.structs import replace
+
+from makeway.controllers.runtime import Controller, Runtime
+from makeway.model import keys
+from makeway.model.cluster import Cluster
+from makeway.model.meta import Stored
+from makeway.model.pod import Pod
+from makeway.model.policies import PlacementPolicy, winning_policy
+from makeway.planning.placement.default_spread import default_spread
+from makeway.planning.placement.node_scoring import Rankings, preference_of
+from makeway.planning.placement.nomination import Placer
+from makeway.planning.snapshot import Situation, world_with
+
+_BATCH = "new"
+_BACKLOG = 1000
+
+
+class Rehearsal(Controller):
+    """It works from the cache and not from the webhook, which a dry run alone does not register."""
+
+    name = "placement-dry-run"
+    workers = 1
+    watches = (Pod,)
+
+    def __init__(self, runtime: Runtime) -> None:
+        super().__init__(runtime)
+        self._new: deque[tuple[Pod, PlacementPolicy]] = deque(maxlen=_BACKLOG)
+        self._rankings = Rankings()
+
+    def changed(self, old: Stored | None, new: Stored | None) -> None:
+        if old is None and isinstance(new, Pod) and new.waiting and (policy := self._policy(new)):
+            self._new.append((new, policy))
+            self.enqueue(_BATCH)
+
+    async def reconcile(self, key: str) -> float | None:
+        batch = list(self._new)
+        self._new.clear()
+        situation = self.runtime.situation(without={f"placement/{pod.uid}" for pod, _ in batch})
+        for pod, message in await asyncio.to_thread(list, self._rehearse(situation, batch)):
+            self.runtime.events.emit(pod, "PlacementDryRun", message)
+        return None
+
+    def _policy(self, pod: Pod) -> PlacementPolicy | None:
+        """The policy that would win if all were enforced, unless it does act on the pod."""
+        cluster, settings = self.runtime.cluster, self.runtime.settings
+        policies = cluster.all(PlacementPolicy).values()
+        if not policies or pod.namespace in ("kube-system", settings.namespace):
+            return None
+        policy = winning_policy(policies, pod, cluster.namespace_labels(pod.namespace), None)
+        return policy if policy and (settings.dry_run or policy.spec.mode == "DryRun") else None
+
+    def _rehearse(
+        self, situation: Situation, batch: list[tuple[Pod, PlacementPolicy]]
+    ) -> Iterator[tuple[Pod, str]]:
+        # The scheduler may have bound these pods by now: they must not be in their own way.
+        current = (situation.cluster.pod(pod.key, pod.uid) for pod, _ in batch)
+        cluster = world_with(situation.cluster, gone=filter(None, current))
+        placer = Placer(replace(situation, cluster=cluster), self._rankings, Random())
+        for seen, policy in batch:
+            pod, acts = _before_enforcement(cluster, seen), []
+            if spread := default_spread(cluster, pod, policy):
+                pod = replace(pod, needs=replace(pod.needs, spread=spread))
+                over = dict.fromkeys(constraint.topology_key for constraint in spread)
+                acts.append(f"spread it over {', '.join(over)}")
+            if preference := preference_of(pod, policy, situation.settings):
+                placement = placer.place(pod, preference)
+                if placement.seat:
+                    acts.append(f"nominate node {placement.seat.node}")
+                else:
+                    acts.append(f"nominate no node: {placement.message}")
+            if acts:
+                yield seen, f"PlacementPolicy {policy.name} would {' and '.join(acts)}"
+
+
+def _before_enforcement(cluster: Cluster, pod: Pod) -> Pod:
+    """The pod without the constraints that an enforced policy has given it."""
+    enforced = cluster.get(PlacementPolicy, pod.annotations.get(keys.PLACEMENT_POLICY, ""))
+    bare = replace(pod, needs=replace(pod.needs, spread=()))
+    given = default_spread(cluster, bare, enforced) if enforced else ()
+    return bare if given == pod.needs.spread else pod

@@ -1,0 +1,121 @@
+"""Says when each open Preemption takes its next step."""
+
+from collections.abc import Hashable
+
+from makeway.controllers.preemption.hold_taints import changed_beyond_hold
+from makeway.controllers.preemption.node_hold import EXECUTOR
+from makeway.controllers.preemption.reconciler import Attempt
+from makeway.controllers.runtime import Controller, Runtime
+from makeway.model.core import PauseSwitch, PodDisruptionBudget
+from makeway.model.gangs import workload_of
+from makeway.model.kueue import KueueWorkload
+from makeway.model.meta import Stored, epoch
+from makeway.model.node import Node
+from makeway.model.pod import Pod
+from makeway.model.policies import PreemptionPolicy
+from makeway.model.preemption import Phase, Preemption
+from makeway.model.workloads import Workload
+
+
+class Executor(Controller):
+    """Keyed by Preemption. It also looks again every few seconds, for what no index shows."""
+
+    name = EXECUTOR
+    workers = 64
+    watches = (
+        Preemption,
+        Pod,
+        Node,
+        Workload,
+        KueueWorkload,
+        PreemptionPolicy,
+        PodDisruptionBudget,
+        PauseSwitch,
+    )
+
+    def __init__(self, runtime: Runtime) -> None:
+        super().__init__(runtime)
+        self._attempts: dict[str, Attempt] = {}
+
+    def changed(self, old: Stored | None, new: Stored | None) -> None:
+        obj = new or old
+        if isinstance(obj, Preemption):
+            self._record_changed(obj, exists=new is not None)
+        elif not self._attempts:
+            return
+        elif isinstance(obj, Pod):
+            self._pod_changed(old if isinstance(old, Pod) else None, obj, exists=new is not None)
+        elif isinstance(obj, Node):
+            if changed_beyond_hold(old, new, self.runtime.settings.hold_taint_key):
+                self._wake(("holds", obj.name))
+        elif isinstance(obj, Workload | KueueWorkload):
+            self._wake(("preemptor", obj.uid))
+        elif isinstance(obj, PodDisruptionBudget):
+            for record in self.runtime.cluster.indexed(Preemption, "open").values():
+                if record.status.stalled_at:
+                    self._enqueue(record)
+        elif obj is not None:
+            self._wake("open")
+
+    def resync(self) -> None:
+        records = self.runtime.cluster.indexed(Preemption, "open").values()
+        for record in sorted(records, key=lambda record: epoch(record.status.started_at) or 0):
+            if record.key not in self._attempts:
+                self._adopt(record, resumed=True)
+
+    async def reconcile(self, key: str) -> float | None:
+        attempt = self._attempts.get(key)
+        if attempt is None:
+            return None
+        record = self.runtime.cluster.get(Preemption, key)
+        if record is not None and record.open:
+            if (delay := await attempt.advance(record)) is not None:
+                return delay
+        else:  # someone has closed or deleted it
+            await attempt.let_go()
+        del self._attempts[key]
+        return None
+
+    def _adopt(self, record: Preemption, *, resumed: bool) -> None:
+        if not self.runtime.settings.dry_run:
+            self._attempts[record.key] = Attempt(self.runtime, record, resumed=resumed)
+            self._enqueue(record)
+
+    def _record_changed(self, record: Preemption, *, exists: bool) -> None:
+        if record.key not in self._attempts:
+            if exists and record.open:
+                self._adopt(record, resumed=False)
+                for node in record.status.nodes:  # it may displace those that hold the node
+                    self._wake(("holds", node.name))
+        elif not (exists and record.open):
+            self._enqueue(record)
+
+    def _pod_changed(self, old: Pod | None, pod: Pod, *, exists: bool) -> None:
+        arrived = bool(pod.node) and not (old and old.node)
+        left = not exists or (old is not None and _stage(old) != _stage(pod))
+        if arrived:
+            self._wake(("holds", pod.node))
+        if arrived or (not pod.node and (left or old is None)):
+            workload = workload_of(self.runtime.cluster, pod)
+            self._wake(("preemptor", pod.uid))
+            if workload:
+                self._wake(("preemptor", workload.uid))
+        elif left or (old and old.annotations != pod.annotations):
+            for record in self.runtime.cluster.indexed(Preemption, ("holds", pod.node)).values():
+                if record.status.tolerates_late:
+                    self._enqueue(record)
+            for record in self.runtime.cluster.indexed(Preemption, ("victim", pod.key)).values():
+                if record.status.phase == Phase.NOTIFYING or record.status.tolerates_late:
+                    self._enqueue(record)
+
+    def _wake(self, index_key: Hashable) -> None:
+        for record in self.runtime.cluster.indexed(Preemption, index_key).values():
+            self._enqueue(record)
+
+    def _enqueue(self, record: Preemption) -> None:
+        if record.key in self._attempts:
+            self.enqueue(record.key, priority=record.spec.preemptor.priority or 0)
+
+
+def _stage(pod: Pod) -> tuple[bool, bool]:
+    return pod.terminating, pod.finished

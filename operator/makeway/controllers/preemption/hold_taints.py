@@ -1,0 +1,154 @@
+"""Keeps each node's hold as the ledger has it, and lets pods of higher priority past it."""
+
+import asyncio
+import secrets
+from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
+
+from makeway.controllers.reservations import Ledger
+from makeway.controllers.runtime import Controller, Runtime
+from makeway.kube import metrics
+from makeway.kube.actions.holds import set_hold, tolerate
+from makeway.model.cluster import Cluster
+from makeway.model.meta import Stored
+from makeway.model.node import Node
+from makeway.model.pod import Pod
+from makeway.model.reservations import Booking, hold_taint
+from makeway.model.selectors import tolerated
+from makeway.planning.preemption.validation import could_use
+
+_SETTLE = 0.1
+
+
+def holders(ledger: Ledger, node: str) -> list[tuple[str, Booking]]:
+    return [(owner, booking) for owner, booking in ledger.items() if node in booking.holds]
+
+
+def hold_values(ledger: Ledger, nodes: Iterable[str]) -> dict[str, str]:
+    """For each node the value that it is held with already, or else one never used before."""
+    present = {n: value for booking in ledger.bookings() for n, value in booking.holds.items()}
+    fresh = secrets.token_hex(8)
+    return {node: present.get(node, fresh) for node in nodes}
+
+
+def rotate(ledger: Ledger, node: str) -> None:
+    """Give a shared hold a new value: a toleration of the old one cannot be taken back."""
+    fresh = secrets.token_hex(8)
+    for owner, booking in holders(ledger, node):
+        ledger.book(owner, replace(booking, holds={**booking.holds, node: fresh}))
+
+
+def was_let_in(pod: Pod, key: str) -> bool:
+    """Whether it has a toleration for one value of the hold, as only makeway gives out."""
+    return any(toleration.key == key and toleration.value for toleration in pod.needs.tolerations)
+
+
+def changed_beyond_hold(old: Stored | None, new: Stored | None, key: str) -> bool:
+    """Whether a node came, went, or changed in more than its hold and its heartbeat."""
+
+    def essence(node: Stored | None) -> Node | None:
+        if not isinstance(node, Node):
+            return None
+        taints = tuple(taint for taint in node.taints if taint.key != key)
+        return replace(node, resource_version="", taints=taints)
+
+    return essence(old) != essence(new)
+
+
+async def apply_hold(runtime: Runtime, name: str) -> None:
+    """Taint the node if anyone holds it, and untaint it if nobody does."""
+
+    def wanted() -> str:
+        return next((booking.holds[name] for _, booking in holders(runtime.ledger, name)), "")
+
+    if node := runtime.cluster.nodes.get(name):
+        await set_hold(runtime.api, node, runtime.settings.hold_taint_key, wanted)
+
+
+def _turned_away(pod: Stored | None) -> bool:
+    return isinstance(pod, Pod) and pod.waiting and pod.unschedulable_since is not None
+
+
+class HoldKeeper(Controller):
+    """Keyed by node. It also sweeps holds that nothing owns."""
+
+    name = "holds"
+    watches = (Node, Pod)
+
+    def __init__(self, runtime: Runtime) -> None:
+        super().__init__(runtime)
+        self._key = runtime.settings.hold_taint_key
+
+    def changed(self, old: Stored | None, new: Stored | None) -> None:
+        if isinstance(new or old, Node):
+            before, after = (
+                n.taint(self._key) if isinstance(n, Node) else None for n in (old, new)
+            )
+            if before != after:
+                metrics.HOLDS.set(len(self._held()))
+                if new:
+                    self.enqueue(new.key, delay=_SETTLE)
+        elif isinstance(new, Pod) and _turned_away(new) and not _turned_away(old):
+            self._make_way_for(new)
+
+    def look_at(self, kind: type[Stored], key: str) -> None:
+        if kind is Node and key in self._held():
+            self.enqueue(key, delay=_SETTLE)
+
+    def resync(self) -> None:
+        metrics.HOLDS.set(len(self._held()))
+        for name in self._held():
+            self.enqueue(name)
+
+    async def reconcile(self, key: str) -> float | None:
+        runtime = self.runtime
+        if runtime.settings.dry_run:
+            return None
+        sharers = [booking for _, booking in holders(runtime.ledger, key)]
+        node = runtime.cluster.nodes.get(key)
+        if not sharers or node is None:
+            await apply_hold(runtime, key)
+            return None
+        hold = hold_taint(self._key, sharers[0].holds[key])
+        if (present := node.taint(self._key)) is None or present.value != hold.value:
+            return None  # the executor adds it, once the preemptor tolerates it
+        priority = max(booking.priority for booking in sharers)
+        waiting = runtime.cluster.indexed(Pod, "waiting").values()
+        if higher := [pod for pod in waiting if pod.priority > priority]:
+            # One that has been promised room of its own would only waste both plans' victims.
+            seated = {s.pod.key for booking in runtime.ledger.bookings() for s in booking.seats}
+            kept_out = [
+                pod
+                for pod in higher
+                if _turned_away(pod)
+                and pod.key not in seated
+                and not tolerated(hold, pod.needs.tolerations)
+            ]
+            for pod in await asyncio.to_thread(
+                self._usable_by, runtime.cluster.fork(), kept_out, key
+            ):
+                await tolerate(runtime.api, pod, [hold])
+        return 5
+
+    def _held(self) -> Mapping[str, Node]:
+        return self.runtime.cluster.indexed(Node, ("taint", self._key))
+
+    def _make_way_for(self, pod: Pod) -> None:
+        if self._held():
+            for booking in self.runtime.ledger.bookings():
+                if booking.priority < pod.priority:
+                    for node in booking.holds:
+                        self.enqueue(node, delay=_SETTLE)
+
+    def _usable_by(self, cluster: Cluster, pods: list[Pod], node: str) -> list[Pod]:
+        """The pods for which the hold makes a difference, highest priority first."""
+        verdicts: dict[object, bool] = {}
+        found = []
+        for pod in sorted(pods, key=lambda pod: -pod.priority):
+            alike = pod.namespace, id(pod.needs), pod.label_key, pod.priority
+            if alike not in verdicts:
+                verdicts[alike] = could_use(cluster, pod, node, self._key)
+            if verdicts[alike]:
+                found.append(pod)
+        return found

@@ -1,0 +1,297 @@
+"""Says when each waiting pod or gang is planned for, highest priority first, and why it waits."""
+
+import asyncio
+import math
+import time
+from collections import Counter
+from functools import partial
+
+from makeway.controllers.preemption.create import Opener
+from makeway.controllers.preemption.policy_status import write_policy_status
+from makeway.controllers.preemption.queueing_hints import WATCHED, stirs_of
+from makeway.controllers.preemption.unschedulable_queue import (
+    ANY_PRIORITY,
+    ANYWHERE,
+    Group,
+    Topic,
+    Waiters,
+)
+from makeway.controllers.runtime import Controller, Runtime
+from makeway.kube import metrics
+from makeway.model.core import PauseSwitch, PriorityClass
+from makeway.model.gangs import workload_of
+from makeway.model.kueue import KueueWorkload
+from makeway.model.meta import Stored
+from makeway.model.pod import Pod
+from makeway.model.policies import PreemptionPolicy
+from makeway.model.preemption import Preemption
+from makeway.model.reasons import Code, summarize
+from makeway.model.reservations import Booking
+from makeway.model.workloads import Workload
+from makeway.planning.preemption.plan import Decision, Outcome
+from makeway.planning.preemption.planner import prepare
+from makeway.planning.preemption.preemptor import Subject, find_subject, subject_for
+
+_THOROUGH = "planning-thorough"
+_CROWDED = "planning-crowded"
+_CHORES = "planning-chores"
+# The other chores are keyed by policy, and no policy can have these names.
+_STIRS, _GAUGE, _PREPARE = "/stirs", "/gauge", "/prepare"
+
+_CROWD = 100
+_FRUITLESS = 3
+"""In a crowd of waiters, one that was planned for this often moves to a lane with one worker, so
+that a newcomer has at most one such plan ahead of it."""
+_RESTLESS = 20
+"""Any that was planned for this often rests between plans."""
+_REST = 2.0
+_CROWD_REST = 4
+"""A crowd rests this many times as long as planning for all of it takes."""
+_LONGEST_REST = 30.0
+_SAFETY_NET = 600
+_SILENT = (
+    Code.PLAN_CHANGED,
+    Code.SCHEDULER_PREEMPTS,
+    Code.ROOM_COMING,
+    Code.GATED,
+    Code.INCOMPLETE,
+    Code.BACKOFF,
+)
+_SOURCES: dict[str, type[Pod] | type[Workload] | type[KueueWorkload]] = {
+    kind.__name__: kind for kind in (Pod, Workload, KueueWorkload)
+}
+
+
+def _key(source: Stored) -> str:
+    return f"{type(source).__name__}/{source.key}"
+
+
+def _question(pod: Pod) -> object:
+    """All of a waiting pod that a decision depends on."""
+    return pod.uid, pod.needs, pod.label_key, pod.gates, pod.claim_statuses, pod.unschedulable_since
+
+
+class Planner(Controller):
+    """Keyed by `Pod/namespace/name`, or likewise by Workload."""
+
+    name = "planning"
+    workers = 8
+    watches = (*WATCHED, PriorityClass)
+
+    def __init__(self, runtime: Runtime) -> None:
+        super().__init__(runtime)
+        self._waiters = Waiters(runtime.settings.hold_taint_key)
+        self._limited: dict[str, tuple[int, str]] = {}
+        """Those held back by a limit on open Preemptions, with their priority and namespace."""
+        self._opener = Opener(runtime, self._waiters)
+        self._fruitless: Counter[str] = Counter()
+        self._gauged: set[str] = set()
+        runtime.queue.register(_THOROUGH, partial(self._plan, thorough=True), 2)
+        runtime.queue.register(_CROWDED, self.reconcile, 1)
+        runtime.queue.register(_CHORES, self._chore, 3)
+        runtime.ledger.on_release(self._released)
+
+    def changed(self, old: Stored | None, new: Stored | None) -> None:
+        obj = new or old
+        if isinstance(obj, Pod):
+            if not (obj.node and isinstance(old, Pod) and old.node):
+                self._pod_changed(old if isinstance(old, Pod) else None, obj, new is not None)
+        elif isinstance(obj, Workload | KueueWorkload):
+            self._consider(obj)
+        elif isinstance(obj, Preemption) and not (new and obj.open):
+            self._wake_limited()
+            if subject := find_subject(self.runtime.cluster, obj.spec.preemptor):
+                self._consider(subject.source)
+        elif isinstance(obj, PriorityClass):
+            self._report()
+            return
+        hold_key = self.runtime.settings.hold_taint_key
+        for stir in stirs_of(self.runtime.cluster, old, new, hold_key):
+            self._stir(*stir)
+            if stir[0] == Topic.EVERYTHING:
+                self._consider_all()
+                self.runtime.queue.add(_CHORES, _PREPARE, delay=1)
+                self._report(at_once=isinstance(obj, PreemptionPolicy | PauseSwitch))
+
+    def look_at(self, kind: type[Stored], key: str) -> None:
+        source = self.runtime.cluster.get(kind, key) if kind in _SOURCES.values() else None
+        if isinstance(source, Pod) and _key(source) not in self._waiters.by_member:
+            self._consider(source)
+
+    def resync(self) -> None:
+        for group in list(self._waiters.groups.values()):
+            if group.decided_at < time.time() - _SAFETY_NET:
+                self._wake(group)
+        self._consider_all()
+        self._report(at_once=True)
+        self.runtime.queue.add(_CHORES, _PREPARE, delay=1)
+
+    async def reconcile(self, key: str) -> float | None:
+        return await self._plan(key, thorough=False)
+
+    async def _plan(self, key: str, *, thorough: bool) -> float | None:
+        self._limited.pop(key, None)
+        try:
+            return await self._serve(key, thorough)
+        finally:
+            self._wake_limited()
+
+    async def _serve(self, key: str, thorough: bool) -> float | None:
+        subject = self._subject(key)
+        policies = self._opener.policies_for(subject) if subject else None
+        if subject is None or not policies:
+            self._forget(key)
+            return None
+        self._fruitless[key] += 1
+        group = self._waiters.twins_of(subject, time.time())
+        if group is None:
+            began = time.monotonic()
+            with self._waiters.recording() as missed:
+                decision = await self._opener.serve(subject, thorough=thorough)
+            if decision is None:
+                self.runtime.queue.add(_THOROUGH, key, priority=subject.priority)
+                return None
+            if self._opener.busy_with(subject):
+                self._forget(key)
+                return None
+            cluster = self.runtime.cluster
+            group = self._waiters.add(key, subject, decision, policies, cluster, time.time())
+            group.took = group.took or time.monotonic() - began
+            if decision.blocked_by(Code.LIMIT) and decision.wake_at is None:
+                self._limited[key] = subject.priority, subject.source.namespace
+            elif self._waiters.woken(cluster, missed, only=group):
+                self._wake(group)
+        self._waiters.join(key, group)
+        self._tell(subject, group.decision)
+        if group.rests_until < math.inf:
+            self._after_rest(key, group)
+        if (delay := self._next_look(key, group.decision)) is not None:
+            self.enqueue(key, priority=subject.priority, delay=delay)
+        return None
+
+    def _subject(self, key: str) -> Subject | None:
+        cluster = self.runtime.cluster
+        kind, _, name = key.partition("/")
+        source = cluster.get(_SOURCES[kind], name)
+        if source is None:
+            return None
+        assert isinstance(source, Pod | Workload | KueueWorkload)
+        subject = subject_for(cluster, source)
+        if subject.source is not source:
+            self._consider(subject.source)
+            return None
+        for pod in subject.gang.outsiders if subject.gang else ():
+            if pod.waiting and _key(pod) not in self._waiters.by_member:
+                self.enqueue(_key(pod), priority=pod.priority)
+        if subject.meets_the_scheduler and not any(p.unschedulable_since for p in subject.pods):
+            return None
+        return subject if subject.pods and not subject.admitted else None
+
+    def _next_look(self, key: str, decision: Decision) -> float | None:
+        if decision.outcome == Outcome.FITS:
+            # The scheduler is about to agree, or the cache is about to show why it does not.
+            return min(0.25 * 2.0 ** min(self._fruitless[key], 8), 30)
+        return None if decision.wake_at is None else max(decision.wake_at - time.time(), 0.01)
+
+    def _tell(self, subject: Subject, decision: Decision) -> None:
+        self._report()
+        if decision.reasons and decision.reasons[0].code not in _SILENT:
+            causes = summarize(decision.reasons, subject.source.namespace)
+            message = f"{decision.reasons[0].code}: {causes}"
+            self.runtime.events.emit(subject.source, "PreemptionBlocked", message, warning=True)
+
+    def _pod_changed(self, old: Pod | None, pod: Pod, exists: bool) -> None:
+        if not (exists and pod.waiting):
+            self._forget(_key(pod))
+            if workload := workload_of(self.runtime.cluster, pod):
+                self._consider(workload)
+        elif old is None or _question(old) != _question(pod):
+            self._consider(pod)
+
+    def _consider(self, source: Stored) -> None:
+        cluster = self.runtime.cluster
+        if not cluster.all(PreemptionPolicy) and not self._waiters.by_member:
+            return
+        if not isinstance(source, Pod):
+            self.enqueue(_key(source), priority=self._gang_priority(source), delay=0.05)
+        elif workload := workload_of(cluster, source):
+            self.enqueue(_key(workload), priority=source.priority, delay=0.05)
+        elif source.waiting and source.unschedulable_since is not None:
+            self.enqueue(_key(source), priority=source.priority)
+
+    def _gang_priority(self, workload: Stored) -> int:
+        index = "workload" if isinstance(workload, Workload) else "kueue-workload"
+        pods = self.runtime.cluster.indexed(Pod, (index, workload.namespace, workload.name))
+        return next((pod.priority for pod in pods.values()), 0)
+
+    def _consider_all(self) -> None:
+        for pod in self.runtime.cluster.indexed(Pod, "waiting").values():
+            workload = workload_of(self.runtime.cluster, pod)
+            if _key(workload or pod) not in self._waiters.by_member:
+                self._consider(pod)
+
+    def _released(self, booking: Booking) -> None:
+        for seat in booking.seats:
+            self._stir(Topic.DEPARTURES, seat.node, booking.priority)
+        if booking.victims:
+            self._stir(Topic.BUDGETS)
+
+    def _stir(self, topic: Topic, node: str = ANYWHERE, priority: int = ANY_PRIORITY) -> None:
+        if self._waiters.stir(topic, node, priority):
+            self.runtime.queue.add(_CHORES, _STIRS, delay=0.05)
+
+    def _wake(self, group: Group) -> None:
+        """Waiters keep their priority order, unless planning for them would hold up the rest."""
+        group.rests_until = min(group.rests_until, group.decided_at + self._rest(group))
+        for member in group.members:
+            self._after_rest(member, group)
+
+    def _rest(self, group: Group) -> float:
+        in_vain = min((self._fruitless[member] for member in group.members), default=0)
+        if len(self._waiters.by_member) <= _CROWD:
+            return _REST if in_vain > _RESTLESS else 0
+        rest = _CROWD_REST * group.took
+        if in_vain <= _FRUITLESS:  # long enough for its twins to share the decision
+            return min(rest, _REST)
+        return min(max(rest * len(self._waiters.groups), _REST), _LONGEST_REST)
+
+    def _after_rest(self, member: str, group: Group) -> None:
+        crowded = self._fruitless[member] > _FRUITLESS and len(self._waiters.by_member) > _CROWD
+        lane, delay = _CROWDED if crowded else self.name, max(group.rests_until - time.time(), 0)
+        self.runtime.queue.add(lane, member, priority=group.priority, delay=delay)
+
+    def _wake_limited(self) -> None:
+        """Wake the first in line. When it has been decided, it wakes the next."""
+        full = self._opener.full_namespaces() if self._limited else None
+        if full is None:
+            return
+        in_line = (
+            (key, p) for key, (p, namespace) in self._limited.items() if namespace not in full
+        )
+        if first := max(in_line, key=lambda item: item[1], default=None):
+            del self._limited[first[0]]
+            self.enqueue(first[0], priority=first[1])
+
+    def _forget(self, key: str) -> None:
+        self._limited.pop(key, None)
+        self._fruitless.pop(key, None)
+        if self._waiters.forget(key):
+            self._report()
+
+    def _report(self, *, at_once: bool = False) -> None:
+        for key in (_GAUGE, *self.runtime.cluster.all(PreemptionPolicy)):
+            self.runtime.queue.add(_CHORES, key, delay=0 if at_once else 0.5)
+
+    async def _chore(self, key: str) -> None:
+        if key == _STIRS:
+            for group in self._waiters.woken(self.runtime.cluster):
+                self._wake(group)
+        elif key == _PREPARE:
+            await asyncio.to_thread(prepare, self.runtime.situation())
+        elif key == _GAUGE:
+            counts = self._waiters.by_reason()
+            self._gauged.update(counts)
+            for reason in self._gauged:
+                metrics.WAITERS.labels(reason).set(counts[reason])
+        else:
+            await write_policy_status(self.runtime, self._waiters, key)

@@ -1,0 +1,155 @@
+"""Says which gangs and TaintPolicies to look at, as nodes, pods and policies change."""
+
+from makeway.controllers.gang_state import member_changed
+from makeway.controllers.recovery import drain
+from makeway.controllers.recovery.eviction_order import Turns
+from makeway.controllers.recovery.reconciler import Memory, Rescue
+from makeway.controllers.recovery.status import Journal, save, subject_key
+from makeway.controllers.runtime import Controller, Runtime
+from makeway.kube.client.http import ApiError
+from makeway.model import keys
+from makeway.model.core import PauseSwitch, PodDisruptionBudget
+from makeway.model.gangs import kueue_workload_of, workload_of
+from makeway.model.kueue import KueueWorkload
+from makeway.model.meta import Stored
+from makeway.model.node import Node
+from makeway.model.pod import Pod
+from makeway.model.policies import TaintPolicy
+from makeway.model.workloads import Workload
+
+_SECONDS_PER_MEMBER = 0.0005
+_STATUS_DELAY = 0.1
+
+
+class Taints(Controller):
+    """Its keys are `workload:`, `kueue:` or `policy:`, followed by the object's key."""
+
+    name = "taints"
+    workers = 8
+    watches = (Node, Pod, Workload, KueueWorkload, TaintPolicy, PodDisruptionBudget, PauseSwitch)
+
+    def __init__(self, runtime: Runtime) -> None:
+        super().__init__(runtime)
+        self._journal: Journal | None = None
+        self._memories: dict[str, Memory] = {}
+        self._turns = Turns()
+
+    @property
+    def journal(self) -> Journal:
+        if self._journal is None:
+            self._journal = Journal(self.runtime.cluster)
+            for entries in self._journal.entries.values():
+                for entry in entries.values():
+                    drain.resume(self.runtime, entry)
+        return self._journal
+
+    def changed(self, old: Stored | None, new: Stored | None) -> None:
+        obj = new or old
+        if isinstance(obj, Pod):
+            self._pod_changed(old if isinstance(old, Pod) else None, obj if new else None)
+        elif isinstance(obj, Workload | KueueWorkload):
+            self._enqueue_gang(obj)
+        elif isinstance(obj, Node):
+            if _health(old) != _health(new):
+                self._node_changed(obj)
+        elif isinstance(obj, TaintPolicy):
+            self.enqueue(f"policy:{obj.key}")
+            if not (isinstance(old, TaintPolicy) and new and old.spec == obj.spec):
+                self._enqueue_all_gangs()
+        elif obj is not None:
+            for key, entries in self.journal.entries.items():
+                here = any(entry.namespace == obj.namespace for entry in entries.values())
+                if here or isinstance(obj, PauseSwitch):
+                    self.enqueue(key)
+
+    def look_at(self, kind: type[Stored], key: str) -> None:
+        cluster = self.runtime.cluster
+        if kind is TaintPolicy:
+            self.enqueue(f"policy:{key}")
+        elif kind is Node:
+            node = cluster.nodes.get(key)
+            if node and (node.cordoned or not node.ready or node.taints):
+                for workload in cluster.indexed(Workload, ("node", key)).values():
+                    self._enqueue_gang(workload, delay=1)
+        elif isinstance(found := cluster.get(kind, key), Workload | KueueWorkload):
+            self._enqueue_gang(found)
+
+    def resync(self) -> None:
+        self._enqueue_all_gangs()
+        for name in self.runtime.cluster.all(TaintPolicy):
+            self.enqueue(f"policy:{name}")
+
+    async def reconcile(self, key: str) -> float | None:
+        runtime = self.runtime
+        kind, _, name = key.partition(":")
+        try:
+            if kind != "policy":
+                return await self._rescue(key, KueueWorkload if kind == "kueue" else Workload, name)
+            if policy := runtime.cluster.get(TaintPolicy, name):
+                await save(runtime, policy, self.journal)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+        return None
+
+    async def _rescue(
+        self, key: str, kind: type[Workload] | type[KueueWorkload], name: str
+    ) -> float | None:
+        memory = self._memories.pop(key, None) or Memory()
+        rescue = Rescue(self.runtime, self.journal.entries.get(key, {}), memory, self._turns)
+        try:
+            return await rescue.run(kind, name)
+        finally:
+            if upcoming := self._turns.upcoming():
+                self.enqueue(upcoming[0], delay=upcoming[1])
+            if memory.trail.members:
+                self._memories[key] = memory
+            behind = self.journal.put(key, rescue.entries)
+            for policy in self.runtime.cluster.all(TaintPolicy).values():
+                if policy.name in behind or any(d.pods_remaining for d in policy.status.drains):
+                    self.enqueue(f"policy:{policy.name}", delay=_STATUS_DELAY)
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        pod, cluster = new or old, self.runtime.cluster
+        assert pod is not None
+        workload = workload_of(cluster, pod)
+        if workload and member_changed(old, new):
+            size = sum(pod_set.count for pod_set in workload.spec.pod_sets)
+            self._enqueue_gang(workload, delay=min(size * _SECONDS_PER_MEMBER, 1))
+
+    def _node_changed(self, node: Node) -> None:
+        cluster = self.runtime.cluster
+        for workload in cluster.indexed(Workload, ("node", node.name)).values():
+            self._enqueue_gang(workload)
+        host = ("host", node.labels.get(keys.HOSTNAME, node.name))
+        for assigned in cluster.indexed(KueueWorkload, host).values():
+            self._enqueue_gang(assigned)
+        for pod in cluster.pods_on(node.name).values():
+            if running := kueue_workload_of(cluster, pod):
+                self._enqueue_gang(running)
+        # It may be the replacement that a gang lacks, or a node that one has left.
+        for key in self.journal.entries:
+            self.enqueue(key, delay=_STATUS_DELAY)
+        for key, memory in self._memories.items():
+            if memory.short and node.name in memory.trail.left:
+                self.enqueue(key)
+        for policy in cluster.all(TaintPolicy).values():
+            if policy.spec.drain_taints:
+                self.enqueue(f"policy:{policy.name}", delay=_STATUS_DELAY)
+
+    def _enqueue_all_gangs(self) -> None:
+        cluster = self.runtime.cluster
+        for key in (*self.journal.entries, *self._memories):
+            self.enqueue(key)
+        for own in cluster.indexed(Workload, "admitted").values():
+            self._enqueue_gang(own)
+        for kueue in cluster.indexed(KueueWorkload, "admitted").values():
+            self._enqueue_gang(kueue)
+
+    def _enqueue_gang(self, workload: Workload | KueueWorkload, delay: float = 0) -> None:
+        """Even with no policy: one that comes later needs to know where members ran."""
+        self.enqueue(subject_key(isinstance(workload, KueueWorkload), workload.key), delay=delay)
+
+
+def _health(node: Stored | None) -> object:
+    return (node.taints, node.cordoned, node.ready) if isinstance(node, Node) else None

@@ -1,0 +1,122 @@
+"""What is known of each recovery, and the TaintPolicy status that it is saved in.
+
+It is saved a moment after it changes. A crash in between restarts a delay or a notice, and so
+only ever makes an eviction later.
+"""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from msgspec.structs import replace
+
+from makeway.controllers.conditions import with_condition
+from makeway.controllers.runtime import Runtime
+from makeway.model.cluster import Cluster
+from makeway.model.gangs import gang_from, workload_of
+from makeway.model.meta import key_of
+from makeway.model.node import Node
+from makeway.model.pod import Pod
+from makeway.model.policies import Drain, Recovery, TaintPolicy, TaintPolicyStatus
+from makeway.planning.recovery.node_failures import Terms, draining, policy_for
+
+# What a status keeps, so that it stays within an API object's size.
+_WORKLOADS = 200
+_NODES = 2_000
+_NOTICED = 10_000
+
+
+def subject_key(kueue: bool, key: str) -> str:
+    return f"{'kueue' if kueue else 'workload'}:{key}"
+
+
+class Journal:
+    def __init__(self, cluster: Cluster) -> None:
+        self.entries: dict[str, dict[str, Recovery]] = {}
+        """By the Workload's `subject_key`, then by the policy's name."""
+        for policy in cluster.all(TaintPolicy).values():
+            for entry in policy.status.workloads:
+                key = subject_key(entry.kueue, key_of(entry.namespace, entry.name))
+                self.entries.setdefault(key, {})[policy.name] = entry
+
+    def put(self, key: str, entries: dict[str, Recovery]) -> set[str]:
+        """Replace a Workload's entries. Returns the policies whose status is now behind."""
+        old = self.entries.pop(key, {})
+        if entries:
+            self.entries[key] = entries
+        return {name for name in {*old, *entries} if old.get(name) != entries.get(name)}
+
+    def of(self, policy: str) -> Iterator[Recovery]:
+        return (self.entries[k][policy] for k in sorted(self.entries) if policy in self.entries[k])
+
+
+async def save(runtime: Runtime, policy: TaintPolicy, journal: Journal) -> None:
+    """Bring the policy's status up to date."""
+    entries = list(journal.of(policy.name))
+    dry = runtime.settings.dry_run or policy.spec.mode == "DryRun"
+    reason, message = (
+        ("DryRun", "Events and this status say what would be done")
+        if dry
+        else ("Enforced", "Workloads that match are recovered when they lose a node")
+    )
+    conditions = with_condition(
+        policy.status.conditions, "Ready", True, reason, message, policy.metadata.generation
+    )
+    drains = (_progress(runtime.cluster, policy, key, entries) for key in policy.spec.drain_taints)
+    status = TaintPolicyStatus(
+        conditions=conditions,
+        drains=tuple(drain for drain in drains if drain.nodes),
+        workloads=tuple(_bounded(entries)),
+    )
+    if status != policy.status:
+        body = {
+            "conditions": conditions,
+            "drains": status.drains or None,
+            "workloads": status.workloads or None,
+        }
+        await runtime.api.patch(policy, {"status": body}, subresource="status", locked=True)
+
+
+def _bounded(entries: list[Recovery]) -> Iterator[Recovery]:
+    nodes, noticed = _NODES, _NOTICED
+    # A lost count of evictions could let a loop begin again, so those go first.
+    for entry in islice(sorted(entries, key=lambda entry: not entry.evictions), _WORKLOADS):
+        kept = replace(entry, nodes=entry.nodes[:nodes], noticed=entry.noticed[:noticed])
+        nodes, noticed = nodes - len(kept.nodes), noticed - len(kept.noticed)
+        yield kept
+
+
+def _progress(cluster: Cluster, policy: TaintPolicy, key: str, entries: list[Recovery]) -> Drain:
+    nodes, terms = cluster.indexed(Node, ("taint", key)), Terms(frozenset(), {key})
+    covered: dict[str, set[str]] = {}
+    remaining: list[str] = []
+    for node in nodes.values():
+        for pod in cluster.pods_on(node.name).values():
+            if (workload := workload_of(cluster, pod)) and draining(node, pod, terms):
+                if workload.uid not in covered:
+                    covered[workload.uid] = _covered(cluster, policy, pod)
+                if pod.key in covered[workload.uid]:
+                    remaining.append(workload.uid)
+    workloads = set(remaining)
+    waiting = next((entry for entry in entries if entry.uid in workloads and entry.message), None)
+    if waiting:
+        message = f"{key_of(waiting.namespace, waiting.name)}: {waiting.message}"
+    else:
+        message = "pods are stopping" if remaining else "no Workload is left on these nodes"
+    return Drain(
+        taint=key,
+        nodes=len(nodes),
+        workloads_remaining=len(workloads),
+        pods_remaining=len(remaining),
+        message=message,
+    )
+
+
+def _covered(cluster: Cluster, policy: TaintPolicy, pod: Pod) -> set[str]:
+    """The keys of the pods of this pod's gang, if the policy applies to that gang."""
+    workload = workload_of(cluster, pod)
+    assert workload is not None
+    gang = gang_from(cluster, workload)
+    winner = policy_for(cluster, gang, "Enforce" if policy.spec.mode == "Enforce" else None)
+    if winner is None or winner.name != policy.name:
+        return set()
+    return {each.key for each in (*gang.released, *(p for s in gang.sets for p in s.former))}

@@ -1,0 +1,1 @@
+"""The two admission webhooks: what they answer, and when they are registered."""

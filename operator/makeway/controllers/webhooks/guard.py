@@ -1,0 +1,37 @@
+"""The guard's answer when the stock scheduler sets out to preempt a pod."""
+
+import asyncio
+
+from makeway.controllers.runtime import Runtime
+from makeway.kube.actions.pdb import debit
+from makeway.model.cluster import Cluster
+from makeway.planning.policy import Policies
+from makeway.planning.preemption.default_preemption import Guard
+
+
+def wanted(cluster: Cluster) -> bool:
+    """Whether any enforced policy asks for the guard."""
+    return Policies(cluster).guarding
+
+
+async def refusal(runtime: Runtime, pod_key: str, uid: str, *, dry_run: bool) -> str | None:
+    """Why the scheduler may not have this pod, in words that name nothing of its namespace.
+
+    The scheduler copies them into the preemptor's status, which another tenant may read.
+    """
+    situation = runtime.situation()
+    pod = situation.cluster.pod(pod_key, uid)
+    guard = Guard(situation, Policies(situation.cluster))
+    if pod is None or not guard.guards(pod) or guard.paid_for(pod):
+        return None
+    budget = guard.budgets.charged(pod)
+    reason, past_budget = await asyncio.to_thread(guard.verdict, pod)
+    # Spending the budget on the API server settles races with other preemptions and replicas.
+    pays = not (reason or past_budget or dry_run)
+    if pays and budget and not await debit(runtime.webhook_api, budget, [pod]):
+        reason = guard.budgets.shortage(budget.key)
+    if reason is None:
+        return None
+    message = f"makeway guards this pod from the scheduler's preemption ({reason.code})"
+    runtime.events.emit(pod, "Guarded", f"{message}: {reason.message(pod.namespace)}")
+    return message

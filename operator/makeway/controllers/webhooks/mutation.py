@@ -1,0 +1,91 @@
+"""What the mutating webhook changes in a new pod. It reads the cache, and writes nothing."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from makeway.controllers.runtime import Runtime
+from makeway.model import keys
+from makeway.model.cluster import Cluster
+from makeway.model.pod import Pod, slim_pod
+from makeway.model.podspec import PodManifest
+from makeway.model.policies import PlacementPolicy, winning_policy
+from makeway.model.workloads import Workload
+from makeway.planning.placement.default_spread import default_spread
+from makeway.planning.placement.node_scoring import PLUGINS, preference_of
+
+
+@dataclass(frozen=True)
+class Mutation:
+    patch: dict[str, Any] = field(default_factory=dict)
+    """A merge patch."""
+    warnings: list[str] = field(default_factory=list)
+
+
+def wanted(cluster: Cluster) -> bool:
+    """Whether the webhook has to be registered."""
+    return wanted_for_all_pods(cluster) or bool(cluster.all(Workload))
+
+
+def wanted_for_all_pods(cluster: Cluster) -> bool:
+    """If not, the webhook needs to see only the pods with the workload label."""
+    return any(policy.spec.mode == "Enforce" for policy in cluster.all(PlacementPolicy).values())
+
+
+def mutate(runtime: Runtime, body: dict[str, Any]) -> Mutation:
+    """The changes to a pod that is being created. Asked again about the result, it finds none."""
+    cluster = runtime.cluster
+    pod = slim_pod(msgspec.convert(body, PodManifest))
+    policies = cluster.all(PlacementPolicy).values()
+    policy = winning_policy(policies, pod, cluster.namespace_labels(pod.namespace), "Enforce")
+    warnings = _plugin_warnings(pod, policy) if policy else []
+    if runtime.settings.dry_run:
+        return Mutation(warnings=warnings)
+
+    steered = policy is not None and _steered(runtime, pod, policy)
+    spread = default_spread(cluster, pod, policy) if policy else ()
+    gates = _gates(pod, steered)
+
+    patch: dict[str, Any] = {}
+    if gates != pod.gates:
+        patch["spec"] = {"schedulingGates": [{"name": gate} for gate in gates]}
+    if spread:
+        patch.setdefault("spec", {})["topologySpreadConstraints"] = msgspec.json.decode(
+            msgspec.json.encode(spread)
+        )
+    if policy and (steered or spread) and pod.annotations.get(keys.PLACEMENT_POLICY) != policy.name:
+        patch["metadata"] = {"annotations": {keys.PLACEMENT_POLICY: policy.name}}
+    return Mutation(patch, warnings)
+
+
+def _steered(runtime: Runtime, pod: Pod, policy: PlacementPolicy) -> bool:
+    return (
+        runtime.leadership.leader_alive  # Else nobody would take the gate off.
+        and not runtime.cluster.paused
+        and preference_of(pod, policy, runtime.settings) is not None
+    )
+
+
+def _gates(pod: Pod, steered: bool) -> tuple[str, ...]:
+    if pod.node:
+        # The API server refuses a gate beside `nodeName`, which another webhook may have set
+        # since this one added the gate.
+        return tuple(gate for gate in pod.gates if gate != keys.PLACEMENT_GATE)
+    if pod.labels.get(keys.WORKLOAD_LABEL) and not pod.belongs_to_node:
+        gate = keys.WORKLOAD_GATE
+    elif steered:
+        gate = keys.PLACEMENT_GATE
+    else:
+        return pod.gates
+    return pod.gates if gate in pod.gates else (*pod.gates, gate)
+
+
+def _plugin_warnings(pod: Pod, policy: PlacementPolicy) -> list[str]:
+    chosen = pod.annotations.get(keys.PREFERRED_PLUGIN)
+    if chosen is None or chosen in PLUGINS:
+        return []
+    return [
+        f"{keys.PREFERRED_PLUGIN}: {chosen[:40]!r} is not {' or '.join(PLUGINS)}, "
+        f"so PlacementPolicy {policy.name} decides"
+    ]

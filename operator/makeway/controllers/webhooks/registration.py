@@ -1,0 +1,194 @@
+"""Registers each of the two webhooks while something needs it, and removes it afterwards."""
+
+import base64
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+import structlog
+
+from makeway.controllers.placement.status import PolicyStatus
+from makeway.controllers.runtime import Controller, Runtime
+from makeway.controllers.webhooks import guard, mutation
+from makeway.kube.client.http import Client
+from makeway.kube.informer.single_object import Mirror
+from makeway.kube.tls.certificates import Certificates
+from makeway.model import keys
+from makeway.model.meta import Object, Stored
+from makeway.model.policies import PlacementPolicy, PreemptionPolicy
+from makeway.model.workloads import Workload
+
+log = structlog.get_logger()
+
+GUARD, MUTATE = "guard", "mutate"
+PREEMPTED = "PreemptionByScheduler"
+
+_IS_PREEMPTION = (
+    "request.operation == 'DELETE' || has(object.status.conditions) && "
+    "object.status.conditions.exists(c, c.type == 'DisruptionTarget' && "
+    f"c.status == 'True' && has(c.reason) && c.reason == '{PREEMPTED}')"
+)
+
+Json = dict[str, Any]
+
+
+class ValidatingWebhookConfiguration(Object, frozen=True):
+    webhooks: list[Json] = []
+
+
+class MutatingWebhookConfiguration(Object, frozen=True):
+    webhooks: list[Json] = []
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """Where the API server finds the webhooks: at `url`, or else behind the Service."""
+
+    namespace: str
+    url: str | None
+    scheduler_users: Sequence[str]
+
+    def hosts(self) -> set[str]:
+        service = f"{keys.WEBHOOK_SERVICE}.{self.namespace}.svc"
+        return {service, urlsplit(self.url or "").hostname or service}
+
+    def guard_webhook(self, bundle: bytes) -> Json:
+        is_scheduler = f"request.userInfo.username in {json.dumps(list(self.scheduler_users))}"
+        return {
+            **self._webhook(GUARD, bundle),
+            "rules": [_rule("DELETE", "pods"), _rule("UPDATE", "pods/status")],
+            "matchConditions": [
+                {"name": "from-the-scheduler", "expression": is_scheduler},
+                {"name": "a-preemption", "expression": _IS_PREEMPTION},
+            ],
+            "sideEffects": "NoneOnDryRun",
+        }
+
+    def mutating_webhook(self, bundle: bytes, *, all_pods: bool) -> Json:
+        members = {"matchExpressions": [{"key": keys.WORKLOAD_LABEL, "operator": "Exists"}]}
+        return {
+            **self._webhook(MUTATE, bundle),
+            "rules": [_rule("CREATE", "pods")],
+            "objectSelector": {} if all_pods else members,
+            "reinvocationPolicy": "IfNeeded",
+            "sideEffects": "None",
+        }
+
+    def _webhook(self, name: str, bundle: bytes) -> Json:
+        """Defaults are spelled out, so that what the API server stores compares equal."""
+        target: Json
+        if self.url:
+            target = {"url": f"{self.url.rstrip('/')}/{name}"}
+        else:
+            service = {"namespace": self.namespace, "name": keys.WEBHOOK_SERVICE}
+            target = {"service": {**service, "port": 443, "path": f"/{name}"}}
+        skipped = sorted({"kube-system", self.namespace})
+        return {
+            "name": f"{name}.{keys.GROUP}",
+            "admissionReviewVersions": ["v1"],
+            "clientConfig": {**target, "caBundle": base64.b64encode(bundle).decode()},
+            "failurePolicy": "Ignore",
+            "timeoutSeconds": 3,
+            "matchPolicy": "Equivalent",
+            "objectSelector": {},
+            "namespaceSelector": {
+                "matchExpressions": [
+                    {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": skipped}
+                ]
+            },
+        }
+
+
+def _rule(operation: str, resource: str) -> Json:
+    return {
+        "apiGroups": [""],
+        "apiVersions": ["v1"],
+        "operations": [operation],
+        "resources": [resource],
+        "scope": "Namespaced",
+    }
+
+
+def configuration_mirrors(client: Client) -> dict[str, Mirror[Any]]:
+    shapes = {GUARD: ValidatingWebhookConfiguration, MUTATE: MutatingWebhookConfiguration}
+    return {
+        hook: Mirror(
+            client,
+            shape,
+            f"{shape.__name__.lower()}s.admissionregistration.k8s.io",
+            keys.WEBHOOK_CONFIGURATION,
+        )
+        for hook, shape in shapes.items()
+    }
+
+
+class WebhookRegistrar(Controller):
+    name = "webhooks"
+    watches = (PreemptionPolicy, PlacementPolicy, Workload)
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        endpoint: Endpoint,
+        certificates: Certificates,
+        mirrors: dict[str, Mirror[Any]],
+    ) -> None:
+        super().__init__(runtime)
+        self._endpoint = endpoint
+        self._certificates = certificates
+        self._mirrors = mirrors
+        self._stored_as: dict[str, tuple[Json, list[Json]]] = {}
+        certificates.on_bundle = self.resync
+        for mirror in mirrors.values():
+            mirror.on_change = self.resync
+
+    def changed(self, old: Stored | None, new: Stored | None) -> None:
+        self.enqueue(GUARD if isinstance(new or old, PreemptionPolicy) else MUTATE)
+
+    def resync(self) -> None:
+        for hook in self._mirrors:
+            self.enqueue(hook)
+
+    async def reconcile(self, key: str) -> float | None:
+        mirror, client = self._mirrors[key], self.runtime.api.client
+        if not (mirror.reflector.synced and self._certificates.ready):
+            return 0.1
+        wanted, current = self._wanted(key), mirror.current
+        all_pods = wanted is not None and not wanted["objectSelector"]
+        if key == MUTATE and not (all_pods and current):
+            self._announce(sees_new_pods=False)
+        if wanted is None:
+            if current:
+                await mirror.delete(through=client)
+                log.info("removed a webhook that nothing needs")
+        elif not (current and self._agrees(key, wanted, current.webhooks)):
+            metadata = {"labels": {"app.kubernetes.io/name": "makeway"}}
+            body = {"metadata": metadata, "webhooks": [wanted]}
+            self._stored_as[key] = wanted, (await mirror.write(body, through=client)).webhooks
+            log.info("registered a webhook")
+        if key == MUTATE:
+            self._announce(sees_new_pods=all_pods)
+        return None
+
+    def _announce(self, *, sees_new_pods: bool) -> None:
+        """Whoever waits for a policy to be Ready must not create pods that the webhook misses."""
+        runtime = self.runtime
+        if runtime.sees_new_pods != sees_new_pods:
+            runtime.sees_new_pods = sees_new_pods
+            for name in runtime.cluster.all(PlacementPolicy):
+                runtime.queue.add(PolicyStatus.name, name)
+
+    def _wanted(self, hook: str) -> Json | None:
+        cluster, bundle = self.runtime.cluster, self._certificates.bundle
+        if hook == GUARD:
+            return self._endpoint.guard_webhook(bundle) if guard.wanted(cluster) else None
+        if not mutation.wanted(cluster):
+            return None
+        all_pods = mutation.wanted_for_all_pods(cluster)
+        return self._endpoint.mutating_webhook(bundle, all_pods=all_pods)
+
+    def _agrees(self, hook: str, wanted: Json, stored: list[Json]) -> bool:
+        # An API server may add to what it is sent; writing again would only repeat that.
+        return stored == [wanted] or self._stored_as.get(hook) == (wanted, stored)

@@ -1,0 +1,313 @@
+"""Takes each Workload through its life: pins members, moves them, and ends an admission."""
+
+import asyncio
+import time
+from collections import defaultdict
+
+from makeway.controllers.eviction.gangs import CAUSES, evict_each, stop_gang, stop_refused
+from makeway.controllers.gang_state import (
+    current,
+    gang_lock,
+    may_free_room,
+    member_changed,
+    rebook,
+    set_condition,
+    write_moves,
+    write_status,
+)
+from makeway.controllers.runtime import Controller, Runtime
+from makeway.controllers.workloads import lifecycle
+from makeway.controllers.workloads.admission import QUEUE, Admitter
+from makeway.kube.actions.eviction import Result
+from makeway.kube.client.http import ApiError
+from makeway.model import keys
+from makeway.model.core import PauseSwitch, PodDisruptionBudget
+from makeway.model.devices import ResourceClaim, ResourceSlice
+from makeway.model.gangs import Gang, gang_from
+from makeway.model.meta import Stored, epoch, find_condition, is_true, key_of
+from makeway.model.node import Node
+from makeway.model.owners import Job
+from makeway.model.pins import pinned_affinity
+from makeway.model.pod import Pod
+from makeway.model.preemption import Preemption
+from makeway.model.reservations import Seat
+from makeway.model.workloads import EVICTED, FINISHED, Workload
+from makeway.planning.gangs.admission import admitted_bookings, hindrance
+from makeway.planning.gangs.reassignment import describe_moves
+from makeway.planning.gangs.replacement import Upkeep, needs_upkeep, plan_upkeep
+from makeway.planning.gangs.unfilled_slots import book_moves, workload_owner
+
+_UNSETTLED = "*"
+"""The key that stands for every Workload that is waiting for room or for a budget."""
+_RETRY = 5.0
+_PINS_AT_ONCE = 32
+_SECONDS_PER_MEMBER = 0.0005
+"""Each look costs time for every member, so a large gang's pod events are gathered first."""
+
+
+class Keeper(Controller):
+    name = "workloads"
+    watches = (
+        Workload,
+        Pod,
+        Job,
+        Node,
+        ResourceClaim,
+        ResourceSlice,
+        PodDisruptionBudget,
+        PauseSwitch,
+    )
+
+    def __init__(self, runtime: Runtime) -> None:
+        super().__init__(runtime)
+        self._synced = False
+        self._deleted: defaultdict[str, set[str]] = defaultdict(set)
+        self._unsettled: dict[str, float] = {}
+        """The Workloads that a change elsewhere may help, with how long their last plan took."""
+
+    def changed(self, old: Stored | None, new: Stored | None) -> None:
+        obj = new or old
+        if isinstance(obj, Workload):
+            if old is not None and (new is None or new.uid != old.uid):
+                self._deleted[obj.key].add(old.uid)
+            self.enqueue(obj.key)
+            return
+        if isinstance(obj, Pod):
+            self._pod_changed(old, new)
+        elif isinstance(obj, Job):
+            pods = self.runtime.cluster.indexed(Pod, ("controller", obj.uid)).values()
+            self._enqueue_gang_of(next(iter(pods), None))
+            return
+        if self._unsettled and (isinstance(obj, PauseSwitch) or may_free_room(old, new)):
+            self.enqueue(_UNSETTLED, delay=4 * sum(self._unsettled.values()))
+
+    def look_at(self, kind: type[Stored], key: str) -> None:
+        if kind is Workload:
+            self.enqueue(key)
+
+    def resync(self) -> None:
+        runtime = self.runtime
+        if not self._synced:
+            self._synced = True
+            for owner, booking in admitted_bookings(runtime.cluster).items():
+                runtime.ledger.book(owner, booking)
+        for key in runtime.cluster.all(Workload):
+            self.enqueue(key)
+
+    async def reconcile(self, key: str) -> float | None:
+        if key == _UNSETTLED:
+            for waiting in list(self._unsettled):
+                self.enqueue(waiting)
+            return None
+        runtime = self.runtime
+        for uid in self._deleted.pop(key, ()):
+            async with gang_lock(uid):
+                runtime.ledger.release(workload_owner(uid))
+        self._unsettled.pop(key, None)
+        workload = runtime.cluster.get(Workload, key)
+        if workload is None:
+            return None
+        running = workload.status.admission and not is_true(workload.status.conditions, EVICTED)
+        try:
+            if running and not workload.spec.active:
+                return await self._deactivate(gang_from(runtime.cluster, workload))
+            async with gang_lock(workload.uid):
+                try:
+                    return await self._advance(workload)
+                finally:
+                    rebook(runtime, workload)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            return None
+
+    def _pod_changed(self, old: Stored | None, new: Stored | None) -> None:
+        before = old if isinstance(old, Pod) and keys.WORKLOAD_LABEL in old.labels else None
+        after = new if isinstance(new, Pod) and keys.WORKLOAD_LABEL in new.labels else None
+        if (before or after) and member_changed(before, after):
+            self._enqueue_gang_of(before)
+            self._enqueue_gang_of(after)
+
+    def _enqueue_gang_of(self, pod: Pod | None) -> None:
+        if pod and (name := pod.labels.get(keys.WORKLOAD_LABEL)):
+            size = len(self.runtime.cluster.indexed(Pod, ("workload", pod.namespace, name)))
+            self.enqueue(key_of(pod.namespace, name), delay=size * _SECONDS_PER_MEMBER)
+
+    async def _advance(self, seen: Workload) -> float | None:
+        runtime = self.runtime
+        gang = current(runtime, seen)
+        if gang is None or gang.source.metadata.deletion_timestamp:
+            return None
+        workload = gang.source
+        assert isinstance(workload, Workload)
+        if not gang.members and not gang.strays and not any(s.count for s in gang.sets):
+            status = lifecycle.finished(workload, gang)
+            await write_status(runtime, workload, status)
+            runtime.events.emit(workload, "Finished", "no member is left to run")
+            return None
+        if gang.admitted_at is None:
+            return await self._wait(workload, gang)
+        if gang.evicting:
+            return await self._see_out(workload, gang)
+        stopping = any(pod.occupies for pod_set in gang.sets for pod in pod_set.former)
+        if not (gang.members or gang.strays or stopping):
+            status = lifecycle.unadmitted(workload, "Incomplete", "all of its members have gone")
+            await write_status(runtime, workload, status)
+            return None
+        return await self._keep(workload, gang) if gang.active else 0
+
+    async def _wait(self, workload: Workload, gang: Gang) -> float | None:
+        """Hand it to the admitter, or say why it is not ready for that."""
+        runtime, now = self.runtime, time.time()
+        if is_true(workload.status.conditions, FINISHED):
+            if gang.members:
+                message = "new members have come"
+                status = set_condition(
+                    workload, workload.status, FINISHED, False, "NewRun", message
+                )
+                await write_status(runtime, workload, status)
+            return None
+        if (why := hindrance(gang, now)) is None:
+            runtime.queue.add(Admitter.name, QUEUE)
+            return None
+        await write_status(runtime, workload, lifecycle.unadmitted(workload, *why))
+        return gang.requeue_at - now if gang.requeue_at and gang.requeue_at > now else None
+
+    async def _deactivate(self, gang: Gang) -> float | None:
+        """The owner's own wish, so it needs no policy. The budgets are kept all the same."""
+        runtime, count = self.runtime, len(gang.released)
+        self._unsettled[gang.source.key] = 0
+        if not runtime.evictor.halted and (wait := runtime.evictor.reserve(count)):
+            return wait
+        reserved = 0 if runtime.evictor.halted else count
+        answer = await stop_gang(runtime, gang, "Deactivated", "spec.active was set to false")
+        if answer.ok:
+            return None
+        runtime.evictor.refund(reserved)
+        await stop_refused(runtime, gang, answer)
+        return _RETRY
+
+    async def _see_out(self, workload: Workload, gang: Gang) -> float | None:
+        """Evict what is left of a stopped gang, then requeue it."""
+        runtime, now = self.runtime, time.time()
+        evicted = find_condition(workload.status.conditions, EVICTED)
+        assert evicted is not None
+        if not gang.released:
+            if evicted.reason == "Deactivated":
+                status = lifecycle.unadmitted(workload, "Inactive", "spec.active is false")
+            else:
+                status = lifecycle.requeued(workload, gang, now, "it was evicted")
+            await write_status(runtime, workload, status)
+            return None
+        self._unsettled[workload.key] = 0
+        pods = await self._still_running(gang.released)
+        cause = CAUSES.get(evicted.reason or "", "node-lost")
+        refusal = await evict_each(runtime, pods, cause, self._overrides(pods))
+        if refusal is None or refusal.result == Result.HALTED:
+            return _RETRY
+        message = f"the rest of the Workload cannot be evicted: {refusal.message}"
+        runtime.events.emit(workload, "EvictionBlocked", message, warning=True)
+        if now - (epoch(evicted.last_transition_time) or 0) > runtime.settings.refusal_wait:
+            # The budget returns only with ready replacements, so let those through the gate.
+            status = set_condition(workload, workload.status, EVICTED, False, "Abandoned", message)
+            await write_status(runtime, workload, status)
+        return _RETRY
+
+    async def _still_running(self, pods: tuple[Pod, ...]) -> list[Pod]:
+        """Read afresh: an eviction or deletion of a moment ago may not show in the cache yet."""
+        live = await asyncio.gather(*(self.runtime.api.get(Pod, pod.key) for pod in pods))
+        uids = {pod.uid for pod in pods}
+        return [pod for pod in live if pod and pod.uid in uids and not pod.terminating]
+
+    def _overrides(self, pods: list[Pod]) -> set[str]:
+        """Only an open Preemption, which no tenant can write, says that a budget may be broken."""
+        uids = {pod.uid for pod in pods}
+        return {
+            victim.key
+            for record in self.runtime.cluster.indexed(Preemption, "open").values()
+            for victim in record.status.victims
+            if victim.overrides_budget and victim.uid in uids
+        }
+
+    async def _keep(self, workload: Workload, gang: Gang) -> float | None:
+        runtime = self.runtime
+        refusal = await self._evict_strays(gang)
+        upkeep = Upkeep()
+        if needs_upkeep(gang) and not runtime.settings.dry_run:
+            upkeep = await self._plan(gang)
+        if upkeep.withdraw:
+            why = "its room was lost before any member started"
+            await write_status(
+                runtime, workload, lifecycle.requeued(workload, gang, time.time(), why)
+            )
+            runtime.events.emit(workload, "Requeued", why, warning=True)
+            return None
+        if upkeep.moves:
+            await write_moves(runtime, gang, upkeep.moves, count=True)
+            message = f"moving {describe_moves(upkeep.moves)}: it cannot bind where it was assigned"
+            runtime.events.emit(workload, "Moved", message)
+            return None
+        if upkeep.pins:
+            await self._pin(workload, upkeep.pins)
+            return 0
+        status = lifecycle.with_readiness(runtime.situation(), workload, gang, upkeep, refusal)
+        await write_status(runtime, workload, status)
+        if gang.strays or upkeep.stuck:
+            self._unsettled.setdefault(workload.key, 0)
+            return _RETRY
+        if workload.key in self._unsettled:
+            return max(1, 20 * self._unsettled[workload.key])
+        return None
+
+    async def _plan(self, gang: Gang) -> Upkeep:
+        runtime, owner = self.runtime, workload_owner(gang.source.uid)
+        self._unsettled[gang.source.key] = 0
+        async with runtime.ledger.lock:
+            started, earlier = time.monotonic(), runtime.ledger.get(owner)
+            situation = runtime.situation(without=(owner,))
+            upkeep = await asyncio.to_thread(plan_upkeep, situation, gang, earlier)
+            self._unsettled[gang.source.key] = time.monotonic() - started
+            if upkeep.moves:
+                runtime.ledger.book(owner, book_moves(earlier, [m.seat for m in upkeep.moves]))
+        return upkeep
+
+    async def _evict_strays(self, gang: Gang) -> str:
+        """Evict the pods whose places have moved. Returns the refusal, if there is one."""
+        runtime = self.runtime
+        if not gang.strays:
+            return ""
+        if runtime.evictor.halted:
+            return "makeway is paused"
+        pods = await self._still_running(gang.strays)
+        if runtime.evictor.reserve(len(pods)):
+            return "the operator's limit --max-evictions-per-minute is reached"
+        if (refusal := await evict_each(runtime, pods, "swap")) is None:
+            return ""
+        runtime.evictor.refund(len(pods))
+        return refusal.message
+
+    async def _pin(self, workload: Workload, seats: tuple[Seat, ...]) -> None:
+        """Pin, stamp and ungate each member in one write, so that it is never ungated alone."""
+        slots = asyncio.Semaphore(_PINS_AT_ONCE)
+
+        async def pin(seat: Seat) -> None:
+            required = pinned_affinity(seat.pod, seat.node)
+            body = {
+                "metadata": {"annotations": {keys.ADMITTED_BY: workload.stamp}},
+                "spec": {
+                    "affinity": {
+                        "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}
+                    },
+                    "schedulingGates": [{"$patch": "delete", "name": keys.WORKLOAD_GATE}],
+                },
+            }
+            async with slots:
+                await self.runtime.api.patch(seat.pod, body, style="strategic")
+
+        for result in await asyncio.gather(*map(pin, seats), return_exceptions=True):
+            if isinstance(result, ApiError) and result.status == 404:
+                continue
+            if isinstance(result, BaseException):
+                message = f"a member could not be let through the gate: {result}"
+                self.runtime.events.emit(workload, "PinFailed", message, warning=True)
+                raise result

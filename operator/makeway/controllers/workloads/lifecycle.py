@@ -1,0 +1,108 @@
+"""The conditions of a Workload at each turn of its life."""
+
+import math
+from collections import Counter
+
+from msgspec.structs import replace
+
+from makeway.controllers.gang_state import set_condition
+from makeway.model.gangs import Gang
+from makeway.model.meta import epoch, find_condition
+from makeway.model.units import to_datetime
+from makeway.model.workloads import (
+    ADMITTED,
+    EVICTED,
+    FINISHED,
+    MEMBERS_MISSING,
+    PODS_READY,
+    Admission,
+    PodSetAssignment,
+    RequeueState,
+    Workload,
+    WorkloadStatus,
+)
+from makeway.planning.gangs.reassignment import some_of
+from makeway.planning.gangs.replacement import Upkeep, backoff
+from makeway.planning.snapshot import Situation
+
+_LONG_RUN = 600
+"""After running this long, a gang's earlier evictions no longer lengthen its backoff."""
+
+
+def admitted(
+    workload: Workload, assignment: tuple[PodSetAssignment, ...], message: str
+) -> WorkloadStatus:
+    status = replace(workload.status, admission=Admission(pod_set_assignments=assignment))
+    status = set_condition(workload, status, ADMITTED, True, "Admitted", message)
+    if evicted := find_condition(status.conditions, EVICTED):
+        before = f"previously: {(evicted.message or '').removeprefix('previously: ')}"
+        status = set_condition(workload, status, EVICTED, False, "Readmitted", before)
+    return status
+
+
+def unadmitted(workload: Workload, reason: str, message: str) -> WorkloadStatus:
+    status = replace(workload.status, admission=None, unhealthy_nodes=())
+    status = set_condition(workload, status, ADMITTED, False, reason, message)
+    return set_condition(workload, status, PODS_READY, False, "NotAdmitted", "it is not admitted")
+
+
+def requeued(workload: Workload, gang: Gang, now: float, why: str) -> WorkloadStatus:
+    earlier = workload.status.requeue_state
+    recent = earlier is not None and now - (gang.admitted_at or 0) < _LONG_RUN
+    count = earlier.count + 1 if earlier and recent else 1
+    state = RequeueState(count=count, requeue_at=to_datetime(math.ceil(now + backoff(count))))
+    return replace(unadmitted(workload, "Backoff", why), requeue_state=state)
+
+
+def finished(workload: Workload, gang: Gang) -> WorkloadStatus:
+    # A Job may well have had failures before its members all succeeded.
+    phases = [Counter(pod.phase for pod in pod_set.former) for pod_set in gang.sets]
+    failed = any(
+        ended["Failed"] and ended["Succeeded"] < spec.count
+        for ended, spec in zip(phases, workload.spec.pod_sets, strict=True)
+    )
+    reason, message = (
+        ("Failed", "the members have ended, and not all succeeded")
+        if failed
+        else ("Succeeded", "the members have done their work")
+    )
+    status = unadmitted(workload, "Finished", message)
+    status = replace(status, requeue_state=None, finished_runs=status.finished_runs + 1)
+    return set_condition(workload, status, FINISHED, True, reason, message)
+
+
+def with_readiness(
+    situation: Situation, workload: Workload, gang: Gang, upkeep: Upkeep, refusal: str
+) -> WorkloadStatus:
+    """An admitted Workload's status with PodsReady up to date."""
+    status = workload.status
+    if gang.complete and not gang.strays and all(pod.ready for pod in gang.members):
+        assert status.admission
+        status = replace(status, admission=replace(status.admission, moves=0))
+        return set_condition(workload, status, PODS_READY, True, "Ready", "all members are ready")
+    reason, message = _why_not_ready(situation, workload, gang, upkeep, refusal)
+    return set_condition(workload, status, PODS_READY, False, reason, message)
+
+
+def _why_not_ready(
+    situation: Situation, workload: Workload, gang: Gang, upkeep: Upkeep, refusal: str
+) -> tuple[str, str]:
+    if refusal:
+        return "EvictionBlocked", f"a member that was moved cannot be evicted: {refusal}"
+    if upkeep.stuck:
+        why = "; ".join(reason.message(workload.namespace) for reason in upkeep.reasons)
+        message = "a member cannot start on its node"
+        return "CannotBind", f"{message}, and fits no other: {why}" if why else message
+    if gang.complete:
+        return "Starting", "not all members are ready yet"
+    message = "a member is missing"
+    if stuck := [pod.name for s in gang.sets for pod in s.former if situation.overdue(pod)]:
+        message += f"; the stop of {some_of(stuck)} is unconfirmed, and makeway never forces it"
+    ready = find_condition(workload.status.conditions, PODS_READY)
+    since = epoch(ready.last_transition_time) if ready and ready.status == "False" else None
+    if (
+        situation.now - max(since or situation.now, gang.admitted_at or 0)
+        > situation.settings.max_hold
+    ):
+        return MEMBERS_MISSING, f"{message}; its room is no longer kept"
+    return "WaitingForReplacement", message

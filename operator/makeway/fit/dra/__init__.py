@@ -1,0 +1,21 @@
+"""Dynamic Resource Allocation: would the scheduler find devices for this pod on that node?"""
+
+from makeway.fit.dra.allocated_state import (
+    claims_freed,
+    devices_of,
+    held_devices,
+    release_claims,
+    release_orphans,
+    unseen_consumers,
+)
+from makeway.fit.dra.fitter import DeviceFitter
+
+__all__ = [
+    "DeviceFitter",
+    "claims_freed",
+    "devices_of",
+    "held_devices",
+    "release_claims",
+    "release_orphans",
+    "unseen_consumers",
+]

@@ -1,0 +1,85 @@
+"""Finds errors that end the scheduler's whole attempt at a pod, on whichever node they occur."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+
+from makeway.fit.dra.backtracking import Candidates
+from makeway.fit.dra.matching import Matcher
+from makeway.fit.dra.pools import Offer, Pool, all_pools, reaches
+from makeway.fit.dra.requests import MAX_DEVICES, Demand, Rule, too_many, unmodelled
+from makeway.fit.obstacle import Refused
+from makeway.model.cluster import Cluster
+from makeway.model.devices import Device, ResourceSlice, SliceSpec
+from makeway.model.node import Node
+from makeway.model.pod import fingerprint
+from makeway.model.reasons import Code, Reason
+
+Failure = tuple[SliceSpec | Device, Reason]
+
+_LIMIT = 1024
+_failures: dict[bytes, tuple[object, list[Failure]]] = {}
+
+
+def check_selectors(
+    cluster: Cluster, demand: Demand, matcher: Matcher, reachable: Callable[[Node], bool]
+) -> None:
+    """Busy devices count too: the scheduler skips them only until an eviction frees them."""
+    for reach, reason in _failures_of(cluster, demand, matcher):
+        if reach.node_name:
+            node = cluster.nodes.get(reach.node_name)
+            nodes: Iterable[Node] = [node] if node else []
+        else:
+            nodes = (node for node in cluster.nodes.values() if reaches(reach, node))
+        if any(map(reachable, nodes)):
+            raise Refused(reason)
+
+
+def _failures_of(cluster: Cluster, demand: Demand, matcher: Matcher) -> list[Failure]:
+    slices = cluster.all(ResourceSlice)
+    known = _failures.get(demand.key)
+    if known is None or known[0] is not slices:
+        found: dict[Hashable, Failure] = {}
+        for want in {want.key: want for want in demand.wants}.values():
+            for pool in all_pools(cluster):
+                for offer, reason in matcher.matching(pool, want).failures:
+                    reach = offer.reach
+                    where = reach.node_name or fingerprint((reach.node_selector, reach.all_nodes))
+                    found.setdefault(where, (reach, reason))
+        if len(_failures) >= _LIMIT or (known and known[0] is not slices):
+            _failures.clear()  # an entry keeps its slices alive
+        known = _failures[demand.key] = slices, list(found.values())
+    return known[1]
+
+
+def check_all_mode(
+    demand: Demand, node: Node, pools: Sequence[Pool], candidates: Candidates
+) -> None:
+    """The errors that only a request for all devices can meet."""
+    for pool in pools:
+        if pool.fault or not pool.whole_for(node):
+            fault = pool.fault or "is incomplete"
+            raise Refused(Reason(Code.INVALID_POOL, f"{pool.name} {fault}"))
+    sizes = [0] * len(demand.entries)
+    earlier: dict[Rule, list[Offer]] = {}
+    for request in demand.requests:
+        sizes[request.claim] += min(want.count or len(candidates[want]) for want in request.wants)
+        if sizes[request.claim] > MAX_DEVICES:
+            raise too_many(request.subject)
+        offers = {w: [c.offer for c in candidates[w] if not c.tainted] for w in request.wants}
+        for want in request.wants:
+            for rule in want.rules if want.count is None else ():
+                if offers[want] and _may_break(rule, earlier.get(rule, []), offers[want]):
+                    raise unmodelled(f"a constraint that `All` may break in {request.subject}")
+        for want in request.wants:
+            for rule in want.rules:
+                earlier.setdefault(rule, []).extend(offers[want])
+
+
+def _may_break(rule: Rule, earlier: list[Offer], offers: list[Offer]) -> bool:
+    """Whether taking all these can break the rule, after any choice among the earlier ones."""
+    values = {offer.attribute(rule.attribute) for offer in offers}
+    before = {offer.attribute(rule.attribute) for offer in earlier} - {None}
+    if None in values:
+        return True
+    if rule.distinct:
+        return len(values) < len(offers) or bool(values & before)
+    return len(values | before) > 1

@@ -1,0 +1,1 @@
+"""The writes that makeway makes to objects that are not its own."""

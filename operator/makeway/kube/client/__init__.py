@@ -1,0 +1,1 @@
+"""Logging in to the API server, and sending it requests."""

@@ -1,0 +1,157 @@
+"""Typed reads and writes. Each answer goes into the cache, so a writer reads its own writes."""
+
+from typing import Any, Literal, TypeVar, cast
+
+import msgspec
+
+from makeway.kube.client.http import ApiError, Client
+from makeway.kube.informer.cache import Cache
+from makeway.model.kinds import KIND_OF
+from makeway.model.meta import Shape, Stored
+
+S = TypeVar("S", bound=Stored)
+Style = Literal["merge", "strategic", "json"]
+
+_CONTENT_TYPES = {
+    "merge": "application/merge-patch+json",
+    "strategic": "application/strategic-merge-patch+json",
+    "json": "application/json-patch+json",
+}
+_CUSTOM_GROUPS = ("makeway.dev", "kueue.x-k8s.io")
+_CONFLICT_TRIES = 5
+
+
+class _Lifetime(Shape, frozen=True):
+    deletion_timestamp: str | None = None
+
+
+class _Deleted(Shape, frozen=True):
+    metadata: _Lifetime = _Lifetime()
+
+
+class Api:
+    def __init__(self, client: Client, cache: Cache | None = None) -> None:
+        self.client = client
+        self._cache = cache
+
+    def path(self, kind: type[Stored], key: str = "", subresource: str = "") -> str:
+        namespace, _, name = key.rpartition("/")
+        return self.client.path(KIND_OF[kind], namespace, name, subresource)
+
+    def api_version(self, kind: type[Stored]) -> str:
+        """Such as `kueue.x-k8s.io/v1beta2`: the version that this cluster is read in."""
+        return self.client.api_version(KIND_OF[kind])
+
+    async def get(self, kind: type[S], key: str) -> S | None:
+        """A live read."""
+        known = self._cache.cluster.get(kind, key) if self._cache else None
+        try:
+            return self.take(kind, await self.client.request("GET", self.path(kind, key)))
+        except ApiError as error:
+            if error.status != 404:
+                raise
+        self._forget(known)
+        return None
+
+    async def create(self, kind: type[S], body: dict[str, Any]) -> S:
+        body = {"apiVersion": self.api_version(kind), "kind": KIND_OF[kind].name, **body}
+        path = self.client.path(KIND_OF[kind], body["metadata"].get("namespace", ""))
+        return self.take(kind, await self.client.request("POST", path, body=body))
+
+    async def patch(
+        self,
+        obj: S,
+        body: dict[str, Any] | list[Any],
+        *,
+        subresource: str = "",
+        style: Style = "merge",
+        locked: bool = False,
+    ) -> S:
+        """Patch this very object: ApiError 404 if it is gone, though a namesake may exist.
+
+        With `locked`, ApiError 409 if it has changed since `obj` was read.
+        """
+        custom = KIND_OF[type(obj)].group in _CUSTOM_GROUPS
+        if subresource and custom and isinstance(body, dict) and not locked:
+            return await self._patch_custom_status(obj, body, subresource, style)
+        version = obj.resource_version if locked else ""
+        try:
+            return await self._patch(obj, _conditional(body, obj.uid, version), subresource, style)
+        except ApiError as error:
+            # A wrong UID comes back as "invalid". After a conflict, the read saves the caller's
+            # next try from running into the same one before the watch has caught up.
+            if error.status in (409, 422):
+                await self._reread(obj)
+            raise
+
+    async def delete(self, obj: Stored) -> None:
+        """Delete this very object, with its own grace period. It is no error if it is gone."""
+        options = {"preconditions": {"uid": obj.uid}}
+        try:
+            answer = await self.client.request(
+                "DELETE", self.path(type(obj), obj.key), body=options
+            )
+        except ApiError as error:
+            if error.status != 404 and not (error.status == 409 and "UID" in error.message):
+                raise
+        else:
+            if self.client.decode(answer, _Deleted).metadata.deletion_timestamp:
+                self.take(type(obj), answer)
+                return
+        self._forget(obj)
+
+    def take(self, kind: type[S], answer: bytes) -> S:
+        """Decode the answer to a request, and write it through to the cache."""
+        described = KIND_OF[kind]
+        obj = described.slim(msgspec.json.decode(answer, type=described.manifest))
+        if self._cache:
+            self._cache.write_through(obj)
+        return cast(S, obj)
+
+    async def _patch(self, obj: S, body: object, subresource: str, style: Style) -> S:
+        path = self.path(type(obj), obj.key, subresource)
+        content_type = _CONTENT_TYPES[style]
+        answer = await self.client.request("PATCH", path, body=body, content_type=content_type)
+        return self.take(type(obj), answer)
+
+    async def _patch_custom_status(
+        self, obj: S, body: dict[str, Any], subresource: str, style: Style
+    ) -> S:
+        """A custom resource's status ignores the UID in a patch, but not the resource version."""
+        cached = self._cache.cluster.get(type(obj), obj.key) if self._cache else None
+        if cached and cached.uid == obj.uid:
+            obj = max(obj, cached, key=lambda each: int(each.resource_version))
+        tries = 0
+        while True:
+            conditional = _conditional(body, obj.uid, obj.resource_version)
+            try:
+                return await self._patch(obj, conditional, subresource, style)
+            except ApiError as error:
+                tries += 1
+                if error.status != 409 or tries == _CONFLICT_TRIES:
+                    raise
+            obj = await self._reread(obj)
+
+    async def _reread(self, obj: S) -> S:
+        live = await self.get(type(obj), obj.key)
+        if live is None or live.uid != obj.uid:
+            raise ApiError(404, f"{KIND_OF[type(obj)].name} {obj.key} is gone", reason="NotFound")
+        return live
+
+    def _forget(self, obj: Stored | None) -> None:
+        if obj and self._cache:
+            self._cache.forget(obj)
+
+
+def _conditional(body: dict[str, Any] | list[Any], uid: str, version: str) -> object:
+    if isinstance(body, list):
+        lock = [{"op": "replace", "path": "/metadata/resourceVersion", "value": version}]
+        return [
+            {"op": "test", "path": "/metadata/uid", "value": uid},
+            *body,
+            *lock[: bool(version)],
+        ]
+    metadata = {**body.get("metadata", {}), "uid": uid}
+    if version:
+        metadata["resourceVersion"] = version
+    return {**body, "metadata": metadata}

@@ -1,0 +1,129 @@
+"""The read cache: one live view of every kind that decisions depend on."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from functools import partial
+from typing import Any
+
+import structlog
+
+from makeway.kube.client.http import Client
+from makeway.kube.informer.reflector import Reflector
+from makeway.kube.informer.single_object import Mirror
+from makeway.kube.informer.store import Listener, Store, version_of
+from makeway.kube.waiting import Signal, uptime
+from makeway.model import keys
+from makeway.model.cluster import Cluster
+from makeway.model.core import PauseSwitch
+from makeway.model.kinds import KINDS
+from makeway.model.kueue import KueueWorkload
+from makeway.model.meta import Object, Stored
+
+log = structlog.get_logger()
+
+
+class CustomResourceDefinition(Object, frozen=True):
+    pass
+
+
+class Cache:
+    def __init__(self, client: Client, namespace: str) -> None:
+        self.cluster = Cluster()
+        """Live, so for the event loop only: fork it for a thread, or to keep across an await."""
+        self.fresh = False
+        """Whether every kind is listed, and no watch is dead or behind."""
+        self.on_fresh: Callable[[], None] = lambda: None
+        self._state = Signal()
+        self._listeners: dict[type[Stored], list[Listener]] = {kind.stored: [] for kind in KINDS}
+        self._reflectors: dict[type[Stored], Reflector] = {}
+        for kind in KINDS:
+            store = Store(kind, self.cluster, partial(_announce, self._listeners[kind.stored]))
+            is_pause = kind.stored is PauseSwitch
+            self._reflectors[kind.stored] = Reflector(
+                client,
+                store,
+                namespace=namespace if is_pause else "",
+                name=keys.PAUSE_CONFIG_MAP if is_pause else "",
+                on_state=self._restate,
+            )
+        kueue = self._reflectors[KueueWorkload]
+        self._kueue_definition = Mirror(
+            client,
+            CustomResourceDefinition,
+            "customresourcedefinitions.apiextensions.k8s.io",
+            f"{kueue.store.kind.plural}.{kueue.store.kind.group}",
+        )
+        self._kueue_definition.on_change = kueue.look_again
+
+    def jobs(self) -> list[Coroutine[Any, Any, None]]:
+        """What must run for as long as the cache is in use."""
+        reflectors = (*self._reflectors.values(), self._kueue_definition.reflector)
+        return [reflector.run() for reflector in reflectors]
+
+    def subscribe(self, kind: type[Stored], listener: Listener) -> None:
+        self._listeners[kind].append(listener)
+
+    def unsubscribe_all(self) -> None:
+        for listeners in self._listeners.values():
+            listeners.clear()
+
+    async def wait_fresh(self) -> None:
+        await self._state.until(lambda: self.fresh)
+
+    async def echoed(self) -> bool:
+        """Wait until our own writes so far have come back down their watches.
+
+        That proves that the view of those kinds is no older than the writes. It takes a few
+        milliseconds as a rule. False if a watch turns out to be dead.
+        """
+        for reflector in self._reflectors.values():
+            if not await reflector.echoed():
+                return False
+        return self.fresh
+
+    async def catch_up(self, since: float) -> None:
+        """Wait until the view holds all that anyone wrote before that `uptime`."""
+        await asyncio.gather(*(each.catch_up(since) for each in self._reflectors.values()))
+
+    def expect(self, kind: type[Stored], resource_version: str) -> None:
+        """Note a version seen elsewhere. A watch that does not deliver it soon is dead."""
+        self._reflectors[kind].expect(int(resource_version))
+
+    def write_through(self, obj: Stored) -> None:
+        """Take an object from the answer to a request, if it is news."""
+        reflector = self._reflectors[type(obj)]
+        reflector.store.answered(obj)
+        reflector.expect(version_of(obj))
+
+    def forget(self, obj: Stored) -> None:
+        """Drop an object that the API server says is gone."""
+        self._reflectors[type(obj)].store.gone(obj)
+
+    @property
+    def age(self) -> float:
+        """Seconds since the quietest watch last gave a sign of life."""
+        return max(0, uptime() - min(each.heard_at for each in self._reflectors.values()))
+
+    def failing(self, longer_than: float) -> list[str]:
+        """The resources whose watch has been down for that many seconds."""
+        limit = uptime() - longer_than
+        return [
+            each.store.kind.plural
+            for each in self._reflectors.values()
+            if each.failing_since is not None and each.failing_since <= limit
+        ]
+
+    def _restate(self) -> None:
+        was_fresh, self.fresh = self.fresh, all(each.live for each in self._reflectors.values())
+        if self.fresh and not was_fresh:
+            self._state.notify()
+            self.on_fresh()
+
+
+def _announce(listeners: list[Listener], old: Stored | None, new: Stored | None) -> None:
+    for listener in listeners:
+        try:
+            listener(old, new)
+        except Exception:  # one controller's fault must not cost the others their watch
+            subject = new or old
+            log.exception("a controller failed on a change", key=subject and subject.key)

@@ -1,0 +1,150 @@
+"""The work queue: which key each controller looks at next, and when it tries again."""
+
+import asyncio
+import heapq
+import itertools
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+
+import structlog
+
+from makeway.kube import metrics
+from makeway.kube.client.http import ApiError, NotLeader
+from makeway.model.errors import MakewayError
+
+log = structlog.get_logger()
+
+Reconcile = Callable[[str], Awaitable[float | None]]
+
+_FIRST_RETRY = 0.1
+_LAST_RETRY = 30
+
+
+@dataclass
+class _Lane:
+    """One controller's keys. A key is either due or timed, and may be running as well."""
+
+    name: str
+    reconcile: Reconcile
+    workers: int
+    due: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """Negated priority and arrival number."""
+    heap: list[tuple[int, int, str]] = field(default_factory=list)
+    """An entry that no longer agrees with `due` is skipped."""
+    timed: dict[str, tuple[asyncio.TimerHandle, int]] = field(default_factory=dict)
+    running: dict[str, asyncio.Task[None]] = field(default_factory=dict)
+    failures: dict[str, int] = field(default_factory=dict)
+
+
+class WorkQueue:
+    """Starts work only while `may_run` holds. Call `wake` when it may have come true."""
+
+    def __init__(self, may_run: Callable[[], bool]) -> None:
+        self._may_run = may_run
+        self._lanes: dict[str, _Lane] = {}
+        self._arrivals = itertools.count()
+        self._waking = False
+
+    def register(self, controller: str, reconcile: Reconcile, workers: int) -> None:
+        self._lanes[controller] = lane = _Lane(controller, reconcile, workers)
+        metrics.QUEUE_DEPTH.labels(controller).set_function(lambda: len(lane.due))
+
+    def add(self, controller: str, key: str, *, priority: int = 0, delay: float = 0) -> None:
+        """Of several requests for one key, the earliest time and the highest priority win."""
+        lane = self._lanes.get(controller)
+        if lane is None:  # a standby runs no controllers
+            return
+        if key in lane.due:
+            rank, arrival = lane.due[key]
+            if -priority < rank:
+                self._make_due(lane, key, priority, arrival)
+            return
+        loop = asyncio.get_running_loop()
+        when = loop.time() + delay
+        if key in lane.timed:
+            timer, earlier_priority = lane.timed.pop(key)
+            priority = max(priority, earlier_priority)
+            if delay > 0 and timer.when() <= when:
+                lane.timed[key] = timer, priority
+                return
+            timer.cancel()
+        if delay > 0:
+            lane.timed[key] = loop.call_at(when, self._ring, lane, key), priority
+        else:
+            self._make_due(lane, key, priority, next(self._arrivals))
+
+    def wake(self) -> None:
+        # Deferred, so that keys added in one go start in priority order.
+        if not self._waking:
+            self._waking = True
+            asyncio.get_running_loop().call_soon(self._dispatch)
+
+    async def close(self) -> None:
+        """Drop all keys, and cancel what is running."""
+        lanes, self._lanes = list(self._lanes.values()), {}
+        tasks = [task for lane in lanes for task in lane.running.values()]
+        for lane in lanes:
+            lane.due.clear()
+            for timer, _ in lane.timed.values():
+                timer.cancel()
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _ring(self, lane: _Lane, key: str) -> None:
+        self._make_due(lane, key, lane.timed.pop(key)[1], next(self._arrivals))
+
+    def _make_due(self, lane: _Lane, key: str, priority: int, arrival: int) -> None:
+        lane.due[key] = -priority, arrival
+        if key not in lane.running:
+            heapq.heappush(lane.heap, (-priority, arrival, key))
+            self.wake()
+
+    def _dispatch(self) -> None:
+        self._waking = False
+        if not self._may_run():
+            return
+        for lane in self._lanes.values():
+            while lane.heap and len(lane.running) < lane.workers:
+                rank, arrival, key = heapq.heappop(lane.heap)
+                if lane.due.get(key) == (rank, arrival) and key not in lane.running:
+                    del lane.due[key]
+                    lane.running[key] = asyncio.create_task(self._work(lane, key, -rank))
+
+    async def _work(self, lane: _Lane, key: str, priority: int) -> None:
+        structlog.contextvars.bind_contextvars(controller=lane.name, key=key)
+        try:
+            delay = await lane.reconcile(key)
+            lane.failures.pop(key, None)
+        except Exception as error:
+            lane.failures[key] = failures = lane.failures.get(key, 0) + 1
+            delay = _retry_delay(lane.name, error, failures)
+        finally:
+            del lane.running[key]
+            if key in lane.due:
+                heapq.heappush(lane.heap, (*lane.due[key], key))
+            self.wake()
+        if delay is not None:
+            self.add(lane.name, key, priority=priority, delay=delay)
+
+
+def _retry_delay(controller: str, error: Exception, failures: int) -> float:
+    while isinstance(error, ExceptionGroup):
+        error = error.exceptions[0]
+    delay: float = min(_FIRST_RETRY * 2 ** min(failures - 1, 16), _LAST_RETRY)
+    if isinstance(error, NotLeader):
+        return delay
+    if isinstance(error, ApiError) and error.status in (404, 409):
+        log.debug("the object changed meanwhile", cause=str(error))
+        if failures == 1:
+            return 0
+        if delay < _LAST_RETRY:  # one that never clears is reported like any other failure
+            return delay / 10
+    metrics.RECONCILE_ERRORS.labels(controller).inc()
+    if isinstance(error, ApiError):
+        delay = max(delay, min(error.retry_after or 0, _LAST_RETRY))
+    if isinstance(error, MakewayError):
+        log.warning("reconciling failed", cause=str(error), retry_in=delay)
+    else:
+        log.error("reconciling failed", exc_info=error, retry_in=delay)
+    return delay

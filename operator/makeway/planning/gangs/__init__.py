@@ -1,0 +1,1 @@
+"""Assigning a gang's members to nodes, at admission and afterwards."""

@@ -1,0 +1,96 @@
+"""Who is to fill the empty places of an admitted Workload, and the room booked for them."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from makeway.model.gangs import Gang, GangSet, Place
+from makeway.model.meta import find_condition
+from makeway.model.pins import node_of, stand_in
+from makeway.model.pod import Pod
+from makeway.model.reservations import Booking, Seat
+from makeway.model.workloads import MEMBERS_MISSING, PODS_READY
+
+
+def workload_owner(uid: str) -> str:
+    """The name under which an admitted Workload's room is booked."""
+    return f"workload/{uid}"
+
+
+def vacancies(gang: Gang, earlier: Booking | None = None) -> list[Place]:
+    """The empty places that are still needed, each with a gated member or a stand-in for one.
+
+    A place has neither if no pod of its set is left to go by. The gang's `earlier` booking
+    remembers such pods, and which member was meant for which node.
+    """
+    seats = {seat.pod.key: seat for seat in (earlier.seats if earlier else ())}
+    return [place for pod_set in gang.sets for place in _set_vacancies(gang, pod_set, seats)]
+
+
+def booking_for(gang: Gang, earlier: Booking | None = None) -> Booking | None:
+    """Seats for the members of an admitted gang that are not bound, or not even created."""
+    if gang.evicting or not gang.active:
+        return None
+    ready = find_condition(gang.source.status.conditions, PODS_READY)
+    given_up = ready is not None and ready.reason == MEMBERS_MISSING
+    seats = tuple(
+        Seat(place.pod, place.node)
+        for place in (*gang.places, *vacancies(gang, earlier))
+        if place.pod and not place.pod.node and (place.pod.uid or not given_up)
+    )
+    if not seats:
+        return None
+    return Booking(priority=min(seat.pod.priority for seat in seats), seats=seats)
+
+
+def book_moves(earlier: Booking | None, seats: Sequence[Seat]) -> Booking:
+    """The booking with the seats of a swap added, for as long as the swap is not yet written."""
+    joined = {seat.pod.key: seat for seat in (*(earlier.seats if earlier else ()), *seats)}
+    priority = min(seat.pod.priority for seat in joined.values())
+    return Booking(priority=priority, seats=tuple(joined.values()))
+
+
+def successor(gang: Gang, place: Place, tag: object) -> Pod:
+    """A stand-in for the pod that will replace the member in this place."""
+    assert place.pod is not None
+    return stand_in(place.pod, f"{_prefix(gang, place.pod_set)}{tag}", same_volumes=True)
+
+
+def _set_vacancies(gang: Gang, pod_set: GangSet, seats: Mapping[str, Seat]) -> Iterator[Place]:
+    empty = Counter(place.node for place in pod_set.places if place.pod is None)
+    needed = pod_set.count - (len(pod_set.places) - empty.total())
+    if not empty or needed <= 0:
+        return
+
+    unplaced = []
+    for pod in pod_set.gated:
+        seat = seats.get(pod.key)
+        if seat and empty[seat.node] > 0:
+            empty[seat.node] -= 1
+            needed -= 1
+            yield Place(pod_set.name, seat.node, pod)
+        else:
+            unplaced.append(pod)
+
+    done = {pod.node for pod in pod_set.former if pod.phase == "Succeeded" and not pod.terminating}
+    prefix = _prefix(gang, pod_set.name)
+    booked = {s.node: s.pod for s in seats.values() if s.pod.name.startswith(prefix)}
+    left = {node_of(pod): pod for pod in pod_set.former}
+    known = {*booked, *left}
+    wanted = sorted(empty.elements(), key=lambda node: (node in done, node not in known))[:needed]
+    sibling = next(iter((*pod_set.members, *pod_set.former, *booked.values())), None)
+    for index, node in enumerate(wanted):
+        name = f"{prefix}{node}:{index}"
+        if index < len(unplaced):
+            yield Place(pod_set.name, node, unplaced[index])
+        elif model := booked.get(node) or left.get(node):
+            yield Place(pod_set.name, node, stand_in(model, name, same_volumes=True))
+        elif sibling:
+            shared = sibling.controller is not None and sibling.controller.kind != "StatefulSet"
+            yield Place(pod_set.name, node, stand_in(sibling, name, same_volumes=shared))
+        else:
+            yield Place(pod_set.name, node)
+
+
+def _prefix(gang: Gang, pod_set: str) -> str:
+    """No real pod has a colon in its name."""
+    return f"{gang.source.name}:{pod_set}:"

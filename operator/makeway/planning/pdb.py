@@ -1,0 +1,124 @@
+"""PodDisruptionBudget arithmetic that agrees with the Eviction API, summed over many pods.
+
+The API server judges one eviction at a time, and any number of dry runs pass against a budget of
+one. So whether a whole set may go is worked out here.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from makeway.model.cluster import Cluster
+from makeway.model.core import PodDisruptionBudget
+from makeway.model.pod import Pod
+from makeway.model.reasons import Code, Reason
+from makeway.planning.snapshot import Situation
+
+_DEBIT_LIFETIME = 120  # after this the disruption controller drops an entry of disruptedPods
+
+
+def budgets_selecting(cluster: Cluster, pod: Pod) -> list[PodDisruptionBudget]:
+    """An empty selector covers every pod of the namespace, and a missing one none."""
+    return [
+        budget
+        for budget in cluster.in_namespace(PodDisruptionBudget, pod.namespace).values()
+        if budget.spec.selector is not None and budget.spec.selector.matches(pod.labels)
+    ]
+
+
+def is_stale(budget: PodDisruptionBudget) -> bool:
+    return budget.status.observed_generation < budget.metadata.generation
+
+
+class Budgets:
+    """What each budget still allows, less what other open plans are going to spend."""
+
+    def __init__(self, situation: Situation) -> None:
+        self._situation = situation
+        self._cluster = situation.cluster
+        self._selecting: dict[tuple[str, bytes], list[PodDisruptionBudget]] = {}
+        self._healthy: dict[str, int] = {}
+        self._allowed: dict[str, int] = {}
+        self._doomed = {pod.key: pod for pod in situation.doomed()}
+
+    def covering(self, pod: Pod) -> list[PodDisruptionBudget]:
+        """The budgets that the API server would look at. It refuses if there are several."""
+        if pod.phase in ("Pending", "Succeeded", "Failed") or pod.terminating:
+            return []
+        labels = pod.namespace, pod.label_key
+        if labels not in self._selecting:
+            self._selecting[labels] = budgets_selecting(self._cluster, pod)
+        return self._selecting[labels]
+
+    def charged(self, pod: Pod) -> PodDisruptionBudget | None:
+        """The budget that the pod's eviction would cost one unit of, beyond what is promised."""
+        return None if pod.key in self._doomed else self._costs(pod)
+
+    def _costs(self, pod: Pod) -> PodDisruptionBudget | None:
+        for budget in self.covering(pod):
+            if pod.ready or not self._lets_unready_go(budget):
+                return budget
+        return None
+
+    def charges(self, pods: Iterable[Pod]) -> dict[str, list[Pod]]:
+        """The pods that cost budget, by the budget's key."""
+        charges = defaultdict(list)
+        for pod in pods:
+            if budget := self.charged(pod):
+                charges[budget.key].append(pod)
+        return dict(charges)
+
+    def allowed(self, key: str) -> int:
+        """The lower of the recorded budget and a recount, less what is promised elsewhere."""
+        if key not in self._allowed:
+            self._allowed[key] = self._count_allowed(self._cluster.all(PodDisruptionBudget)[key])
+        return self._allowed[key]
+
+    def refusal(self, pods: Iterable[Pod]) -> Reason | None:
+        """Why the Eviction API would not let all of these pods go."""
+        pods = list(pods)
+        for pod in pods:
+            if len(self.covering(pod)) > 1:
+                return Reason(Code.SEVERAL_BUDGETS, pod.name, pod.namespace)
+        for key, charged in sorted(self.charges(pods).items()):
+            if len(charged) > self.allowed(key):
+                return self.shortage(key)
+        return None
+
+    def debited(self, budget: PodDisruptionBudget, pod: Pod) -> bool:
+        since = budget.status.disrupted_pods.get(pod.name)
+        return since is not None and self._situation.now < since.timestamp() + _DEBIT_LIFETIME
+
+    def stale(self, key: str) -> bool:
+        return is_stale(self._cluster.all(PodDisruptionBudget)[key])
+
+    def shortage(self, key: str) -> Reason:
+        namespace, _, name = key.partition("/")
+        return Reason(Code.STALE_BUDGET if self.stale(key) else Code.BUDGET, name, namespace)
+
+    def _count_allowed(self, budget: PodDisruptionBudget) -> int:
+        status = budget.status
+        if is_stale(budget) or status.disruptions_allowed <= 0:
+            return 0
+        promised = sum(
+            self._costs(pod) is budget and not self.debited(budget, pod)
+            for pod in self._doomed.values()
+        )
+        recount = self._count_healthy(budget) - status.desired_healthy
+        return max(0, min(status.disruptions_allowed, recount) - promised)
+
+    def _lets_unready_go(self, budget: PodDisruptionBudget) -> bool:
+        if budget.spec.unhealthy_pod_eviction_policy == "AlwaysAllow":
+            return True
+        status = budget.status
+        return (
+            0 < status.desired_healthy <= min(status.current_healthy, self._count_healthy(budget))
+        )
+
+    def _count_healthy(self, budget: PodDisruptionBudget) -> int:
+        if budget.key not in self._healthy:
+            assert budget.spec.selector is not None
+            self._healthy[budget.key] = sum(
+                pod.ready and not pod.terminating and not self.debited(budget, pod)
+                for pod in self._cluster.pods_matching(budget.namespace, budget.spec.selector)
+            )
+        return self._healthy[budget.key]

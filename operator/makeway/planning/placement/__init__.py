@@ -1,0 +1,1 @@
+"""Where a new pod should go, and how it should be spread."""

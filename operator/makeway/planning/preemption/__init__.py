@@ -1,0 +1,1 @@
+"""Whom to evict for a pending pod or gang, or why nobody may be evicted."""

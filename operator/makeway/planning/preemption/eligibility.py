@@ -1,0 +1,82 @@
+"""Whether a pod is makeway's to preempt for, or the stock scheduler's."""
+
+from collections.abc import Iterator
+
+from makeway.fit.fitter import DEVICE_CODES, Fitter
+from makeway.fit.obstacle import Effort
+from makeway.model.pod import Pod
+from makeway.model.reasons import Code, Reason
+from makeway.planning.policy import Policies, after
+from makeway.planning.preemption.default_preemption import (
+    Guard,
+    scheduler_victims_leaving,
+    stock_victims,
+)
+from makeway.planning.preemption.plan import Decision, blocked
+from makeway.planning.preemption.victims.node_pruning import Survey
+from makeway.planning.snapshot import Situation
+
+_SCHEDULER_FIRST = 1.0
+"""How long the scheduler gets to find victims that the guard lets go."""
+LOOK_AGAIN = 10.0
+
+LEFT_TO_SCHEDULER = Reason(Code.SCHEDULER_PREEMPTS)
+
+
+class Trigger:
+    """For a pod that the stock scheduler may preempt for. If both act, two sets of victims go."""
+
+    def __init__(
+        self, situation: Situation, policies: Policies, survey: Survey, effort: Effort
+    ) -> None:
+        self._situation = situation
+        self._guarding = policies.guarding
+        self._guard = Guard(situation, policies)
+        self._pod = survey.fitter.pod
+        self._survey = survey
+        self._fitter = Fitter(situation.cluster, self._pod, effort)
+        self._guarded = False
+
+    def scheduler_acts(self) -> Decision | None:
+        """The decision to stand back, if the scheduler is making room or can."""
+        situation, pod = self._situation, self._pod
+        if leaving := scheduler_victims_leaving(situation, pod):
+            last = max(victim.gone_by or 0 for victim in leaving)
+            return blocked(
+                Reason(Code.ROOM_COMING), wake_at=last + situation.settings.release_margin
+            )
+        stand_back = blocked(LEFT_TO_SCHEDULER, wake_at=situation.now + LOOK_AGAIN)
+        sets = self._victim_sets()
+        if not self._guarding:
+            return stand_back if next(sets, None) else None
+        turn_ends = after(pod.unschedulable_since or 0, _SCHEDULER_FIRST)
+        if situation.now < turn_ends:
+            return blocked(LEFT_TO_SCHEDULER, wake_at=turn_ends) if next(sets, None) else None
+        # The scheduler keeps asking for the one node that it likes best, so it is stuck if the
+        # guard refuses that one, whatever the others offer.
+        possible = False
+        for node, victims in sets:
+            if self._guard.objection(victims, pod.priority):
+                self._guarded = True
+                return None
+            if node == pod.nominated_node:
+                return stand_back
+            possible = True
+        return stand_back if possible else None
+
+    def fires(self, node: str) -> bool:
+        """Whether devices or the guard are what makes a plan for that node necessary."""
+        if self._guarded or self._survey.look(node).devices_block:
+            return True
+        state = self._situation.cluster.states[node]
+        hold = frozenset({self._situation.settings.hold_taint_key})
+        fitter = Fitter(self._situation.cluster, self._pod, Effort(10_000), ignore_taints=hold)
+        return any(obstacle.reason.code in DEVICE_CODES for obstacle in fitter.obstacles(state))
+
+    def _victim_sets(self) -> Iterator[tuple[str, list[Pod]]]:
+        """The nodes on which the scheduler could make room, its nominee first."""
+        nodes = self._survey.not_blocked_by_devices()
+        for name in sorted(nodes, key=lambda name: (name != self._pod.nominated_node, name)):
+            state = self._situation.cluster.states[name]
+            if victims := stock_victims(self._fitter, state, self._guard.budgets):
+                yield name, victims

@@ -1,0 +1,61 @@
+"""What the preemption planner answers with."""
+
+from enum import StrEnum
+
+import msgspec
+
+from makeway.model.pod import Pod
+from makeway.model.reasons import Code, Reason
+from makeway.model.reservations import Seat
+
+
+class Outcome(StrEnum):
+    FITS = "Fits"
+    PREEMPT = "Preempt"
+    BLOCKED = "Blocked"
+
+
+class Victim(msgspec.Struct, frozen=True, kw_only=True):
+    pod: Pod
+    frees: tuple[str, ...] = ()
+    """Its devices, and its share of the resources that the preemptor asks for."""
+    claims: tuple[str, ...] = ()
+    """Its ResourceClaims whose allocation clears once all victims have gone."""
+    policy: str = ""
+    budget: str = ""
+    """The name of the PodDisruptionBudget that it costs."""
+    overrides_budget: bool = False
+    notice: float = 0
+    workload: str = ""
+    """The name of the Workload that it goes with."""
+
+
+class Plan(msgspec.Struct, frozen=True, kw_only=True):
+    seats: tuple[Seat, ...]
+    victims: tuple[Victim, ...]
+    """Those under a budget first. None if pods that are already leaving make the room."""
+    policy: str
+    cut_short: bool = False
+    """The search hit its bound: no victim can be spared, but a better set may exist."""
+    retried_late: bool = False
+    """The victims' going will not wake the scheduler: only its periodic retry binds the pod."""
+    tolerates_late: bool = False
+    """With only some victims gone, the stock scheduler could preempt others on the node."""
+
+
+class Decision(msgspec.Struct, frozen=True):
+    outcome: Outcome
+    plan: Plan | None = None
+    node: str = ""
+    """Where the pod, or a gang's first member, fits or is to run."""
+    reasons: tuple[Reason, ...] = ()
+    """What stands in the way, most telling first."""
+    wake_at: float | None = None
+    """When the answer may change with no change in the cluster."""
+
+    def blocked_by(self, *codes: Code) -> bool:
+        return self.outcome == Outcome.BLOCKED and any(r.code in codes for r in self.reasons)
+
+
+def blocked(*reasons: Reason, wake_at: float | None = None) -> Decision:
+    return Decision(Outcome.BLOCKED, reasons=reasons, wake_at=wake_at)

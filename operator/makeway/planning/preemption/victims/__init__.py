@@ -1,0 +1,1 @@
+"""The search for the cheapest victims that let one pod fit."""

@@ -1,0 +1,183 @@
+"""The exact search for the cheapest victims that let a pod fit one node.
+
+Branch and bound. Each obstacle names the pods of which some must go, so the search branches on
+those alone, wherever they run. The n-th branch takes the n-th of them and spares all before it,
+so no set is visited twice.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+from makeway.fit.fitter import Fitter
+from makeway.fit.obstacle import Effort, Exhausted, Obstacle
+from makeway.model.cluster import Cluster, NodeState
+from makeway.model.reasons import Code, Reason
+from makeway.planning.preemption.victims.candidates import Candidates, Unit, costliest_first
+from makeway.planning.preemption.victims.cost import (
+    Cost,
+    Selection,
+    least_violations,
+    lower_bound,
+    option_of,
+    select,
+)
+
+_DEEPEST = 400  # victims in one set: keeps the recursion inside Python's stack
+
+Reliefs = dict[Unit, int]
+
+
+class NodeSearch:
+    def __init__(
+        self,
+        world: Cluster,
+        state: NodeState,
+        fitter: Fitter,
+        candidates: Candidates,
+        effort: Effort,
+        acceptable: Callable[[Unit], bool],
+    ) -> None:
+        self._world = world
+        self._state = state
+        self._fitter = fitter
+        self._candidates = candidates
+        self._budgets = candidates.budgets
+        self._effort = effort
+        self._acceptable = acceptable
+        self._ceiling: Cost | None = None
+        self.best: Selection | None = None
+        self.reasons: set[Reason] = set()
+        """What ended the branches that found nothing."""
+
+    def run(self, start: Selection, ceiling: Cost | None) -> None:
+        """Set `best` to the cheapest set below the ceiling. On Exhausted it is the best so far."""
+        self._ceiling = ceiling
+        self._explore(start, frozenset())
+
+    def settle(self, start: Selection, found: Selection | None) -> None:
+        """After a search that was cut short: make `best` a set with no victim to spare."""
+        units = list(found.units) if found else self._everything_in_the_way(start)
+        if not units:
+            return
+        units = costliest_first(units)
+        spared = True
+        while spared:  # sparing one pod may make another needless, as with topology spread
+            spared = False
+            for unit in list(units):
+                rest = [other for other in units if other is not unit]
+                gone = frozenset(pod.key for other in rest for pod in other.pods)
+                if not self._fitter.obstacles(self._state, gone):
+                    units, spared = rest, True
+        selection = start
+        for unit in units:
+            if selection.overdrawn(unit, self._budgets):
+                return
+            selection = selection.plus(unit, self._budgets)
+        self.best = selection
+
+    def _everything_in_the_way(self, start: Selection) -> list[Unit]:
+        selection = start
+        while obstacles := self._fitter.obstacles(self._state, selection.gone):
+            more = {u: None for o in obstacles for u in self._reliefs(o, start, frozenset())}
+            if not more:
+                return []
+            selection = select(more, self._budgets, selection)
+        return list(selection.units)
+
+    def _explore(self, selection: Selection, spared: frozenset[Unit]) -> None:
+        if len(selection.units) > _DEEPEST:
+            raise Exhausted
+        obstacles = self._fitter.obstacles(self._state, selection.gone)
+        if not obstacles:
+            self.best, self._ceiling = selection, selection.cost
+            return
+        if self._ceiling is None and not spared:
+            for obstacle in obstacles:
+                self._explain(obstacle, selection)
+        covers = [(o, self._reliefs(o, selection, spared)) for o in obstacles]
+        while bound := self._bound(selection, covers):
+            if self._ceiling is not None and bound >= self._ceiling:
+                return
+            unit = self._most_promising(selection, covers, bound)
+            extended = selection.plus(unit, self._budgets)
+            if self._ceiling is None or extended.cost < self._ceiling:
+                self._explore(extended, spared)
+            spared |= {unit}
+            for _, reliefs in covers:
+                reliefs.pop(unit, None)
+
+    def _reliefs(
+        self, obstacle: Obstacle, selection: Selection, spared: frozenset[Unit]
+    ) -> Reliefs:
+        reliefs: Reliefs = {}
+        for key, relief in obstacle.relief.items():
+            unit = self._unit(key)
+            if relief > 0 and isinstance(unit, Unit) and unit not in spared:
+                reliefs[unit] = min(reliefs.get(unit, 0) + relief, obstacle.need)
+        return {
+            unit: relief
+            for unit, relief in reliefs.items()
+            if self._acceptable(unit) and not selection.overdrawn(unit, self._budgets)
+        }
+
+    def _unit(self, key: str) -> Unit | Reason:
+        return self._candidates.unit(self._world.pods[key])
+
+    def _bound(
+        self, selection: Selection, covers: Sequence[tuple[Obstacle, Reliefs]]
+    ) -> Cost | None:
+        self._effort.spend(2 + sum(len(reliefs) for _, reliefs in covers) // 4)
+        violations = max(
+            least_violations(obstacle.need, reliefs, selection, self._budgets)
+            for obstacle, reliefs in covers
+        )
+        if violations == math.inf:
+            return None
+        base = selection.cost._replace(violations=selection.cost.violations + int(violations))
+        options = [
+            (obstacle.need, sorted(map(option_of, reliefs, reliefs.values())))
+            for obstacle, reliefs in covers
+        ]
+        return lower_bound(base, options)
+
+    def _most_promising(
+        self, selection: Selection, covers: Sequence[tuple[Obstacle, Reliefs]], bound: Cost
+    ) -> Unit:
+        """From the obstacle with the fewest options, the one likeliest to be in the optimum."""
+
+        def promise(unit: Unit) -> tuple[bool, int, float, int, int, str]:
+            breaks = any(
+                selection.spent.get(key, (0, 0))[0] >= self._budgets.allowed(key)
+                for key, _ in unit.charges
+            )
+            use = sum(reliefs.get(unit, 0) / obstacle.need for obstacle, reliefs in covers)
+            top = max(unit.priority, bound.top_priority)
+            return breaks, top, -use / len(unit.pods), unit.priority, -unit.youth, unit.pods[0].key
+
+        _, narrowest = min(covers, key=lambda cover: len(cover[1]))
+        return min(narrowest, key=promise)
+
+    def _explain(self, obstacle: Obstacle, selection: Selection) -> None:
+        """Note why the obstacle stays, unless there are victims enough for it."""
+        reliefs = self._reliefs(obstacle, selection, frozenset())
+        if least_violations(obstacle.need, reliefs, selection, self._budgets) != math.inf:
+            return
+        refusals: dict[str, Reason] = {}
+        for key in obstacle.relief:
+            unit = self._unit(key)
+            if isinstance(unit, Reason):
+                refusals[key] = unit
+            elif unit.charges:
+                budget = selection.overdrawn(unit, self._budgets) or unit.charges[0][0]
+                refusals[key] = self._budgets.shortage(budget)
+        self.reasons.update(why_it_stays(obstacle, refusals))
+
+
+def why_it_stays(obstacle: Obstacle, refusals: dict[str, Reason]) -> set[Reason]:
+    """The obstacle, and what protects the pods behind it. Priority is named only if it decides."""
+    if not obstacle.removable:
+        return {obstacle.reason}
+    outranking = {k for k, r in refusals.items() if r.code in (Code.PRIORITY, Code.PROMISED)}
+    within_reach = sum(relief for key, relief in obstacle.relief.items() if key not in outranking)
+    telling = refusals.keys() - outranking if within_reach >= obstacle.need else outranking
+    return {obstacle.reason, *(refusals[key] for key in telling)}

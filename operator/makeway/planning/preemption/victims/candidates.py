@@ -1,0 +1,177 @@
+"""Who may be a victim of one preemptor, and in whose company: a gang goes whole."""
+
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from functools import cached_property
+
+import msgspec
+
+from makeway.model.core import Namespace
+from makeway.model.gangs import Gang, gang_from, workload_of
+from makeway.model.pod import Pod, fingerprint
+from makeway.model.reasons import Code, Reason
+from makeway.planning.pdb import Budgets
+from makeway.planning.policy import Grant, Policies
+from makeway.planning.snapshot import Situation
+
+_PRIORITY = Reason(Code.PRIORITY)
+_PROMISED = Reason(Code.PROMISED)
+
+
+class Unit(msgspec.Struct, frozen=True, eq=False):
+    """A pod, or a gang, that may be evicted."""
+
+    pods: tuple[Pod, ...]
+    priority: int
+    """That of its highest member."""
+    youth: int
+    """The sum of its pods' start times: the higher, the less run time is lost."""
+    charges: tuple[tuple[str, bool], ...]
+    """For each pod that costs budget: the budget's key, and whether it may be broken."""
+    workload: str = ""
+
+
+def costliest_first(units: Iterable[Unit]) -> list[Unit]:
+    return sorted(units, key=lambda u: (not u.charges, -u.priority, -len(u.pods), u.youth))
+
+
+def pods_of(units: Iterable[Unit]) -> list[Pod]:
+    return [pod for unit in units for pod in unit.pods]
+
+
+def start_of(pod: Pod) -> int:
+    return int(pod.created if pod.started is None else pod.started)
+
+
+class Candidates:
+    """Judges each pod once. Not thread-safe: one instance serves one plan."""
+
+    def __init__(
+        self,
+        situation: Situation,
+        policies: Policies,
+        grants: Sequence[Grant],
+        priority: int,
+        shunned: Collection[str] = (),
+    ) -> None:
+        """`shunned` has the UIDs of pods that the API server has refused to evict."""
+        self.situation = situation
+        self.policies = policies
+        self.grants = grants
+        self.priority = priority
+        self.budgets = Budgets(situation.yielding_to(priority))
+        self.wake_at: float | None = None
+        """When the first pod that was turned down for its minRuntime comes of age."""
+        self._shunned = shunned
+        self._pods = situation.cluster.pods
+        self._withheld: dict[tuple[str, bytes, str], Reason | None] = {}
+        self._units: dict[str, Unit | Reason] = {}
+        self._gangs: dict[str, tuple[Gang, set[str]]] = {}
+
+    @cached_property
+    def offer(self) -> Hashable:
+        """Equal for as long as `withheld` gives the same answers."""
+        matches = [grant.rule.from_ for grant in self.grants]
+        matches += [
+            rule.match
+            for policy in self.policies.in_force
+            for rule in policy.spec.protect
+            if rule.preemptible is False
+        ]
+        namespaces = self.situation.cluster.all(Namespace).values()
+        selected = [
+            frozenset(each.name for each in namespaces if selector.matches(each.metadata.labels))
+            for match in matches
+            if (selector := match.namespace_selector)
+        ]
+        names = [policy.name for policy in self.policies.in_force if policy.spec.protect]
+        return fingerprint((len(self.grants), matches, names)), tuple(selected)
+
+    def granting_policy(self, pod: Pod) -> str:
+        """The first policy whose `from` matches the pod, if any."""
+        labels = self.situation.cluster.namespace_labels(pod.namespace)
+        return next((g.policy for g in self.grants if g.rule.from_.matches(pod, labels)), "")
+
+    def withheld(self, pod: Pod) -> Reason | None:
+        """Why it is no victim, of whatever priority, by the pod and the policies alone."""
+        if pod.belongs_to_node:
+            return Reason(Code.NODE_POD)
+        key = pod.namespace, pod.label_key, pod.priority_class
+        try:
+            return self._withheld[key]
+        except KeyError:
+            reason = None
+            if not self.granting_policy(pod):
+                reason = Reason(Code.NOT_SELECTED)
+            elif policy := self.policies.terms(pod).forbidden_by:
+                reason = Reason(Code.NOT_PREEMPTIBLE, policy)
+            self._withheld[key] = reason
+            return reason
+
+    def barred(self, pod: Pod) -> Reason | None:
+        """Like `withheld`, with its priority counted."""
+        if pod.priority < self.priority:
+            return self.withheld(pod)
+        actual = self._pods.get(pod.key)
+        return _PRIORITY if actual and actual.node else _PROMISED
+
+    def unit(self, pod: Pod) -> Unit | Reason:
+        """What goes if this pod goes, or why it may not."""
+        if pod.key not in self._units:
+            if reason := self._stuck(pod):
+                return reason
+            gang = self._gang_of(pod)
+            pods = gang.released if gang else (pod,)
+            unit = self._judge(pods, gang)
+            self._units.update((member.key, unit) for member in pods)
+        return self._units[pod.key]
+
+    def notice(self, unit: Unit) -> float:
+        """A gang's members all get the longest that any is owed."""
+        return max(self.policies.terms(pod).notice for pod in unit.pods)
+
+    def may_override(self, pod: Pod) -> bool:
+        return self.policies.terms(pod).may_override_budget(self.priority)
+
+    def _stuck(self, pod: Pod) -> Reason | None:
+        """Why evicting it would free nothing."""
+        if pod.terminating:
+            return Reason(Code.OVERDUE, pod.name, pod.namespace)
+        node = self.situation.cluster.nodes.get(pod.node)
+        return None if node is None or node.ready else Reason(Code.NODE_NOT_READY)
+
+    def _gang_of(self, pod: Pod) -> Gang | None:
+        source = workload_of(self.situation.cluster, pod)
+        if source is None:
+            return None
+        if source.uid not in self._gangs:
+            gang = gang_from(self.situation.cluster, source)
+            running = gang.admitted_at is not None or gang.evicting
+            self._gangs[source.uid] = gang, {p.key for p in gang.released} if running else set()
+        gang, member_keys = self._gangs[source.uid]
+        return gang if pod.key in member_keys else None
+
+    def _judge(self, pods: tuple[Pod, ...], gang: Gang | None) -> Unit | Reason:
+        for pod in pods:
+            if reason := self.barred(pod):
+                return reason
+            if pod.uid in self._shunned:
+                return Reason(Code.EVICTION_REFUSED, pod.name, pod.namespace)
+            if len(self.budgets.covering(pod)) > 1:
+                return Reason(Code.SEVERAL_BUDGETS, pod.name, pod.namespace)
+        terms = max(map(self.policies.terms, pods), key=lambda terms: terms.min_runtime)
+        now = self.situation.now
+        if now < (of_age := terms.of_age(pods[0], gang, now)):
+            self.wake_at = min(self.wake_at or of_age, of_age)
+            return Reason(Code.MIN_RUNTIME, terms.min_runtime_policy)
+        charges = (
+            (budget.key, self.may_override(pod) and not self.budgets.stale(budget.key))
+            for pod in pods
+            if (budget := self.budgets.charged(pod))
+        )
+        return Unit(
+            pods=pods,
+            priority=max(pod.priority for pod in pods),
+            youth=sum(map(start_of, pods)),
+            charges=tuple(charges),
+            workload=gang.source.name if gang else "",
+        )

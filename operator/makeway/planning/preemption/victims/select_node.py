@@ -1,0 +1,94 @@
+"""The best node for one pod, and the cheapest victims there."""
+
+import heapq
+from collections import Counter
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from makeway.fit.obstacle import Effort, Exhausted
+from makeway.model.reasons import Code, Reason
+from makeway.planning.preemption.victims.branch_and_bound import NodeSearch
+from makeway.planning.preemption.victims.candidates import Candidates, Unit
+from makeway.planning.preemption.victims.cost import Selection
+from makeway.planning.preemption.victims.node_pruning import UNDECIDED, Survey
+
+_SETTLE_EFFORT = 20_000
+_ORDER = {code: position for position, code in enumerate(Code)}
+
+
+@dataclass
+class Choice:
+    node: str = ""
+    selection: Selection | None = None
+    cut_short: bool = False
+    reasons: Counter[Reason] = field(default_factory=Counter)
+    """On how many of the nodes that were searched each reason holds."""
+
+
+def choose_victims(
+    survey: Survey,
+    candidates: Candidates,
+    effort: Effort,
+    *,
+    start: Selection | None = None,
+    acceptable: Callable[[Unit], bool] = lambda _: True,
+) -> Choice:
+    """Search the nodes in the order of their bounds, until no other can do better.
+
+    Of equally good nodes, the one with the first name is chosen.
+    """
+    start, choice, world = start or Selection(), Choice(), survey.world
+    promising = list(zip(survey.bounds.values(), survey.bounds, strict=True))
+    heapq.heapify(promising)
+    while promising and not (choice.cut_short and effort.left <= 0):
+        bound, name = heapq.heappop(promising)
+        best = choice.selection and (choice.selection.cost, choice.node)
+        if best and (bound, name) > best:
+            break
+        if name not in survey.looks or survey.looks[name].rough:
+            if survey.closer(name).bound:
+                heapq.heappush(promising, (survey.bounds[name], name))
+            continue
+        ceiling = best[0]._replace(age=best[0].age + (name < best[1])) if best else None
+        search = NodeSearch(
+            world, world.states[name], survey.fitter, candidates, effort, acceptable
+        )
+        try:
+            with effort.share(effort.left // 2):
+                search.run(start, ceiling)
+        except Exhausted:
+            choice.cut_short = True
+            _settle(search, start, effort)
+        if search.best and (ceiling is None or search.best.cost < ceiling):
+            choice.node, choice.selection = name, search.best
+        choice.reasons.update(search.reasons)
+
+    undecided = any(look is UNDECIDED for look in survey.looks.values())
+    if (choice.cut_short or undecided) and choice.selection and choice.selection.cost.violations:
+        # A budget may be broken only if no plan does without, and that has not been shown.
+        choice.selection = None
+    if choice.selection is None and choice.cut_short:
+        choice.reasons[Reason(Code.TOO_COMPLEX, "victims")] += 1
+    choice.cut_short |= undecided
+    return choice
+
+
+def _settle(search: NodeSearch, start: Selection, effort: Effort) -> None:
+    left, effort.left = effort.left, _SETTLE_EFFORT
+    found, search.best = search.best, None
+    with suppress(Exhausted):
+        search.settle(start, found)
+    effort.left = left - (_SETTLE_EFFORT - effort.left)
+
+
+def tally(reasons: Iterable[tuple[Reason, int]]) -> tuple[Reason, ...]:
+    """Reasons with their node counts: what protects victims first, then what is short."""
+    protections = _ORDER[Code.PRIORITY]
+
+    def weight(reason: Reason) -> tuple[bool, int, int, str, str]:
+        position = _ORDER[reason.code]
+        return position < protections, -position, -reason.nodes, reason.namespace, reason.subject
+
+    counted = (Reason(r.code, r.subject, r.namespace, nodes) for r, nodes in reasons)
+    return tuple(sorted(counted, key=weight))

@@ -1,0 +1,1 @@
+"""Which members a gang has lost, and what to do next."""

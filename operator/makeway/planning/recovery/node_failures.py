@@ -1,0 +1,262 @@
+"""Which nodes a gang has lost, and under which TaintPolicy."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Set
+
+import msgspec
+
+from makeway.model.cluster import Cluster
+from makeway.model.gangs import Gang, Place
+from makeway.model.node import Node
+from makeway.model.pod import Pod
+from makeway.model.policies import Mode, TaintPolicy
+from makeway.model.reservations import Booking
+from makeway.model.selectors import Taint, Toleration, tolerated
+from makeway.model.settings import Settings
+from makeway.planning.gangs.unfilled_slots import successor, vacancies
+
+DELETED = "deleted"
+NOT_READY = "not ready"
+
+_CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
+_NOT_READY_KEYS = frozenset({"node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"})
+
+
+class Terms(msgspec.Struct, frozen=True):
+    """The taint keys that count for less, and for more, than Kubernetes makes of them."""
+
+    ignored: Set[str]
+    draining: Set[str] = frozenset()
+
+
+class Departure(msgspec.Struct, frozen=True):
+    """A place that its member has left."""
+
+    place: Place
+    before: Set[str] = frozenset()
+    """The UIDs of the set's members when it was last seen there."""
+    at: float = 0
+    """When it left, if that was not seen."""
+
+    def precedes(self, pod: Pod) -> bool:
+        """Whether a pod of the same set can be its replacement."""
+        return pod.uid not in self.before and pod.created >= self.at
+
+
+class Trail(msgspec.Struct, frozen=True):
+    """What the looks at one admission have shown of the members that went."""
+
+    members: Mapping[str, Mapping[str, Pod]] = {}
+    """At the last look, by pod set and UID."""
+    former: Set[str] = frozenset()
+    departures: tuple[Departure, ...] = ()
+    """Those that stopped short, and that no pod has made up for."""
+    done: Set[tuple[str, str]] = frozenset()
+    """The pod sets and nodes where the last member to go had succeeded."""
+    left: Set[str] = frozenset()
+    """The nodes of all departures, made up for or not."""
+
+
+class Loss(msgspec.Struct, frozen=True):
+    place: Place
+    """With the member that is there, or else with a pod like the one that is to come."""
+    cause: str
+    """Completes "the node is ..."."""
+    departure: Departure | None = None
+    """None while the member is still there."""
+    drain: bool = False
+    """Whether the member could run on, and goes only because of `drainTaints`."""
+
+
+def terms_of(policy: TaintPolicy | None, settings: Settings) -> Terms:
+    hold = frozenset({settings.hold_taint_key})
+    if policy is None:
+        return Terms(hold)
+    return Terms(hold.union(policy.spec.ignore_taints), frozenset(policy.spec.drain_taints) - hold)
+
+
+def policy_for(cluster: Cluster, gang: Gang, mode: Mode | None) -> TaintPolicy | None:
+    """The winner among the policies of that mode, or of any, that all the gang's pods match."""
+    pods = (*gang.members, *gang.strays) or [pod for s in gang.sets for pod in s.former]
+    labels = cluster.namespace_labels(gang.source.namespace)
+    matching = (
+        policy
+        for policy in cluster.all(TaintPolicy).values()
+        if mode in (None, policy.spec.mode)
+        and pods
+        and all(policy.spec.match.matches(pod, labels) for pod in pods)
+    )
+    return min(matching, key=lambda policy: (-policy.spec.precedence, policy.name), default=None)
+
+
+def tolerated_for(taints: Iterable[Taint], pod: Pod) -> float:
+    """Seconds until the taint eviction controller deletes the pod from a node with these taints."""
+    return min((_patience(taint, pod.needs.tolerations) for taint in taints), default=math.inf)
+
+
+def trouble(node: Node | None, pod: Pod | None, terms: Terms) -> str:
+    """Why no such pod should start on the node. Empty if one may."""
+    if node is None:
+        return DELETED
+    if not node.ready and terms.ignored.isdisjoint(_NOT_READY_KEYS):
+        return NOT_READY
+    # Without a pod to go by, any taint may be one that the member ran under all along.
+    tolerations, taints = (pod.needs.tolerations, node.taints) if pod else ((), ())
+    for taint in (_CORDON, *taints) if node.cordoned else taints:
+        repels = taint.blocks and not tolerated(taint, tolerations)
+        if taint.key not in terms.ignored and (repels or _patience(taint, tolerations) < math.inf):
+            return "cordoned" if taint.key == _CORDON.key else _tainted(taint)
+    return ""
+
+
+def draining(node: Node, pod: Pod, terms: Terms) -> Taint | None:
+    """The taint that asks the pod to leave."""
+    for taint in (*node.taints, _CORDON) if node.cordoned else node.taints:
+        wanted = taint.key in terms.draining and taint.effect == "NoSchedule"
+        if wanted and not tolerated(taint, pod.needs.tolerations):
+            return taint
+    return None
+
+
+def deadlines(
+    cluster: Cluster, gang: Gang, terms: Terms, known: Mapping[str, float], now: float
+) -> dict[str, float]:
+    """When NoExecute taints will have outlasted each member's tolerations, by the member's UID.
+
+    Like the taint eviction controller, this counts from first sight, and keeps a running timer
+    (`known`) as it is, unless an untolerated taint arrives.
+    """
+    found = {}
+    for pod in gang.members:
+        node = cluster.nodes.get(pod.node)
+        if node and node.taints:
+            seconds = tolerated_for((t for t in node.taints if t.key not in terms.ignored), pod)
+            if seconds < math.inf:
+                found[pod.uid] = known.get(pod.uid, now + seconds) if seconds > 0 else now
+    return found
+
+
+def follow(trail: Trail, gang: Gang) -> Trail:
+    """The trail after another look at the same admission."""
+    departures: list[Departure] = []
+    done, left = set(trail.done), set(trail.left)
+    others = {pod.uid for pod in (*gang.strays, *gang.outsiders)}
+    for pod_set in gang.sets:
+        name, was = pod_set.name, trail.members.get(pod_set.name, {})
+        staying, before = {pod.uid for pod in pod_set.members} | others, frozenset(was)
+        ended = {pod.uid: pod for pod in pod_set.former if pod.uid not in trail.former}
+        gone = [pod for pod in {**was, **ended}.values() if pod.node and pod.uid not in staying]
+        done.update((name, pod.node) for pod in gone if _succeeded(pod))
+        found = [d for d in trail.departures if d.place.pod_set == name]
+        for pod in sorted(gone, key=_stopped):
+            if not _succeeded(pod) and (pod.uid in was or _stopped(pod) >= (gang.admitted_at or 0)):
+                at = 0 if pod.uid in was else _stopped(pod)
+                found.append(Departure(Place(name, pod.node, pod), before, at))
+                done.discard((name, pod.node))
+                left.add(pod.node)
+        if sum(bool(pod.node) for pod in pod_set.members) < pod_set.count:
+            bound = {uid for uid, pod in was.items() if pod.node}
+            pods = (*pod_set.members, *ended.values())
+            departures += _unreplaced(found, [p for p in pods if p.node and p.uid not in bound])
+    return Trail(
+        members={s.name: {pod.uid: pod for pod in s.members} for s in gang.sets},
+        former={pod.uid for s in gang.sets for pod in s.former},
+        departures=tuple(departures),
+        done=done,
+        left=left,
+    )
+
+
+def own_vacancies(gang: Gang, trail: Trail, earlier: Booking | None) -> list[Departure]:
+    """The empty places of a makeway Workload, less those whose member's work is done."""
+    known = {(d.place.pod_set, d.place.node): d.place for d in trail.departures}
+    found = []
+    for index, place in enumerate(vacancies(gang, earlier)):
+        where = place.pod_set, place.node
+        if place.pod is None and where in known:
+            found.append(Departure(Place(*where, successor(gang, known[where], f"left:{index}"))))
+        elif where not in trail.done or (place.pod and place.pod.uid):
+            found.append(Departure(place))
+    return found
+
+
+def kueue_vacancies(gang: Gang, trail: Trail, recorded: Iterable[str] = ()) -> list[Departure]:
+    """The places that a Kueue gang is known to be short of. `recorded` has the journal's nodes.
+
+    Without a topology assignment nothing records where a member ran, and nothing is guessed: a
+    tainted node and an unschedulable pod need have nothing to do with each other.
+    """
+    found, unseen = list(trail.departures), set(recorded).difference(trail.left)
+    known = {(d.place.pod_set, d.place.node) for d in found}.union(trail.done)
+    for pod_set in gang.sets:
+        bound = [pod.node for pod in pod_set.members if pod.node]
+        if len(bound) < pod_set.count:
+            unfilled = Counter(gang.assignment.get(pod_set.name, {})) - Counter(bound)
+            model = next(iter((*pod_set.members, *pod_set.former)), None)
+            nodes = (n for n in sorted({*unfilled, *unseen}) if (pod_set.name, n) not in known)
+            found += [Departure(Place(pod_set.name, node, model)) for node in nodes]
+    return found
+
+
+def losses(
+    cluster: Cluster, gang: Gang, vacant: Iterable[Departure], terms: Terms, outlasted: Set[str]
+) -> list[Loss]:
+    """The places that are lost. `outlasted` has the UIDs of members whose deadline has passed."""
+    found = [
+        Loss(each.place, cause, departure=each)
+        for each in vacant
+        if (cause := trouble(cluster.nodes.get(each.place.node), each.place.pod, terms))
+    ]
+    for place in _occupied(gang):
+        pod, node = place.pod, cluster.nodes.get(place.node)
+        assert pod is not None
+        cause = trouble(node, pod, terms)
+        if not cause:
+            continue
+        stranded = pod.unschedulable_since is not None
+        unstarted = cause == NOT_READY and bool(pod.node) and pod.phase == "Pending"
+        if node is None or stranded or unstarted or pod.uid in outlasted:
+            found.append(Loss(place, cause))
+        elif pod.node and (taint := draining(node, pod, terms)):
+            found.append(Loss(place, _tainted(taint), drain=True))
+    return sorted(found, key=lambda loss: loss.place.node)
+
+
+def _occupied(gang: Gang) -> list[Place]:
+    if gang.kueue:
+        return [Place(s.name, pod.node, pod) for s in gang.sets for pod in s.members if pod.node]
+    return [place for place in gang.places if place.pod]
+
+
+def _unreplaced(departures: Iterable[Departure], arrivals: Iterable[Pod]) -> list[Departure]:
+    """Each pod that has got a node makes up for one: on that node, or else the earliest."""
+    rest = list(departures)
+    for pod in sorted(arrivals, key=lambda pod: pod.created):
+        if earlier := [i for i, each in enumerate(rest) if each.precedes(pod)]:
+            del rest[next((i for i in earlier if rest[i].place.node == pod.node), earlier[0])]
+    return rest
+
+
+def _succeeded(pod: Pod) -> bool:
+    # A pod that is being deleted may exit cleanly without having done its work.
+    return pod.phase == "Succeeded" and not pod.terminating
+
+
+def _stopped(pod: Pod) -> float:
+    """The earliest that it can have stopped. Its siblings may share the second of its creation."""
+    return max(pod.created + 1, 0 if pod.gone_by is None else pod.gone_by - pod.grace)
+
+
+def _patience(taint: Taint, tolerations: Iterable[Toleration]) -> float:
+    if taint.effect != "NoExecute":
+        return math.inf
+    # Kubernetes goes by the first toleration that matches, not by the most generous.
+    toleration = next((t for t in tolerations if t.tolerates(taint)), None)
+    if toleration is None:
+        return 0
+    return math.inf if toleration.toleration_seconds is None else toleration.toleration_seconds
+
+
+def _tainted(taint: Taint) -> str:
+    return f"tainted {taint.key}:{taint.effect}"

@@ -1,0 +1,313 @@
+"""What a TaintPolicy does next for a gang that has lost nodes: wait, swap them, or evict it."""
+
+import math
+from collections.abc import Sequence
+from enum import StrEnum
+
+import msgspec
+from msgspec.structs import replace
+
+from makeway.fit.obstacle import Exhausted, Refused
+from makeway.model import keys
+from makeway.model.gangs import Gang, gang_from
+from makeway.model.kueue import KueueWorkload
+from makeway.model.node import Node
+from makeway.model.pod import Pod
+from makeway.model.policies import Recovery, TaintPolicy
+from makeway.model.reasons import Reason
+from makeway.model.reservations import Booking
+from makeway.model.units import format_time, parse_duration
+from makeway.model.workloads import Workload
+from makeway.planning.gangs.admission import effort_for
+from makeway.planning.gangs.assignment import seat_on
+from makeway.planning.gangs.reassignment import Move, describe_moves, plan_swap, some_of
+from makeway.planning.pdb import Budgets
+from makeway.planning.recovery.node_failures import NOT_READY, Loss
+from makeway.planning.snapshot import Situation, world_with
+
+KUEUE_TRIES = 5
+_KUEUE_HEAD_START = 10.0
+_KUEUE_NOT_READY_WAIT = 30.0  # Kueue lets a node be not ready this long before it swaps
+_BENEFIT_OF_DOUBT = 30.0  # for a replacement whose fit cannot be predicted
+_SETTLING = 1.0
+
+
+class Action(StrEnum):
+    """Each is also the reason in the policy's status."""
+
+    SWAP = "Swap"
+    EVICT = "Evict"
+    DELAY = "Delay"
+    NOTICE = "Notice"
+    WAIT = "Waiting"
+    BUDGET = "DisruptionBudget"
+    PAUSED = "Paused"
+    KUEUE = "KueueSwaps"
+    BACKOFF = "Backoff"
+    GIVE_UP = "TriesExhausted"
+
+
+class Step(msgspec.Struct, frozen=True):
+    action: Action
+    message: str
+    moves: tuple[Move, ...] = ()
+    wake_at: float = math.inf
+    noticed: tuple[Pod, ...] = ()
+    """The pods that a drain is going to evict."""
+    evict_at: float | None = None
+
+
+def plan_recovery(
+    situation: Situation,
+    gang: Gang,
+    policy: TaintPolicy,
+    lost: Sequence[Loss],
+    journal: Recovery,
+    earlier: Booking | None,
+) -> Step:
+    """`situation` leaves out the gang's own bookings. `journal` says since when a node is lost."""
+    delay = parse_duration(policy.spec.delay)
+    due_at = {node.name: node.since.timestamp() + delay for node in journal.nodes}
+    due = [loss for loss in lost if due_at[loss.place.node] <= situation.now]
+    later = min((at for at in due_at.values() if at > situation.now), default=math.inf)
+    if not due:
+        message = f"{describe_losses(lost)}; the delay ends at {format_time(later)}"
+        return Step(Action.DELAY, message, wake_at=later)
+
+    failed = [loss for loss in due if not loss.drain]
+    drained = [loss for loss in due if loss.drain]
+    if not failed:
+        step = _drain(situation, gang, policy, drained, journal, earlier)
+    elif gang.kueue:
+        step = _recover_kueue(situation, gang, policy, failed, journal)
+    else:
+        step = _recover_own(situation, gang, policy, failed, earlier)
+    if failed and drained and step.action not in (Action.EVICT, Action.PAUSED):
+        # Members that are already under notice stay so, while the failure is dealt with.
+        noticed = tuple(pod for pod in gang.released if pod.uid in journal.noticed)
+        step = replace(step, noticed=noticed, evict_at=_epoch(journal) if noticed else None)
+    message = f"{describe_losses(failed or drained)}; {step.message}"
+    return replace(step, message=message, wake_at=min(step.wake_at, later))
+
+
+def describe_losses(lost: Sequence[Loss]) -> str:
+    return some_of({f"node {loss.place.node} is {loss.cause}" for loss in lost}, 3)
+
+
+def budgets_for(situation: Situation, pods: Sequence[Pod]) -> Budgets:
+    """The budgets for evicting these pods now, less what preemptions need for others.
+
+    A drain's booking, which has no seats, keeps no budget from them: two drains under one budget
+    would each wait for the other.
+    """
+    own = {pod.key for pod in pods}
+    bookings = tuple(
+        replace(booking, victims=tuple(pod for pod in booking.victims if pod.key not in own))
+        for booking in situation.bookings
+        if booking.victims and booking.seats
+    )
+    return Budgets(replace(situation, bookings=bookings))
+
+
+def _recover_own(
+    situation: Situation,
+    gang: Gang,
+    policy: TaintPolicy,
+    lost: Sequence[Loss],
+    earlier: Booking | None,
+) -> Step:
+    if situation.cluster.paused and not (lost := [loss for loss in lost if loss.departure]):
+        return Step(Action.PAUSED, "makeway is paused")
+    step = _swap_or_evict(situation, gang, policy, lost, earlier)
+    return _if_allowed(situation, gang, step) if step.action == Action.EVICT else step
+
+
+def _swap_or_evict(
+    situation: Situation,
+    gang: Gang,
+    policy: TaintPolicy,
+    lost: Sequence[Loss],
+    earlier: Booking | None,
+) -> Step:
+    if policy.spec.recovery == "Evict" or gang.kueue:
+        return Step(Action.EVICT, "the Workload is evicted whole")
+    places = [loss.place for loss in lost if loss.place.pod]
+    if not places:
+        return Step(Action.WAIT, "no pod shows what a replacement needs, until one is created")
+    swap = plan_swap(situation, gang, places, earlier)
+    if swap.moves:
+        return Step(Action.SWAP, f"moving {describe_moves(swap.moves)}", swap.moves)
+    why = _words(swap.reasons, gang)
+    if swap.unknown:
+        return Step(Action.WAIT, f"a replacement cannot be predicted: {why}")
+    if soon := _once_settled(situation):
+        later = plan_swap(soon, gang, places, earlier)
+        if later.moves or later.unknown:
+            message = "a replacement has to wait for the end of a hold, or of another eviction"
+            return Step(Action.WAIT, message, wake_at=situation.now + _SETTLING)
+    return Step(Action.EVICT, f"no replacement exists ({why}), so the Workload is evicted whole")
+
+
+def _once_settled(situation: Situation) -> Situation | None:
+    """Without holds, and without the gangs that have been told to stop. None if there are none.
+
+    A hold is brief, and what its preemptor needs stays booked.
+    """
+    key, cluster = situation.settings.hold_taint_key, situation.cluster
+    held = cluster.indexed(Node, ("taint", key))
+    stopping: list[Workload | KueueWorkload] = [*cluster.indexed(Workload, "evicting").values()]
+    stopping += cluster.indexed(KueueWorkload, "evicting").values()
+    going = [pod for source in stopping for pod in gang_from(cluster, source).released]
+    if not (held or going):
+        return None
+    world = world_with(cluster, going)
+    for node in held.values():
+        world.put(replace(node, taints=tuple(t for t in node.taints if t.key != key)))
+    return replace(situation, cluster=world)
+
+
+def _if_allowed(situation: Situation, gang: Gang, eviction: Step) -> Step:
+    if situation.cluster.paused:
+        return replace(eviction, action=Action.PAUSED, message="makeway is paused")
+    budgets = budgets_for(situation, gang.released)
+    if refusal := budgets.refusal(owing(budgets, gang)):
+        message = f"the Workload cannot be evicted: {refusal.message()}"
+        return replace(eviction, action=Action.BUDGET, message=message)
+    return eviction
+
+
+def owing(budgets: Budgets, gang: Gang) -> list[Pod]:
+    """The pods to evict, less those of Kueue's that a try cut short has paid for already."""
+
+    def paid(pod: Pod) -> bool:
+        covering = budgets.covering(pod)
+        return len(covering) == 1 and pod.name in covering[0].status.disrupted_pods
+
+    return [pod for pod in gang.released if not (gang.kueue and paid(pod))]
+
+
+def _drain(
+    situation: Situation,
+    gang: Gang,
+    policy: TaintPolicy,
+    lost: Sequence[Loss],
+    journal: Recovery,
+    earlier: Booking | None,
+) -> Step:
+    if situation.cluster.paused:
+        return Step(Action.PAUSED, "makeway is paused")
+    if gang.kueue and (wait := _kueue_holds_off(situation, gang, journal)):
+        return wait
+    step = _swap_or_evict(situation, gang, policy, lost, earlier)
+    if step.action == Action.WAIT:
+        return step
+    going = tuple(m.place.pod for m in step.moves if m.place.pod) or gang.released
+    if notice := parse_duration(policy.spec.notice):
+        evict_at = _epoch(journal)
+        if evict_at is None or not {pod.uid for pod in going} <= set(journal.noticed):
+            evict_at = math.ceil(situation.now + notice)
+        step = replace(step, noticed=going, evict_at=evict_at)
+        if situation.now < evict_at and not all(map(_checkpointed, going)):
+            message = f"the notice ends at {format_time(evict_at)}"
+            return replace(step, action=Action.NOTICE, message=message, wake_at=evict_at)
+    if step.action == Action.EVICT:
+        return _if_allowed(situation, gang, step)
+    return _within_budget(situation, gang, step, going)
+
+
+def _within_budget(situation: Situation, gang: Gang, swap: Step, going: Sequence[Pod]) -> Step:
+    """As many of the moves as the budgets allow now. The rest follow as replacements get ready."""
+    if gang.strays:
+        return replace(swap, action=Action.WAIT, message="a moved member is still to be evicted")
+    budgets = budgets_for(situation, going)
+    taken: list[Pod] = []
+    moves, refusal = [], None
+    for move, pod in zip(swap.moves, going, strict=True):
+        if reason := budgets.refusal([*taken, pod]):
+            refusal = reason
+        else:
+            taken.append(pod)
+            moves.append(move)
+    if refusal and not moves:
+        message = f"no member can be moved: {refusal.message()}"
+        return replace(swap, action=Action.BUDGET, message=message)
+    return replace(swap, moves=tuple(moves), message=f"moving {describe_moves(moves)}")
+
+
+def _recover_kueue(
+    situation: Situation, gang: Gang, policy: TaintPolicy, lost: Sequence[Loss], journal: Recovery
+) -> Step:
+    workload = gang.source
+    assert isinstance(workload, KueueWorkload)
+    if wait := _kueue_holds_off(situation, gang, journal):
+        return wait
+    if workload.topology_aware:
+        slow = any(loss.cause == NOT_READY for loss in lost)
+        since = max(gang.admitted_at or 0, *(node.since.timestamp() for node in journal.nodes))
+        until = since + _KUEUE_HEAD_START + slow * _KUEUE_NOT_READY_WAIT
+        if situation.now < until:
+            return Step(Action.KUEUE, "Kueue gets time to swap the node itself", wake_at=until)
+    news = any(node.since.timestamp() >= (gang.admitted_at or 0) for node in journal.nodes)
+    if policy.spec.recovery == "Evict" and news and not workload.topology_aware:
+        step = Step(Action.EVICT, "the Workload is evicted whole")
+    elif _half_alive(situation, gang, lost):
+        step = Step(Action.EVICT, "a replacement cannot be scheduled, so it is evicted whole")
+    else:
+        return Step(Action.WAIT, "a replacement may yet be scheduled")
+    return _if_allowed(situation, gang, step)
+
+
+def _kueue_holds_off(situation: Situation, gang: Gang, journal: Recovery) -> Step | None:
+    """Never race Kueue's own swap, and never loop with a Kueue that readmits at once."""
+    if gang.source.status.unhealthy_nodes:
+        return Step(Action.KUEUE, "Kueue is replacing a node")
+    if journal.evictions >= KUEUE_TRIES:
+        return Step(Action.GIVE_UP, f"{KUEUE_TRIES} evictions in a row have not helped")
+    if journal.evicted_at is not None:
+        wait = situation.settings.backoff * 2 ** (journal.evictions - 1)
+        until = journal.evicted_at.timestamp() + wait
+        if situation.now < until:
+            message = f"it has just been evicted, and is not again before {format_time(until)}"
+            return Step(Action.BACKOFF, message, wake_at=until)
+    return None
+
+
+def _half_alive(situation: Situation, gang: Gang, lost: Sequence[Loss]) -> bool:
+    """Whether the scheduler has refused a lost member's replacement, and no room is coming."""
+    seats = situation.seats()
+    helped = {seat.pod.key for seat in seats}
+    departures = [loss.departure for loss in lost if loss.departure]
+    refused = [
+        pod
+        for pod_set in gang.sets
+        for pod in pod_set.members
+        if pod.unschedulable_since is not None
+        and pod.key not in helped
+        and any(d.place.pod_set == pod_set.name and d.precedes(pod) for d in departures)
+    ]
+    if not refused:
+        return False
+    settled = _once_settled(situation) or situation
+    soon = world_with(settled.cluster, situation.leaving(), seats)
+    nodes = sorted(soon.nodes)
+    effort = effort_for(gang)
+    for pod in refused:
+        # The scheduler's verdict may predate the room that there is now.
+        try:
+            if seat_on(soon, pod, nodes, effort) is None:
+                return True
+        except (Refused, Exhausted):
+            return situation.now - (pod.unschedulable_since or 0) >= _BENEFIT_OF_DOUBT
+    return False
+
+
+def _checkpointed(pod: Pod) -> bool:
+    return not pod.node or pod.annotations.get(keys.READY_TO_EVICT) == "true"
+
+
+def _epoch(journal: Recovery) -> float | None:
+    return journal.evict_at.timestamp() if journal.evict_at else None
+
+
+def _words(reasons: Sequence[Reason], gang: Gang) -> str:
+    return "; ".join(reason.message(gang.source.namespace) for reason in reasons) or "no node"
