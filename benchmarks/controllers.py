@@ -24,7 +24,7 @@ from benchmarks.view import (
     preemptor,
     replica_of,
 )
-from makeway.controllers.reservations import Ledger
+from makeway.controllers.reservations import Reservations
 from makeway.controllers.runtime import Runtime
 from makeway.handlers import logs
 from makeway.handlers.term import Term
@@ -32,11 +32,12 @@ from makeway.handlers.wiring import CONTROLLERS
 from makeway.kube.actions.events import Events
 from makeway.kube.actions.eviction import Evictor
 from makeway.kube.client.api import Api
-from makeway.kube.client.http import Client, NotLeader
+from makeway.kube.client.http import ApiClient, NotLeader
 from makeway.kube.informer.cache import Cache
 from makeway.kube.workqueue import WorkQueue
 from makeway.model.pod import Pod
-from makeway.model.policies import PlacementPolicy, TaintPolicy
+from makeway.model.policies.placement import PlacementPolicy
+from makeway.model.policies.taint import TaintPolicy
 from makeway.model.settings import Settings
 
 NODES = 5000
@@ -78,7 +79,7 @@ class FedCache(Cache):
         self.fresh = True
 
 
-class NoServer(Client):
+class NoServer(ApiClient):
     """Refuses every request, after noting which preemptor a new record is for."""
 
     def __init__(self):
@@ -102,7 +103,7 @@ def _run(scenario, nodes, size):
             api=api,
             cache=cache,
             queue=WorkQueue(lambda: False),
-            ledger=Ledger(),
+            reservations=Reservations(),
             events=Events(client),
             evictor=Evictor(api, cache, settings),
             leadership=SimpleNamespace(leading=True, leader_alive=True),

@@ -15,7 +15,7 @@ from makeway.model.gangs import gang_from
 from makeway.model.workloads import Workload
 from makeway.planning.preemption.plan import Outcome
 from makeway.planning.preemption.planner import decide, prepare
-from makeway.planning.snapshot import Situation
+from makeway.planning.snapshot import Snapshot
 
 PLANS = 100
 REPLACED_BETWEEN_PLANS = 20
@@ -70,7 +70,7 @@ def stream(nodes):
     empty = resident_bytes()
     view, rng, times, planned = View(nodes), random.Random(2), [], 0
     began = time.perf_counter()
-    prepare(Situation(view.cluster.fork(), now=time.time()))
+    prepare(Snapshot(view.cluster.fork(), now=time.time()))
     preparation = time.perf_counter() - began
     for index in range(1, PLANS + 2):
         took, decision = _decide_for(view, preemptor(index, rng))
@@ -123,7 +123,7 @@ def _decide_for(view, objects):
     return took, decision
 
 
-def _timed(view, subject):
+def _timed(view, preemptor):
     began = time.perf_counter()
-    decision = decide(Situation(view.cluster.fork(), now=time.time()), subject)
+    decision = decide(Snapshot(view.cluster.fork(), now=time.time()), preemptor)
     return time.perf_counter() - began, decision

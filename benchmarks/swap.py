@@ -12,7 +12,7 @@ from benchmarks.report import seconds
 from benchmarks.stage import scaled
 from makeway.model.cluster import Cluster
 from makeway.model.gangs import gang_from
-from makeway.planning.gangs.admission import effort_for, place_gang
+from makeway.planning.gangs.admission import place_gang, step_limit_for
 from tests.e2e.gang_helpers import assignment, running_gang
 from tests.harness.cluster import sandbox_cluster
 from tests.harness.waiting import wait_for
@@ -58,7 +58,7 @@ def placement_seconds(nodes, *, gpus):
     cluster = Cluster([*objects, workload, *members])
     started = time.perf_counter()
     gang = gang_from(cluster, workload)
-    assert len(place_gang(cluster, gang, effort_for(gang))) == len(members)
+    assert len(place_gang(cluster, gang, step_limit_for(gang))) == len(members)
     return time.perf_counter() - started
 
 

@@ -22,7 +22,7 @@ from makeway.model.core import PodDisruptionBudget
 from makeway.model.kinds import KIND_OF
 from makeway.model.node import Node
 from makeway.model.pod import Pod
-from makeway.model.policies import PreemptionPolicy
+from makeway.model.policies.preemption import PreemptionPolicy
 from makeway.model.units import format_time
 
 NOW = int(time.time())

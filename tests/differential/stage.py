@@ -94,13 +94,19 @@ class Stage:
         conditions = pod["status"].get("conditions", [])
         return pod["spec"].get("nodeName") or " ".join(c.get("message", "") for c in conditions)
 
-    def remove(self, doomed):
+    def remove(self, planned_victims):
         """Stop the pods with these keys, and wait until their devices and volumes are free."""
-        self._removed |= doomed
-        cases = [case for case in self._cases if any(key_of(p) in doomed for p in case.residents)]
-        in_parallel(self._delete, [p for c in cases for p in c.residents if key_of(p) in doomed])
+        self._removed |= planned_victims
+        cases = [
+            case
+            for case in self._cases
+            if any(key_of(p) in planned_victims for p in case.residents)
+        ]
+        in_parallel(
+            self._delete, [p for c in cases for p in c.residents if key_of(p) in planned_victims]
+        )
         in_parallel(self._delete, [a for case in cases for a in _detached(case, self._removed)])
-        uids = {self._uids[key] for key in doomed}
+        uids = {self._uids[key] for key in planned_victims}
 
         def pending(claim):
             # The controller gives up on a claim that has a consumer other than a pod.
@@ -193,7 +199,7 @@ class Stage:
                 self._create_one(manifest("v1", "PersistentVolume", meta["uid"], spec=volume))
 
 
-def _detached(case, doomed):
+def _detached(case, planned_victims):
     """The attachments that a working driver removes once those pods have stopped."""
     for obj in case.objects:
         if obj["kind"] == "VolumeAttachment" and "status" not in obj:
@@ -206,7 +212,7 @@ def _detached(case, doomed):
                     v.get("persistentVolumeClaim") == source for v in pod["spec"].get("volumes", [])
                 )
             }
-            if users and users <= doomed:
+            if users and users <= planned_victims:
                 yield obj
 
 

@@ -15,14 +15,14 @@ from dataclasses import dataclass, field
 import msgspec
 
 from makeway.fit.fitter import Fitter
-from makeway.fit.obstacle import Effort, Exhausted, Refused
+from makeway.fit.obstacle import Exhausted, Refused, StepLimit
 from makeway.fit.pod_affinity import retried_late
 from makeway.model.pod import Pod
-from makeway.model.policies import PreemptionPolicy
+from makeway.model.policies.preemption import PreemptionPolicy
 from makeway.model.reasons import Code, Reason
 from makeway.planning.preemption.plan import Outcome
 from makeway.planning.preemption.planner import decide
-from makeway.planning.snapshot import Situation
+from makeway.planning.snapshot import Snapshot
 from makeway.sandbox.components import Options
 from makeway.sandbox.control_plane import ControlPlane
 from tests.differential.case import URGENT, Case, key_of
@@ -120,11 +120,11 @@ def _predict(view, trial):
     case = trial.case
     states = [view.states[name] for name in case.node_names]
     try:
-        fitter = Fitter(view, view.pods[key_of(case.subject)], Effort(1_000_000))
+        fitter = Fitter(view, view.pods[key_of(case.subject)], StepLimit(1_000_000))
         fitter.screen()
         for state in states:
             obstacles = fitter.obstacles(state)
-            assert fitter.fits(state) == bool(fitter.seat(state)) == (not obstacles), case.seed
+            assert fitter.fits(state) == bool(fitter.assign(state)) == (not obstacles), case.seed
             trial.reasons[state.node.name] = [obstacle.reason for obstacle in obstacles]
             trial.withheld |= any(_withheld(case, obstacle) for obstacle in obstacles)
     except Refused as refusal:
@@ -144,8 +144,8 @@ def _too_few_victims(stage, trials):
     view.put(POLICY)
     for pod in view.indexed(Pod, "nominated").values():  # the first step's probes promise nothing
         view.put(msgspec.structs.replace(pod, nominated_node=""))
-    situation = Situation(view, now=time.time())
-    doomed = set()
+    snapshot = Snapshot(view, now=time.time())
+    planned_victims = set()
     for trial in trials:
         case = trial.case
         subject = view.pods[key_of(case.subject)]
@@ -154,11 +154,11 @@ def _too_few_victims(stage, trials):
             if subject.node not in trial.unpredictable:
                 trial.disagree(FALSE_NO_FIT, "on a later attempt", stage)
             continue
-        _plan(situation, subject, trial)
+        _plan(snapshot, subject, trial)
         gone = trial.victims[:-1] if trial.outcome == "preempted" else map(key_of, case.evictable)
-        doomed.update(gone, map(key_of, case.terminating))
+        planned_victims.update(gone, map(key_of, case.terminating))
     trials = [trial for trial in trials if not view.pods[key_of(trial.case.subject)].node]
-    stage.remove(doomed)
+    stage.remove(planned_victims)
     in_parallel(lambda trial: stage.forget_verdict(trial.case), trials)
     stage.start_scheduler()
     nodes = _verdicts(stage, trials, [])
@@ -173,14 +173,14 @@ def _too_few_victims(stage, trials):
     return [trial for trial in trials if trial.outcome == "preempted"]
 
 
-def _plan(situation, subject, trial):
-    decision = decide(situation, subject)
+def _plan(snapshot, subject, trial):
+    decision = decide(snapshot, subject)
     if decision.outcome == Outcome.BLOCKED and not decision.blocked_by(Code.ROOM_COMING):
         refused = trial.unpredictable or decision.blocked_by(*UNPREDICTABLE)
         trial.outcome = "refused" if refused else "blocked"
     else:
         trial.outcome = "preempted"
-        view = situation.cluster
+        view = snapshot.cluster
         victims = [victim.pod for victim in decision.plan.victims] if decision.plan else []
         leaving = [view.pods[key_of(pod)] for pod in trial.case.terminating]
         trial.victims = [pod.key for pod in victims]

@@ -63,17 +63,19 @@ def test_dead_and_unmarked_nodes_are_left_alone(bare_world):
     world = bare_world
     dead, real, _ = world.node("dead"), world.node("real"), world.node("live")
     world.patch(real, {"metadata": {"labels": {marks.SIMULATED: None}}})
-    doomed = world.wait_running(world.pod("doomed", node=dead))
+    planned_victims = world.wait_running(world.pod("doomed", node=dead))
     world.silence(dead)
     world.wait_running(world.pod("bystander", node="live"))
 
     foreign = world.pod("foreign", node=real)
     world.taint(dead, effect="NoExecute")
 
-    world.wait_terminating(doomed)
-    world.stays(lambda: world.get(doomed) and world.get(foreign).phase == "Pending", seconds=0.5)
+    world.wait_terminating(planned_victims)
+    world.stays(
+        lambda: world.get(planned_victims) and world.get(foreign).phase == "Pending", seconds=0.5
+    )
     world.silence(dead, False)
-    world.wait_gone(doomed)
+    world.wait_gone(planned_victims)
 
 
 def test_on_a_named_cluster_nodes_send_heartbeats_and_evictions_are_still_seen(bare_world):

@@ -4,7 +4,7 @@ from collections import Counter
 
 from makeway.model import keys
 from makeway.model.kueue import KueueWorkload
-from makeway.model.policies import TaintPolicy
+from makeway.model.policies.taint import TaintPolicy
 from makeway.model.units import format_time
 from makeway.model.workloads import Workload
 from tests.unit.builders import NOW, build, pod

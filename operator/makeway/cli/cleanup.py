@@ -22,12 +22,12 @@ from makeway.cli.snapshot.live import (
     webhook_path,
     with_client,
 )
-from makeway.controllers.preemption import records
+from makeway.controllers.preemption.status import save_record
 from makeway.kube.actions.gates import ungate
 from makeway.kube.actions.holds import nominate, set_hold
 from makeway.kube.actions.notices import withdraw_notice
 from makeway.kube.client.api import Api
-from makeway.kube.client.http import ApiError, Client
+from makeway.kube.client.http import ApiClient, StatusError
 from makeway.kube.client.login import connect
 from makeway.model import keys
 from makeway.model.cluster import Cluster
@@ -38,6 +38,7 @@ from makeway.model.node import Node
 from makeway.model.pod import Pod
 from makeway.model.preemption import Phase, Preemption, RecordedVictim, VictimState, Why
 from makeway.model.units import to_datetime
+from makeway.planning.preemption import records
 
 _AT_ONCE = 16
 
@@ -91,7 +92,7 @@ def _in_words(result: Removed, dry_run: bool) -> str:
 
 
 async def _clean(
-    client: Client, *, namespace: str, hold_key: str | None, dry_run: bool
+    client: ApiClient, *, namespace: str, hold_key: str | None, dry_run: bool
 ) -> list[Removed]:
     operator = await read_operator(client, namespace)
     if operator.leader:
@@ -125,14 +126,14 @@ async def _carry_out(steps: list[_Step], dry_run: bool) -> list[Removed]:
                 async with slots:
                     await patiently(step.remove)
         except MakewayError as error:
-            if not (isinstance(error, ApiError) and error.status == 404):
+            if not (isinstance(error, StatusError) and error.status == 404):
                 return replace(result, error=str(error))
         return result
 
     return await asyncio.gather(*map(one, steps))
 
 
-async def _webhook_steps(client: Client) -> AsyncIterator[_Step]:
+async def _webhook_steps(client: ApiClient) -> AsyncIterator[_Step]:
     for kind in WEBHOOK_KINDS:
         if await find(client, path := webhook_path(kind), Object):
             yield _Step(
@@ -179,7 +180,7 @@ def _record_steps(api: Api, cluster: Cluster) -> Iterator[_Step]:
             message="Closed by `makeway cleanup`.",
             finished_at=to_datetime(time.time()),
         )
-        yield _Step("", "Preemption", name, partial(records.save, api, record, status))
+        yield _Step("", "Preemption", name, partial(save_record, api, record, status))
 
 
 def _settled(cluster: Cluster, victim: RecordedVictim) -> RecordedVictim:

@@ -5,7 +5,7 @@ import contextlib
 from makeway.cli.options import Format
 from makeway.cli.output import Row, print_data, say, warn
 from makeway.cli.snapshot.live import leader_of, patiently, read_operator, with_client
-from makeway.kube.client.http import ApiError, Client
+from makeway.kube.client.http import ApiClient, StatusError
 from makeway.kube.client.login import connect
 from makeway.kube.leader_election import Lease
 from makeway.model import keys
@@ -42,7 +42,7 @@ def flip(
         print_data(result, output)
 
 
-async def _flip(client: Client, namespace: str, paused: bool) -> Flipped:
+async def _flip(client: ApiClient, namespace: str, paused: bool) -> Flipped:
     operator = await read_operator(client, namespace)
     if not operator.has_lease and (other := await _running_elsewhere(client, namespace)):
         raise MakewayError(
@@ -61,9 +61,11 @@ async def _flip(client: Client, namespace: str, paused: bool) -> Flipped:
     return Flipped(namespace=namespace, paused=paused, changed=changed, leader=operator.leader)
 
 
-async def _running_elsewhere(client: Client, namespace: str) -> str | None:
+async def _running_elsewhere(client: ApiClient, namespace: str) -> str | None:
     named = {"fieldSelector": f"metadata.name={keys.LEASE}"}
-    with contextlib.suppress(ApiError):  # only a courtesy: it must never keep a pause from working
+    with contextlib.suppress(
+        StatusError
+    ):  # only a courtesy: it must never keep a pause from working
         async for page in client.pages("/apis/coordination.k8s.io/v1/leases", named):
             for item in page.items or ():
                 lease = client.decode(bytes(item), Lease)
@@ -73,7 +75,7 @@ async def _running_elsewhere(client: Client, namespace: str) -> str | None:
     return None
 
 
-async def _create(client: Client, namespace: str) -> bool:
+async def _create(client: ApiClient, namespace: str) -> bool:
     # No labels: a GitOps tool prunes what it takes for its own.
     body = {
         "metadata": {"name": keys.PAUSE_CONFIG_MAP},
@@ -81,7 +83,7 @@ async def _create(client: Client, namespace: str) -> bool:
     }
     try:
         await patiently(lambda: client.request("POST", client.path(_KIND, namespace), body=body))
-    except ApiError as error:
+    except StatusError as error:
         if error.status == 404:
             raise MakewayError(
                 f"nothing was paused: there is no namespace {namespace}, and so no makeway Lease "
@@ -93,11 +95,11 @@ async def _create(client: Client, namespace: str) -> bool:
     return True
 
 
-async def _delete(client: Client, namespace: str) -> bool:
+async def _delete(client: ApiClient, namespace: str) -> bool:
     path = client.path(_KIND, namespace, keys.PAUSE_CONFIG_MAP)
     try:
         await patiently(lambda: client.request("DELETE", path))
-    except ApiError as error:
+    except StatusError as error:
         if error.status != 404:
             raise
         return False

@@ -126,7 +126,7 @@ def command(
     from makeway.kube.client.login import connect
 
     logs.configure(logging.getLevelNamesMapping()[log_level.name])
-    options = replica.Options(
+    options = replica.ReplicaOptions(
         settings=settings,
         http_address=Address(*http),
         webhook_address=webhooks and Address(*webhooks),

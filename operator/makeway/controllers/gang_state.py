@@ -1,4 +1,4 @@
-"""What the controllers that touch a gang share: its lock, booking, triggers and status."""
+"""What the controllers that touch a gang share: its lock, reservation, triggers and status."""
 
 import asyncio
 from collections.abc import Sequence
@@ -16,13 +16,13 @@ from makeway.model.node import Node
 from makeway.model.pod import Pod
 from makeway.model.workloads import Admission, Workload, WorkloadStatus
 from makeway.planning.gangs.reassignment import Move, assignment_after
-from makeway.planning.gangs.unfilled_slots import booking_for, workload_owner
+from makeway.planning.gangs.unfilled_slots import reservation_for, workload_owner
 
 _locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
 
 def gang_lock(uid: str) -> asyncio.Lock:
-    """Held while a gang is admitted, pinned, swapped or stopped. Taken before the ledger's lock.
+    """Held while a gang is admitted, pinned, swapped or stopped. Taken before other locks.
 
     Without it, two controllers could evict one member twice and spend its budget twice.
     """
@@ -35,13 +35,13 @@ def current(runtime: Runtime, workload: Workload | KueueWorkload) -> Gang | None
     return gang_from(runtime.cluster, latest) if latest and latest.uid == workload.uid else None
 
 
-def rebook(runtime: Runtime, workload: Workload | KueueWorkload) -> None:
-    """Bring a Workload's booking into line with its assignment and members."""
+def update_reservation(runtime: Runtime, workload: Workload | KueueWorkload) -> None:
+    """Bring a Workload's reservation into line with its assignment and members."""
     owner, latest = workload_owner(workload.uid), current(runtime, workload)
-    if latest and (booking := booking_for(latest, runtime.ledger.get(owner))):
-        runtime.ledger.book(owner, booking)
+    if latest and (reservation := reservation_for(latest, runtime.reservations.get(owner))):
+        runtime.reservations.reserve(owner, reservation)
     else:
-        runtime.ledger.release(owner)
+        runtime.reservations.release(owner)
 
 
 def member_changed(old: Pod | None, new: Pod | None) -> bool:
@@ -78,7 +78,7 @@ def set_condition(
 
 
 async def write_status(runtime: Runtime, workload: Workload, status: WorkloadStatus) -> Workload:
-    """Write it if it differs. Raises ApiError 409 if the Workload has changed since it was read."""
+    """Write it if it differs. Raises StatusError 409 if the Workload has changed meanwhile."""
     if status == workload.status:
         return workload
     admission = status.admission

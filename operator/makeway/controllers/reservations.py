@@ -1,62 +1,70 @@
-"""The one ledger in which all controllers book room that the cluster does not show as taken."""
+"""The room that controllers have reserved, and that the cluster does not show as taken yet."""
 
 import asyncio
 from collections.abc import Callable, Collection
 
 from msgspec.structs import replace
 
-from makeway.model.reservations import Booking
+from makeway.model.reservations import Reservation
 
 
-class Ledger:
-    """Bookings by owner. They live in memory: each owner rebuilds its own from API objects."""
+class Reservations:
+    """Reservations by owner. They live in memory: each owner rebuilds its own from API objects."""
 
     def __init__(self) -> None:
         self.lock = asyncio.Lock()
-        """Held from reading the bookings until `book`, so that no room is promised twice."""
-        self._bookings: dict[str, Booking] = {}
-        self._release_callbacks: list[Callable[[Booking], None]] = []
+        """Held from reading the reservations until `reserve`, so that no room is promised twice."""
+        self._by_owner: dict[str, Reservation] = {}
+        self._release_callbacks: list[Callable[[Reservation], None]] = []
 
-    def book(self, owner: str, booking: Booking) -> None:
-        """Whatever the owner had booked before, and no longer does, counts as released."""
-        old = self._bookings.get(owner)
-        self._bookings[owner] = booking
+    def reserve(self, owner: str, reservation: Reservation) -> None:
+        """Whatever the owner had reserved before, and no longer does, counts as released."""
+        old = self._by_owner.get(owner)
+        self._by_owner[owner] = reservation
         if old is not None:
-            places = {(seat.pod.key, seat.node) for seat in booking.seats}
-            uids = {pod.uid for pod in booking.victims}
-            seats = tuple(seat for seat in old.seats if (seat.pod.key, seat.node) not in places)
+            places = {
+                (assignment.pod.key, assignment.node) for assignment in reservation.assignments
+            }
+            uids = {pod.uid for pod in reservation.victims}
+            assignments = tuple(
+                assignment
+                for assignment in old.assignments
+                if (assignment.pod.key, assignment.node) not in places
+            )
             victims = tuple(pod for pod in old.victims if pod.uid not in uids)
-            if seats or victims:
-                self._announce(replace(old, seats=seats, victims=victims))
+            if assignments or victims:
+                self._announce(replace(old, assignments=assignments, victims=victims))
 
     def move_last(self, owner: str) -> None:
         """For a plan that has been made anew, around all that were made meanwhile."""
-        self._bookings[owner] = self._bookings.pop(owner)
+        self._by_owner[owner] = self._by_owner.pop(owner)
 
     def release(self, owner: str) -> None:
-        booking = self._bookings.pop(owner, None)
-        if booking is not None:
-            self._announce(booking)
+        reservation = self._by_owner.pop(owner, None)
+        if reservation is not None:
+            self._announce(reservation)
 
-    def get(self, owner: str) -> Booking | None:
-        return self._bookings.get(owner)
+    def get(self, owner: str) -> Reservation | None:
+        return self._by_owner.get(owner)
 
-    def bookings(self, without: Collection[str] = ()) -> tuple[Booking, ...]:
-        return tuple(b for owner, b in self._bookings.items() if owner not in without)
+    def all(self, without: Collection[str] = ()) -> tuple[Reservation, ...]:
+        return tuple(b for owner, b in self._by_owner.items() if owner not in without)
 
-    def items(self) -> list[tuple[str, Booking]]:
-        """Owners and their bookings, in the order in which they first booked."""
-        return list(self._bookings.items())
+    def items(self) -> list[tuple[str, Reservation]]:
+        """Owners and their reservations, in the order in which they first reserved."""
+        return list(self._by_owner.items())
 
-    def behind(self, owner: str) -> dict[str, Booking]:
-        """The bookings that yield to this one: made later, and of no higher priority."""
-        priority = self._bookings[owner].priority
-        later = self.items()[list(self._bookings).index(owner) + 1 :]
-        return {other: booking for other, booking in later if booking.priority <= priority}
+    def behind(self, owner: str) -> dict[str, Reservation]:
+        """The reservations that yield to this one: made later, and of no higher priority."""
+        priority = self._by_owner[owner].priority
+        later = self.items()[list(self._by_owner).index(owner) + 1 :]
+        return {
+            other: reservation for other, reservation in later if reservation.priority <= priority
+        }
 
-    def on_release(self, callback: Callable[[Booking], None]) -> None:
+    def on_release(self, callback: Callable[[Reservation], None]) -> None:
         self._release_callbacks.append(callback)
 
-    def _announce(self, released: Booking) -> None:
+    def _announce(self, released: Reservation) -> None:
         for callback in self._release_callbacks:
             callback(released)

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import ClassVar
 
-from makeway.controllers.reservations import Ledger
+from makeway.controllers.reservations import Reservations
 from makeway.kube.actions.events import Events
 from makeway.kube.actions.eviction import Evictor
 from makeway.kube.client.api import Api
@@ -15,18 +15,18 @@ from makeway.kube.workqueue import WorkQueue
 from makeway.model.cluster import Cluster
 from makeway.model.meta import Stored
 from makeway.model.settings import Settings
-from makeway.planning.snapshot import Situation
+from makeway.planning.snapshot import Snapshot
 
 
 @dataclass
 class Runtime:
-    """Each term as leader starts with an empty queue and ledger, and new controllers."""
+    """Each term as leader starts with an empty queue, no reservations, and new controllers."""
 
     settings: Settings
     api: Api
     cache: Cache
     queue: WorkQueue
-    ledger: Ledger
+    reservations: Reservations
     events: Events
     evictor: Evictor
     leadership: Leadership
@@ -42,11 +42,11 @@ class Runtime:
         """The live view. It may change at any await."""
         return self.cache.cluster
 
-    def situation(self, without: Collection[str] = ()) -> Situation:
-        """A planner's input as of now, less the bookings of those owners."""
-        return Situation(
+    def snapshot(self, without: Collection[str] = ()) -> Snapshot:
+        """A planner's input as of now, less the reservations of those owners."""
+        return Snapshot(
             cluster=self.cluster.fork(),
-            bookings=self.ledger.bookings(without),
+            reservations=self.reservations.all(without),
             now=time.time(),
             settings=self.settings,
         )
@@ -74,7 +74,7 @@ class Controller:
     def resync(self) -> None:
         """Enqueue everything, sweeps included.
 
-        Called on every controller before any reconciles, which is the time to rebuild bookings
+        Called on every controller before any reconciles, which is the time to rebuild reservations
         from API objects, and then once a minute.
         """
 

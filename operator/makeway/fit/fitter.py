@@ -10,15 +10,15 @@ from makeway.fit.dra import DeviceFitter
 from makeway.fit.filter import NOBODY, Filter
 from makeway.fit.host_ports import HostPorts
 from makeway.fit.node_rules import node_objection
-from makeway.fit.obstacle import Effort, Obstacle, Refused
-from makeway.fit.pod_affinity import PodAffinity, PodAntiAffinity, repelling
+from makeway.fit.obstacle import Obstacle, Refused, StepLimit
+from makeway.fit.pod_affinity import PodAffinityFilter, PodAntiAffinityFilter, repelling
 from makeway.fit.spread import Spread, hard_constraints
 from makeway.fit.volumes import VolumeFilters
 from makeway.model.cluster import Cluster, NodeState
 from makeway.model.node import Node
 from makeway.model.pod import Pod, fingerprint
 from makeway.model.reasons import Code, Reason
-from makeway.model.reservations import Seat
+from makeway.model.reservations import PodAssignment
 
 DEVICE_CODES = frozenset(
     {
@@ -37,15 +37,15 @@ DEVICE_CODES = frozenset(
 class Fitter:
     """The scheduler's verdicts for one pod, on a cluster that must not change meanwhile.
 
-    It does not look at scheduling gates, the scheduler's name, nominations or bookings. Like the
-    scheduler, it learns that a node is not ready only from the node's taints.
+    It does not look at scheduling gates, the scheduler's name, nominations or reservations. Like
+    the scheduler, it learns that a node is not ready only from the node's taints.
     """
 
     def __init__(
         self,
         cluster: Cluster,
         pod: Pod,
-        effort: Effort,
+        steps: StepLimit,
         *,
         ignore_taints: frozenset[str] = frozenset(),
     ) -> None:
@@ -57,7 +57,7 @@ class Fitter:
         self._ignore_taints = ignore_taints
         self._requests = tuple(needs.requests.items())
         self._volumes = VolumeFilters(cluster, pod) if needs.volumes else None
-        self._devices = _device_fitter(cluster, pod, effort)
+        self._devices = _device_fitter(cluster, pod, steps)
         self._maybe_backed = self._devices if needs.extended else None
         self._admitted: Node | None = None
 
@@ -130,12 +130,12 @@ class Fitter:
             self._devices is None or self._devices.fits(state)
         )
 
-    def seat(self, state: NodeState) -> Seat | None:
+    def assign(self, state: NodeState) -> PodAssignment | None:
         """The pod's place on the node, with the claims predicted for it, if it fits now."""
         if not self._fits_but_for_devices(state):
             return None
         claims = self._devices.allocate(state) if self._devices else ()
-        return None if claims is None else Seat(self.pod, state.node.name, claims)
+        return None if claims is None else PodAssignment(self.pod, state.node.name, claims)
 
     def _fits_but_for_devices(self, state: NodeState) -> bool:
         node = state.node
@@ -157,10 +157,10 @@ class Fitter:
         return self._requests
 
 
-def _device_fitter(cluster: Cluster, pod: Pod, effort: Effort) -> DeviceFitter | None:
+def _device_fitter(cluster: Cluster, pod: Pod, steps: StepLimit) -> DeviceFitter | None:
     if not (pod.needs.claims or pod.needs.extended):
         return None
-    fitter = DeviceFitter(cluster, pod, effort)
+    fitter = DeviceFitter(cluster, pod, steps)
     return fitter if fitter.needed else None
 
 
@@ -171,8 +171,8 @@ def _social_filters(cluster: Cluster, pod: Pod, ignore_taints: frozenset[str]) -
         Spread(cluster, pod, rule, ignore_taints) for rule in hard_constraints(needs)
     ]
     if needs.affinity:
-        filters.append(PodAffinity(cluster, pod))
+        filters.append(PodAffinityFilter(cluster, pod))
     others = repelling(cluster, pod)
     if others or needs.anti_affinity:
-        filters.append(PodAntiAffinity(cluster, pod, others))
+        filters.append(PodAntiAffinityFilter(cluster, pod, others))
     return filters

@@ -38,7 +38,7 @@ class Exhausted(Exception):
     """A search has used up its effort."""
 
 
-class Effort:
+class StepLimit:
     """A bound on work that needs no clock. One step is roughly ten microseconds."""
 
     def __init__(self, steps: int) -> None:

@@ -75,7 +75,7 @@ def _by_domain(cluster: Cluster, placed: Iterable[tuple[Pod, str]]) -> Domains:
     return domains
 
 
-class PodAffinity(Filter):
+class PodAffinityFilter(Filter):
     """No eviction is offered as a way to meet it.
 
     A pod that matches its own terms may start anywhere once every other match has gone, but
@@ -107,7 +107,7 @@ class PodAffinity(Filter):
             yield Obstacle(_NOT_MET)
 
 
-class PodAntiAffinity(Filter):
+class PodAntiAffinityFilter(Filter):
     """The pods that this one avoids, and those that avoid it, in any domain of the node."""
 
     def __init__(self, cluster: Cluster, pod: Pod, repelling: list[tuple[Pod, str]]) -> None:

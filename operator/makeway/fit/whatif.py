@@ -3,16 +3,16 @@
 import msgspec
 
 from makeway.fit.dra import DeviceFitter, release_claims
-from makeway.fit.obstacle import Effort, Exhausted, Refused
+from makeway.fit.obstacle import Exhausted, Refused, StepLimit
 from makeway.fit.volumes.attach_limits import detach_volumes
 from makeway.fit.volumes.binding import bind_volumes
 from makeway.model.cluster import Cluster
 from makeway.model.devices import ResourceClaim
 from makeway.model.pod import Pod
 from makeway.model.podspec import PodClaim
-from makeway.model.reservations import Seat
+from makeway.model.reservations import PodAssignment
 
-_STEPS_PER_SEAT = 10_000
+_STEPS_PER_ASSIGNMENT = 10_000
 """One pod's pathological claim must not use up the effort of whoever plans around it."""
 
 
@@ -26,19 +26,19 @@ def vacate(world: Cluster, pod: Pod) -> None:
             detach_volumes(world, present)
 
 
-def take_seat(world: Cluster, seat: Seat, effort: Effort) -> None:
+def assume(world: Cluster, assignment: PodAssignment, steps: StepLimit) -> None:
     """Put the pod on its node, with its claims allocated if they still can be.
 
     Does nothing if a pod of that key is bound already.
     """
-    pod = seat.pod
+    pod = assignment.pod
     present = world.pods.get(pod.key)
     if present and present.node:
         return
-    claims = _allocate(world, seat, effort) if seat.claims is None else seat.claims
+    claims = _allocate(world, assignment, steps) if assignment.claims is None else assignment.claims
     for claim in claims:
         world.put(_joined(world.get(ResourceClaim, claim.key), claim))
-    if pod.needs.volumes and (node := world.nodes.get(seat.node)):
+    if pod.needs.volumes and (node := world.nodes.get(assignment.node)):
         bind_volumes(world, pod, node)
     # Claims that are only predicted are named too, so that `vacate` finds them.
     unnamed = sorted({claim.name for claim in claims}.difference(pod.claim_names()))
@@ -46,7 +46,7 @@ def take_seat(world: Cluster, seat: Seat, effort: Effort) -> None:
     world.put(
         msgspec.structs.replace(
             pod,
-            node=seat.node,
+            node=assignment.node,
             gates=(),
             nominated_node="",
             unschedulable_since=None,
@@ -55,18 +55,20 @@ def take_seat(world: Cluster, seat: Seat, effort: Effort) -> None:
     )
 
 
-def _allocate(world: Cluster, seat: Seat, effort: Effort) -> tuple[ResourceClaim, ...]:
-    state, needs = world.states.get(seat.node), seat.pod.needs
+def _allocate(
+    world: Cluster, assignment: PodAssignment, steps: StepLimit
+) -> tuple[ResourceClaim, ...]:
+    state, needs = world.states.get(assignment.node), assignment.pod.needs
     if state is None or not (needs.claims or needs.extended):
         return ()
-    share = Effort(_STEPS_PER_SEAT)
+    share = StepLimit(_STEPS_PER_ASSIGNMENT)
     try:
-        fitter = DeviceFitter(world, seat.pod, share)
+        fitter = DeviceFitter(world, assignment.pod, share)
         return (fitter.allocate(state) or ()) if fitter.needed else ()
     except (Refused, Exhausted):
         return ()
     finally:
-        effort.left -= _STEPS_PER_SEAT - max(share.left, 0)
+        steps.left -= _STEPS_PER_ASSIGNMENT - max(share.left, 0)
 
 
 def _joined(present: ResourceClaim | None, predicted: ResourceClaim) -> ResourceClaim:

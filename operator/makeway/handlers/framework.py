@@ -21,7 +21,9 @@ from makeway.model.kinds import KIND_OF, Kind
 from makeway.model.meta import Stored, key_of
 from makeway.model.node import Node
 from makeway.model.pod import Pod
-from makeway.model.policies import PlacementPolicy, PreemptionPolicy, TaintPolicy
+from makeway.model.policies.placement import PlacementPolicy
+from makeway.model.policies.preemption import PreemptionPolicy
+from makeway.model.policies.taint import TaintPolicy
 from makeway.model.workloads import Workload
 
 log = structlog.get_logger()

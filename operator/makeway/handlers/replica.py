@@ -11,28 +11,28 @@ from typing import Any
 import msgspec
 import structlog
 
-from makeway.controllers.reservations import Ledger
+from makeway.controllers.reservations import Reservations
 from makeway.controllers.runtime import Controller, Runtime
 from makeway.controllers.webhooks.registration import (
     Endpoint,
     WebhookRegistrar,
-    configuration_mirrors,
+    watch_configurations,
 )
 from makeway.handlers import admission, health
 from makeway.handlers.framework import Framework
 from makeway.handlers.interpreter import freeze_heap, return_free_memory, tune_interpreter
 from makeway.handlers.listening import Address, listen, serving
-from makeway.handlers.term import Term
+from makeway.handlers.term import LeaderTerm
 from makeway.handlers.wiring import CONTROLLERS
 from makeway.kube import metrics
 from makeway.kube.actions.events import Events
 from makeway.kube.actions.eviction import Evictor
 from makeway.kube.client import preflight
 from makeway.kube.client.api import Api
-from makeway.kube.client.http import ApiError, Client
+from makeway.kube.client.http import ApiClient, StatusError
 from makeway.kube.client.login import Connection
 from makeway.kube.informer.cache import Cache
-from makeway.kube.leader_election import Leadership, lease_mirror
+from makeway.kube.leader_election import Leadership, watch_lease
 from makeway.kube.tls.certificates import Certificates
 from makeway.kube.waiting import uptime
 from makeway.kube.workqueue import WorkQueue
@@ -47,7 +47,7 @@ Job = Coroutine[Any, Any, None]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class ReplicaOptions:
     settings: Settings
     http_address: Address
     webhook_address: Address | None
@@ -56,7 +56,7 @@ class Options:
     lease_duration: float
 
 
-def run(connection: Connection, options: Options) -> None:
+def run(connection: Connection, options: ReplicaOptions) -> None:
     """Until SIGTERM or SIGINT. Raises MakewayError if it cannot start."""
     tune_interpreter()
     with contextlib.ExitStack() as stack:
@@ -68,21 +68,21 @@ def run(connection: Connection, options: Options) -> None:
 
 
 class Replica:
-    def __init__(self, connection: Connection, options: Options) -> None:
+    def __init__(self, connection: Connection, options: ReplicaOptions) -> None:
         settings = options.settings
         self._options = options
         self._stopping = asyncio.Event()
         self._tasks: list[asyncio.Task[None]] = []
         self._failure: BaseException | None = None
-        self._term: Term | None = None
+        self._term: LeaderTerm | None = None
         self._factories: list[Callable[[Runtime], Controller]] = list(CONTROLLERS)
 
         # The Lease and the watches have a client of their own, where no burst of writes is ahead.
-        self._client = Client(connection)
-        self._lease = lease_mirror(self._client, settings.namespace)
+        self._client = ApiClient(connection)
+        self._lease = watch_lease(self._client, settings.namespace)
         published = {keys.SETTINGS: msgspec.json.encode(settings).decode()}
         self._leadership = leadership = Leadership(self._lease, options.lease_duration, published)
-        self._writer = Client(connection, may_write=lambda: leadership.leading)
+        self._writer = ApiClient(connection, may_write=lambda: leadership.leading)
         self._cache = Cache(self._client, settings.namespace)
         api = Api(self._writer, self._cache)
         self._standby = Runtime(
@@ -90,7 +90,7 @@ class Replica:
             api=api,
             cache=self._cache,
             queue=WorkQueue(lambda: False),
-            ledger=Ledger(),
+            reservations=Reservations(),
             events=Events(self._writer, socket.gethostname()),
             evictor=Evictor(api, self._cache, settings),
             leadership=leadership,
@@ -110,7 +110,7 @@ class Replica:
             self._spawn(self._start(webhooks))
             await self._stopping.wait()
             await self._stop()
-        if isinstance(self._failure, ApiError) and self._failure.status == 403:
+        if isinstance(self._failure, StatusError) and self._failure.status == 403:
             raise MakewayError(f"a permission is missing: {self._failure}")
         if self._failure:
             raise self._failure
@@ -140,10 +140,12 @@ class Replica:
         certificates = self._certificates
         self._spawn(certificates.secret.reflector.run(), certificates.run(), self._serve(listener))
         if not self._options.settings.dry_run:
-            mirrors = configuration_mirrors(self._client)
-            self._spawn(*(mirror.reflector.run() for mirror in mirrors.values()))
+            configurations = watch_configurations(self._client)
+            self._spawn(*(watched.reflector.run() for watched in configurations.values()))
             self._factories.append(
-                lambda runtime: WebhookRegistrar(runtime, self._endpoint, certificates, mirrors)
+                lambda runtime: WebhookRegistrar(
+                    runtime, self._endpoint, certificates, configurations
+                )
             )
 
     async def _serve(self, listener: socket.socket) -> None:
@@ -157,7 +159,7 @@ class Replica:
                 log.info("standing by", leader=leadership.holder)
             await leadership.acquire(lambda: self._cache.fresh and not self._stopping.is_set())
             log.info("leading", identity=leadership.identity)
-            self._term = Term(self._standby, self._factories)
+            self._term = LeaderTerm(self._standby, self._factories)
             (term,) = self._spawn(self._term.run(since=max(ended, leadership.rival_until)))
             await leadership.keep()
             if self._stopping.is_set():

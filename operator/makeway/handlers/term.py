@@ -1,4 +1,4 @@
-"""One term as the leader: its controllers, and the queue and ledger that end with it."""
+"""One term as the leader: its controllers, and the queue and reservations that end with it."""
 
 import asyncio
 import dataclasses
@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 import structlog
 
-from makeway.controllers.reservations import Ledger
+from makeway.controllers.reservations import Reservations
 from makeway.controllers.runtime import Controller, Runtime
 from makeway.kube.workqueue import WorkQueue
 from makeway.model.meta import Stored
@@ -16,12 +16,12 @@ log = structlog.get_logger()
 _RESYNC_SECONDS = 60
 
 
-class Term:
+class LeaderTerm:
     def __init__(
         self, standby: Runtime, factories: Iterable[Callable[[Runtime], Controller]]
     ) -> None:
         queue = WorkQueue(lambda: standby.leadership.leading and standby.cache.fresh)
-        self.runtime = dataclasses.replace(standby, queue=queue, ledger=Ledger())
+        self.runtime = dataclasses.replace(standby, queue=queue, reservations=Reservations())
         self._factories = factories
         self._controllers: list[Controller] = []
 

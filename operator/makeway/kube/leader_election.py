@@ -16,8 +16,8 @@ from typing import Any
 
 import structlog
 
-from makeway.kube.client.http import ApiError, Client
-from makeway.kube.informer.single_object import Mirror
+from makeway.kube.client.http import ApiClient, StatusError
+from makeway.kube.informer.single_object import WatchedObject
 from makeway.kube.waiting import uptime
 from makeway.model import keys
 from makeway.model.errors import MakewayError
@@ -41,15 +41,15 @@ class Lease(Object, frozen=True):
     spec: LeaseSpec = LeaseSpec()
 
 
-def lease_mirror(client: Client, namespace: str) -> Mirror[Lease]:
-    return Mirror(client, Lease, "leases.coordination.k8s.io", keys.LEASE, namespace)
+def watch_lease(client: ApiClient, namespace: str) -> WatchedObject[Lease]:
+    return WatchedObject(client, Lease, "leases.coordination.k8s.io", keys.LEASE, namespace)
 
 
 class Leadership:
     """`annotations` are published on the Lease while this replica holds it."""
 
     def __init__(
-        self, lease: Mirror[Lease], duration: float, annotations: Mapping[str, str]
+        self, lease: WatchedObject[Lease], duration: float, annotations: Mapping[str, str]
     ) -> None:
         self.identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         self.rival_until = 0.0
@@ -124,7 +124,7 @@ class Leadership:
             async with asyncio.timeout(timeout):
                 await self._lease.write(self._record())
         except (MakewayError, TimeoutError) as error:
-            if not (isinstance(error, ApiError) and error.status == 409):
+            if not (isinstance(error, StatusError) and error.status == 409):
                 log.warning("cannot write the Lease", cause=str(error) or "no answer in time")
             return None
         return began + _TRUSTED * self._duration if self.holder == self.identity else None

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import structlog
 
 from makeway.kube import metrics
-from makeway.kube.client.http import ApiError, NotLeader
+from makeway.kube.client.http import NotLeader, StatusError
 from makeway.model.errors import MakewayError
 
 log = structlog.get_logger()
@@ -134,14 +134,14 @@ def _retry_delay(controller: str, error: Exception, failures: int) -> float:
     delay: float = min(_FIRST_RETRY * 2 ** min(failures - 1, 16), _LAST_RETRY)
     if isinstance(error, NotLeader):
         return delay
-    if isinstance(error, ApiError) and error.status in (404, 409):
+    if isinstance(error, StatusError) and error.status in (404, 409):
         log.debug("the object changed meanwhile", cause=str(error))
         if failures == 1:
             return 0
         if delay < _LAST_RETRY:  # one that never clears is reported like any other failure
             return delay / 10
     metrics.RECONCILE_ERRORS.labels(controller).inc()
-    if isinstance(error, ApiError):
+    if isinstance(error, StatusError):
         delay = max(delay, min(error.retry_after or 0, _LAST_RETRY))
     if isinstance(error, MakewayError):
         log.warning("reconciling failed", cause=str(error), retry_in=delay)

@@ -87,7 +87,7 @@ class Device(Shape, frozen=True, gc=False):
     node_allocatable_resource_mappings: dict[str, Shape] | None = None
 
 
-class Pool(Shape, frozen=True):
+class ResourcePool(Shape, frozen=True):
     name: str
     generation: int = 0
     resource_slice_count: int = 1
@@ -95,7 +95,7 @@ class Pool(Shape, frozen=True):
 
 class SliceSpec(Shape, frozen=True):
     driver: str
-    pool: Pool
+    pool: ResourcePool
     node_name: str = ""
     node_selector: NodeSelector | None = None
     all_nodes: bool = False

@@ -77,7 +77,7 @@ class Gang(msgspec.Struct, frozen=True, kw_only=True):
         return tuple(pod for pod_set in self.sets for pod in pod_set.members)
 
     @property
-    def released(self) -> tuple[Pod, ...]:
+    def pods_to_evict(self) -> tuple[Pod, ...]:
         """The pods that have to go if it stops. Those still at the gate can stay there."""
         return (*(p for p in self.members if keys.WORKLOAD_GATE not in p.gates), *self.strays)
 

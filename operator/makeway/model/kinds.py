@@ -4,12 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from makeway.model import core, devices, keys, owners, policies, volumes
+from makeway.model import core, devices, keys, owners, volumes
 from makeway.model.kueue import KueueWorkload
 from makeway.model.meta import Object, Stored
 from makeway.model.node import Node, NodeManifest, slim_node
 from makeway.model.pod import Pod, slim_pod
 from makeway.model.podspec import PodManifest
+from makeway.model.policies.placement import PlacementPolicy
+from makeway.model.policies.preemption import PreemptionPolicy
+from makeway.model.policies.taint import TaintPolicy
 from makeway.model.preemption import Preemption
 from makeway.model.workloads import Workload
 
@@ -87,9 +90,9 @@ KINDS: tuple[Kind, ...] = (
         *("v1", "v1beta2", "v1alpha3"),
         optional=True,
     ),
-    _kind(policies.PreemptionPolicy, "preemptionpolicies.makeway.dev"),
-    _kind(policies.TaintPolicy, "taintpolicies.makeway.dev"),
-    _kind(policies.PlacementPolicy, "placementpolicies.makeway.dev"),
+    _kind(PreemptionPolicy, "preemptionpolicies.makeway.dev"),
+    _kind(TaintPolicy, "taintpolicies.makeway.dev"),
+    _kind(PlacementPolicy, "placementpolicies.makeway.dev"),
     _kind(Preemption, "preemptions.makeway.dev"),
     _kind(Workload, "workloads.makeway.dev", namespaced=True),
     _kind(

@@ -54,7 +54,7 @@ class VictimState(StrEnum):
     """The plan changed or ended first."""
 
 
-class Preemptor(Shape, frozen=True):
+class PreemptorRef(Shape, frozen=True):
     """A Pod, or a Workload of makeway or Kueue."""
 
     api_version: str = ""
@@ -72,7 +72,7 @@ class Preemptor(Shape, frozen=True):
 
 
 class PreemptionSpec(Shape, frozen=True):
-    preemptor: Preemptor = Preemptor()
+    preemptor: PreemptorRef = PreemptorRef()
     policy: str = ""
     attempt: int = 0
 

@@ -7,7 +7,7 @@ from makeway.model.pod import Pod
 from makeway.model.selectors import Taint
 
 
-class Seat(msgspec.Struct, frozen=True):
+class PodAssignment(msgspec.Struct, frozen=True):
     """One pod's place on one node. It lapses by itself once a pod of that key is bound."""
 
     pod: Pod
@@ -17,10 +17,10 @@ class Seat(msgspec.Struct, frozen=True):
     """Its claims, with the allocation predicted for them. None: not worked out yet."""
 
 
-class Booking(msgspec.Struct, frozen=True, kw_only=True):
+class Reservation(msgspec.Struct, frozen=True, kw_only=True):
     priority: int
-    """A preemptor of higher priority may take the seats."""
-    seats: tuple[Seat, ...] = ()
+    """A preemptor of higher priority may take the assignments."""
+    assignments: tuple[PodAssignment, ...] = ()
     victims: tuple[Pod, ...] = ()
     """Pods that the owner is going to evict: their PDBs' budget is spoken for."""
     under_notice: bool = False

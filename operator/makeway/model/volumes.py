@@ -14,13 +14,13 @@ _MIGRATED_PLUGINS = "storage.alpha.kubernetes.io/migrated-plugins"
 _DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 
 
-class Phase(Shape, frozen=True):
+class VolumeStatus(Shape, frozen=True):
     phase: str = ""
 
 
 class PersistentVolumeClaim(Object, frozen=True):
     spec: VolumeClaimSpec = VolumeClaimSpec()
-    status: Phase = Phase()
+    status: VolumeStatus = VolumeStatus()
 
     @property
     def bound(self) -> bool:
@@ -72,7 +72,7 @@ class PersistentVolumeSpec(Shape, frozen=True):
 
 class PersistentVolume(Object, frozen=True):
     spec: PersistentVolumeSpec = PersistentVolumeSpec()
-    status: Phase = Phase()
+    status: VolumeStatus = VolumeStatus()
 
     @property
     def storage_class(self) -> str:

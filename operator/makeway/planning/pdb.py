@@ -11,7 +11,7 @@ from makeway.model.cluster import Cluster
 from makeway.model.core import PodDisruptionBudget
 from makeway.model.pod import Pod
 from makeway.model.reasons import Code, Reason
-from makeway.planning.snapshot import Situation
+from makeway.planning.snapshot import Snapshot
 
 _DEBIT_LIFETIME = 120  # after this the disruption controller drops an entry of disruptedPods
 
@@ -32,13 +32,13 @@ def is_stale(budget: PodDisruptionBudget) -> bool:
 class Budgets:
     """What each budget still allows, less what other open plans are going to spend."""
 
-    def __init__(self, situation: Situation) -> None:
-        self._situation = situation
-        self._cluster = situation.cluster
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._cluster = snapshot.cluster
         self._selecting: dict[tuple[str, bytes], list[PodDisruptionBudget]] = {}
         self._healthy: dict[str, int] = {}
         self._allowed: dict[str, int] = {}
-        self._doomed = {pod.key: pod for pod in situation.doomed()}
+        self._planned_victims = {pod.key: pod for pod in snapshot.planned_victims()}
 
     def covering(self, pod: Pod) -> list[PodDisruptionBudget]:
         """The budgets that the API server would look at. It refuses if there are several."""
@@ -51,7 +51,7 @@ class Budgets:
 
     def charged(self, pod: Pod) -> PodDisruptionBudget | None:
         """The budget that the pod's eviction would cost one unit of, beyond what is promised."""
-        return None if pod.key in self._doomed else self._costs(pod)
+        return None if pod.key in self._planned_victims else self._costs(pod)
 
     def _costs(self, pod: Pod) -> PodDisruptionBudget | None:
         for budget in self.covering(pod):
@@ -86,7 +86,7 @@ class Budgets:
 
     def debited(self, budget: PodDisruptionBudget, pod: Pod) -> bool:
         since = budget.status.disrupted_pods.get(pod.name)
-        return since is not None and self._situation.now < since.timestamp() + _DEBIT_LIFETIME
+        return since is not None and self._snapshot.now < since.timestamp() + _DEBIT_LIFETIME
 
     def stale(self, key: str) -> bool:
         return is_stale(self._cluster.all(PodDisruptionBudget)[key])
@@ -101,7 +101,7 @@ class Budgets:
             return 0
         promised = sum(
             self._costs(pod) is budget and not self.debited(budget, pod)
-            for pod in self._doomed.values()
+            for pod in self._planned_victims.values()
         )
         recount = self._count_healthy(budget) - status.desired_healthy
         return max(0, min(status.disruptions_allowed, recount) - promised)

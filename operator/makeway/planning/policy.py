@@ -7,7 +7,8 @@ import msgspec
 from makeway.model.cluster import Cluster
 from makeway.model.gangs import Gang
 from makeway.model.pod import Pod
-from makeway.model.policies import Mode, Preempt, PreemptionPolicy
+from makeway.model.policies.common import Mode
+from makeway.model.policies.preemption import Preempt, PreemptionPolicy
 from makeway.model.units import parse_duration
 
 
@@ -27,7 +28,7 @@ class Grant(msgspec.Struct, frozen=True):
         return pod.priority_class in self.rule.take_over
 
 
-class Terms(msgspec.Struct, kw_only=True):
+class Protection(msgspec.Struct, kw_only=True):
     """The most protective value of each field, over all rules that match a pod."""
 
     override_from: int | None = None
@@ -63,7 +64,7 @@ class Policies:
             for _, policy in sorted(cluster.all(PreemptionPolicy).items())
             if policy.spec.mode in ("Enforce", mode)
         ]
-        self._terms: dict[tuple[str, bytes, str], Terms] = {}
+        self._terms: dict[tuple[str, bytes, str], Protection] = {}
 
     @property
     def guarding(self) -> bool:
@@ -78,14 +79,14 @@ class Policies:
             if (rule := policy.spec.preempt) and all(rule.for_.matches(p, labels) for p in pods)
         ]
 
-    def terms(self, pod: Pod) -> Terms:
+    def terms(self, pod: Pod) -> Protection:
         key = pod.namespace, pod.label_key, pod.priority_class
         if key not in self._terms:
             self._terms[key] = self._add_up(pod)
         return self._terms[key]
 
-    def _add_up(self, pod: Pod) -> Terms:
-        terms = Terms()
+    def _add_up(self, pod: Pod) -> Protection:
+        terms = Protection()
         labels = self._cluster.namespace_labels(pod.namespace)
         for policy in self.in_force:
             for rule in policy.spec.protect:

@@ -5,7 +5,10 @@ from typing import NamedTuple
 
 from makeway.model.cluster import Cluster
 from makeway.model.core import PriorityClass
-from makeway.model.policies import Match, PlacementPolicy, Preempt, PreemptionPolicy, TaintPolicy
+from makeway.model.policies.common import Match
+from makeway.model.policies.placement import PlacementPolicy
+from makeway.model.policies.preemption import Preempt, PreemptionPolicy
+from makeway.model.policies.taint import TaintPolicy
 from makeway.planning.placement.default_spread import missing_topology_keys
 
 _CREATE = "create it, or correct the name"

@@ -4,21 +4,21 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from makeway.fit.obstacle import Effort
-from makeway.fit.whatif import take_seat, vacate
+from makeway.fit.obstacle import StepLimit
+from makeway.fit.whatif import assume, vacate
 from makeway.model.cluster import Cluster
 from makeway.model.meta import key_of
 from makeway.model.pod import Pod
 from makeway.model.preemption import Phase, Preemption
-from makeway.model.reservations import Booking, Seat
+from makeway.model.reservations import PodAssignment, Reservation
 from makeway.model.settings import Settings
 
-_SEAT_EFFORT = 20_000
+_STEPS_PER_ASSIGNMENT = 20_000
 
 
-class Situation(msgspec.Struct, frozen=True):
+class Snapshot(msgspec.Struct, frozen=True):
     cluster: Cluster
-    bookings: tuple[Booking, ...] = ()
+    reservations: tuple[Reservation, ...] = ()
     now: float = 0.0
     settings: Settings = Settings()
 
@@ -26,94 +26,102 @@ class Situation(msgspec.Struct, frozen=True):
         """Whether a terminating pod has outstayed its grace period, and is not to be counted on."""
         return pod.gone_by is not None and self.now >= pod.gone_by + self.settings.release_margin
 
-    def doomed(self, priority: int | None = None) -> Iterator[Pod]:
+    def planned_victims(self, priority: int | None = None) -> Iterator[Pod]:
         """The victims that still run of other plans, of at least that priority."""
-        for booking in self.bookings:
-            if priority is not None and booking.priority < priority:
+        for reservation in self.reservations:
+            if priority is not None and reservation.priority < priority:
                 continue
-            for victim in booking.victims:
+            for victim in reservation.victims:
                 pod = self.cluster.pod(victim.key, victim.uid)
                 if pod is not None and pod.occupies and not pod.terminating:
                     yield pod
 
-    def yielding_to(self, priority: int) -> "Situation":
+    def yielding_to(self, priority: int) -> "Snapshot":
         """Without the plans of lower priority that have only given notice so far."""
-        firm = (b for b in self.bookings if b.priority >= priority or not b.under_notice)
-        return msgspec.structs.replace(self, bookings=tuple(firm))
+        firm = (b for b in self.reservations if b.priority >= priority or not b.under_notice)
+        return msgspec.structs.replace(self, reservations=tuple(firm))
 
     def leaving(self) -> list[Pod]:
         """The pods whose room is being freed already."""
         terminating = self.cluster.indexed(Pod, "terminating").values()
         return [pod for pod in terminating if not self.overdue(pod)]
 
-    def seats(self, priority: int | None = None, mine: Iterable[Pod] = ()) -> list[Seat]:
+    def assignments(
+        self, priority: int | None = None, mine: Iterable[Pod] = ()
+    ) -> list[PodAssignment]:
         """The room promised to at least that priority, by makeway or by the scheduler."""
-        # A nomination that makeway made is only the shadow of a booking.
+        # A nomination that makeway made is only the shadow of a reservation.
         planned = {
             key_of(record.spec.preemptor.namespace, name)
             for record in self.cluster.indexed(Preemption, "open").values()
             for node in record.status.nodes
             for name in node.pods
         }
-        seats = {
-            pod.key: Seat(pod, pod.nominated_node, claims=())  # a nomination holds no device
+        assignments = {
+            pod.key: PodAssignment(
+                pod, pod.nominated_node, claims=()
+            )  # a nomination holds no device
             for pod in self.cluster.indexed(Pod, "nominated").values()
             if (priority is None or pod.priority >= priority)
             and not pod.gates
             and pod.key not in planned
         }
-        for booking in sorted(self.bookings, key=lambda booking: -booking.priority):
-            if priority is None or booking.priority >= priority:
-                seats.update((seat.pod.key, seat) for seat in booking.seats)
+        for reservation in sorted(self.reservations, key=lambda reservation: -reservation.priority):
+            if priority is None or reservation.priority >= priority:
+                assignments.update(
+                    (assignment.pod.key, assignment) for assignment in reservation.assignments
+                )
         for pod in mine:
-            seats.pop(pod.key, None)
-        return list(seats.values())
+            assignments.pop(pod.key, None)
+        return list(assignments.values())
 
 
-def world_with(cluster: Cluster, gone: Iterable[Pod] = (), seats: Iterable[Seat] = ()) -> Cluster:
-    """A fork in which those pods have gone, and then those seats have been taken."""
+def world_with(
+    cluster: Cluster, gone: Iterable[Pod] = (), assignments: Iterable[PodAssignment] = ()
+) -> Cluster:
+    """A fork in which those pods have gone, and then those assignments have been taken."""
     world = cluster.fork()
     for pod in gone:
         vacate(world, pod)
-    # Predicted devices first, so that a seat without a prediction cannot pick the same ones.
-    for seat in sorted(seats, key=lambda seat: seat.claims is None):
-        take_seat(world, seat, Effort(_SEAT_EFFORT))
+    # Predicted devices first, so that an assignment without a prediction cannot pick the same ones.
+    for assignment in sorted(assignments, key=lambda assignment: assignment.claims is None):
+        assume(world, assignment, StepLimit(_STEPS_PER_ASSIGNMENT))
     return world
 
 
-def present_world(situation: Situation, priority: int | None = None) -> Cluster:
+def present_world(snapshot: Snapshot, priority: int | None = None) -> Cluster:
     """The cluster as it is, with the room promised to at least that priority taken."""
-    return world_with(situation.cluster, seats=situation.seats(priority))
+    return world_with(snapshot.cluster, assignments=snapshot.assignments(priority))
 
 
 def preemption_owner(preemptor_uid: str) -> str:
-    """The name under which a preemptor's room is booked."""
+    """The name under which a preemptor's room is reserved."""
     return f"preemption/{preemptor_uid}"
 
 
-def booking_of(cluster: Cluster, record: Preemption) -> Booking:
+def reservation_of(cluster: Cluster, record: Preemption) -> Reservation:
     """What an open Preemption has been promised, and whom it has yet to evict."""
     preemptor, status = record.spec.preemptor, record.status
-    seats = (
-        Seat(pod, node.name)
+    assignments = (
+        PodAssignment(pod, node.name)
         for node in status.nodes
         for name in node.pods
         if (pod := cluster.pods.get(key_of(preemptor.namespace, name))) and pod.waiting
     )
-    # An evicted pod stays booked, since the cache may not show it as terminating yet.
+    # An evicted pod stays reserved, since the cache may not show it as terminating yet.
     planned = (v for v in status.victims if v.planned or v.removed)
-    return Booking(
+    return Reservation(
         priority=preemptor.priority or 0,
-        seats=tuple(seats),
+        assignments=tuple(assignments),
         victims=tuple(pod for v in planned if (pod := cluster.pod(v.key, v.uid))),
         under_notice=status.phase == Phase.NOTIFYING,
         holds={node.name: node.hold for node in status.nodes if node.hold},
     )
 
 
-def recorded_bookings(cluster: Cluster) -> dict[str, Booking]:
-    """The bookings of all open Preemptions, by owner."""
+def recorded_reservations(cluster: Cluster) -> dict[str, Reservation]:
+    """The reservations of all open Preemptions, by owner."""
     return {
-        preemption_owner(record.spec.preemptor.uid): booking_of(cluster, record)
+        preemption_owner(record.spec.preemptor.uid): reservation_of(cluster, record)
         for record in cluster.indexed(Preemption, "open").values()
     }

@@ -3,9 +3,9 @@
 import pytest
 
 from makeway.cli.snapshot.source import Source
-from makeway.model.reservations import Booking
+from makeway.model.reservations import Reservation
 from makeway.planning.pdb import Budgets
-from makeway.planning.snapshot import Situation
+from makeway.planning.snapshot import Snapshot
 from tests.e2e.preemption_helpers import (
     apply_policy,
     budget,
@@ -81,8 +81,8 @@ def predicted(world, pods, promised=()):
     def seen(some):
         return tuple(view.cluster.pods[f"{pod.namespace}/{pod.name}"] for pod in some)
 
-    bookings = (Booking(priority=0, victims=seen(promised)),)
-    budgets = Budgets(Situation(view.cluster, bookings, view.now))
+    reservations = (Reservation(priority=0, victims=seen(promised)),)
+    budgets = Budgets(Snapshot(view.cluster, reservations, view.now))
     going = []
     for pod in seen(pods):
         if not budgets.refusal([*going, pod]):

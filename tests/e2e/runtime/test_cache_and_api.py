@@ -6,12 +6,12 @@ import pytest
 
 from makeway.kube.actions.gates import ungate
 from makeway.kube.client.api import Api
-from makeway.kube.client.http import ApiError, Client
+from makeway.kube.client.http import ApiClient, StatusError
 from makeway.kube.client.login import connect
 from makeway.kube.informer.cache import Cache
 from makeway.model.kueue import KueueWorkload
 from makeway.model.pod import Pod
-from makeway.model.policies import TaintPolicy
+from makeway.model.policies.taint import TaintPolicy
 from tests.harness.waiting import TIMEOUT
 
 STATUS = {
@@ -31,7 +31,7 @@ STATUS = {
 
 @pytest.fixture
 async def client(cluster):
-    async with Client(connect(cluster.kubeconfig, None)) as client:
+    async with ApiClient(connect(cluster.kubeconfig, None)) as client:
         yield client
 
 
@@ -68,7 +68,7 @@ async def test_a_pods_namesake_is_never_touched(bare_world, client, body, option
     bare_world.wait_gone(first)
     second = bare_world.pod("db", gates=["example.com/wait"])
 
-    with pytest.raises(ApiError) as raised:
+    with pytest.raises(StatusError) as raised:
         await api.patch(old, body, **options)
     await api.delete(old)
     assert (raised.value.status, bare_world.get(second)) == (404, second)
@@ -78,13 +78,13 @@ async def test_a_custom_status_follows_the_object_but_not_its_namesake(bare_worl
     api, policy = Api(client), bare_world.taint_policy()
     old = await api.get(TaintPolicy, policy.name)
     bare_world.annotate(policy, {"changed": "since"})
-    with pytest.raises(ApiError) as conflict:
+    with pytest.raises(StatusError) as conflict:
         await api.patch(old, STATUS, subresource="status", locked=True)
     assert (await api.patch(old, STATUS, subresource="status")).status.conditions
 
     bare_world.delete(policy)
     namesake = bare_world.taint_policy()
-    with pytest.raises(ApiError) as gone:
+    with pytest.raises(StatusError) as gone:
         await api.patch(old, STATUS, subresource="status")
     assert (conflict.value.status, gone.value.status) == (409, 404)
     assert bare_world.get(namesake) == namesake

@@ -8,7 +8,7 @@ from unittest.mock import Mock
 import pytest
 
 from makeway.controllers.preemption import create, pending
-from makeway.controllers.reservations import Ledger
+from makeway.controllers.reservations import Reservations
 from makeway.controllers.runtime import Runtime
 from makeway.model.cluster import Cluster
 from makeway.model.settings import Settings
@@ -29,15 +29,17 @@ class Stage:
         monkeypatch.setattr(create, "time", clock)
         monkeypatch.setattr(create, "decide", self._decide)
         self.cluster = Cluster([policy(), node("small", cpu=1)])
-        runtime = Mock(settings=Settings(), queue=self, cluster=self.cluster, ledger=Ledger())
-        runtime.situation = partial(Runtime.situation, runtime)
+        runtime = Mock(
+            settings=Settings(), queue=self, cluster=self.cluster, reservations=Reservations()
+        )
+        runtime.snapshot = partial(Runtime.snapshot, runtime)
         self.lanes = {}
-        self.controller = pending.Planner(runtime)
+        self.controller = pending.PendingController(runtime)
         self.lanes[MAIN] = self.controller.reconcile
 
-    def _decide(self, situation, subject, **options):
-        self.plans.append(subject.source.name)
-        return decide(situation, subject, **options)
+    def _decide(self, snapshot, preemptor, **options):
+        self.plans.append(preemptor.source.name)
+        return decide(snapshot, preemptor, **options)
 
     def register(self, lane, reconcile, _):
         self.lanes[lane] = reconcile
@@ -54,7 +56,7 @@ class Stage:
         for index in range(count):
             self.put(urgent(f"w{index}", cpu=100 if alike else 100 + index))
 
-    async def stir(self):
+    async def hint(self):
         """A node grows, though not enough. Returns who is planned for at once."""
         self.put(node("small", cpu=self.cluster.nodes["small"].allocatable["cpu"] // 1000 + 1))
         await self.lanes["planning-chores"]("/stirs")
@@ -83,23 +85,23 @@ async def test_equal_pods_share_one_plan(stage):
 async def test_a_hundred_waiters_are_planned_for_at_each_change(stage):
     stage.arrive(100)
     await stage.run()
-    assert [len(await stage.stir()) for _ in range(5)] == [100] * 5
+    assert [len(await stage.hint()) for _ in range(5)] == [100] * 5
 
 
 async def test_a_waiter_that_is_woken_in_vain_again_and_again_rests(stage):
     stage.arrive(1)
     await stage.run()
-    assert [len(await stage.stir()) for _ in range(21)] == [1] * 20 + [0]
+    assert [len(await stage.hint()) for _ in range(21)] == [1] * 20 + [0]
     assert await stage.run(after=2) == ["w0"]
 
 
 async def test_a_crowd_rests_aside_and_a_newcomer_does_not(stage):
     stage.arrive(101)
     await stage.run()
-    assert [len(await stage.stir()) for _ in range(4)] == [101, 101, 101, 0]
+    assert [len(await stage.hint()) for _ in range(4)] == [101, 101, 101, 0]
     assert (len(stage.queued[MAIN]), len(stage.queued[CROWDED])) == (0, 101)
 
     stage.put(urgent("newcomer", cpu=99))
     assert await stage.run() == ["newcomer"]
-    assert await stage.stir() == ["newcomer"]
+    assert await stage.hint() == ["newcomer"]
     assert len(await stage.run(after=2)) == 101, "the change that they slept through is not lost"

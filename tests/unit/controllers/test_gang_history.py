@@ -7,13 +7,13 @@ from unittest.mock import AsyncMock, Mock
 import pytest
 
 from makeway.controllers.recovery import reconciler
-from makeway.controllers.recovery.controller import Taints
+from makeway.controllers.recovery.controller import RecoveryController
 from makeway.controllers.recovery.status import subject_key
-from makeway.controllers.reservations import Ledger
+from makeway.controllers.reservations import Reservations
 from makeway.model.cluster import Cluster
 from makeway.model.kueue import KueueWorkload
 from makeway.model.settings import Settings
-from makeway.planning.snapshot import Situation
+from makeway.planning.snapshot import Snapshot
 from tests.unit.builders import NOW, build, node
 from tests.unit.gang_builders import (
     condition,
@@ -38,15 +38,18 @@ SUCCEEDED, FAILED = {"status": {"phase": "Succeeded"}}, {"status": {"phase": "Fa
 @pytest.fixture
 def runtime(monkeypatch):
     monkeypatch.setattr(reconciler, "time", SimpleNamespace(time=lambda: NOW))
-    runtime = Mock(settings=Settings(), ledger=Ledger(), api=AsyncMock())
-    runtime.situation = lambda without=(): Situation(runtime.cluster.fork(), now=NOW)
+    runtime = Mock(settings=Settings(), reservations=Reservations(), api=AsyncMock())
+    runtime.snapshot = lambda without=(): Snapshot(runtime.cluster.fork(), now=NOW)
     return runtime
 
 
 def verdict(runtime, source, looks, recovery):
     """What a policy would do at the last look."""
     policy = taint_policy(mode="DryRun", recovery=recovery)
-    taints, key = Taints(runtime), subject_key(isinstance(source, KueueWorkload), source.key)
+    taints, key = (
+        RecoveryController(runtime),
+        subject_key(isinstance(source, KueueWorkload), source.key),
+    )
     for objects in looks:
         runtime.cluster = Cluster([source, policy, *objects])
         asyncio.run(taints.reconcile(key))
@@ -151,11 +154,11 @@ def test_a_node_that_returns_while_the_swap_is_planned_keeps_its_place(runtime):
     source, *pods = running_gang("w", "a", "b", cpu=4)
     runtime.cluster = Cluster([source, *pods, BROKEN, B, C, taint_policy()])
 
-    def situation(without=()):
+    def snapshot(without=()):
         runtime.cluster.put(A)
-        return Situation(runtime.cluster.fork(), now=NOW)
+        return Snapshot(runtime.cluster.fork(), now=NOW)
 
-    runtime.situation = situation
-    asyncio.run(Taints(runtime).reconcile(subject_key(False, source.key)))
+    runtime.snapshot = snapshot
+    asyncio.run(RecoveryController(runtime).reconcile(subject_key(False, source.key)))
 
     assert not runtime.api.patch.called

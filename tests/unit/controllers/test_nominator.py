@@ -8,11 +8,11 @@ import pytest
 from msgspec.structs import replace
 
 from makeway.controllers.placement import controller, spread_order
-from makeway.controllers.reservations import Ledger
+from makeway.controllers.reservations import Reservations
 from makeway.controllers.runtime import Runtime
 from makeway.model.cluster import Cluster
 from makeway.model.pod import Pod
-from makeway.model.policies import PlacementPolicy
+from makeway.model.policies.placement import PlacementPolicy
 from makeway.model.settings import Settings
 from makeway.planning.placement.nomination import Placer
 from tests.unit.builders import NOW, build, node, pod
@@ -35,10 +35,12 @@ class Stage:
         rule = {"mode": "Enforce", "preferredFirst": ["TaintToleration"]}
         policy = build(PlacementPolicy, "p", spec=rule)
         self.cluster = Cluster([policy, node("spot", cpu=2, taints=[SPOT]), node("plain")])
-        self.ledger = Ledger()
-        runtime = Mock(settings=Settings(), api=self, cluster=self.cluster, ledger=self.ledger)
-        runtime.situation = partial(Runtime.situation, runtime)
-        self.controller = controller.Nominator(runtime)
+        self.reservations = Reservations()
+        runtime = Mock(
+            settings=Settings(), api=self, cluster=self.cluster, reservations=self.reservations
+        )
+        runtime.snapshot = partial(Runtime.snapshot, runtime)
+        self.controller = controller.PlacementController(runtime)
 
     async def patch(self, subject, body, **_):
         if "status" in body:
@@ -117,7 +119,7 @@ ENDINGS = {
     "gone": lambda stage: stage.delete("p"),
     "replaced": lambda stage: stage.edit("p", uid="another"),
     "unschedulable": lambda stage: stage.edit("p", unschedulable_since=NOW),
-    "never answered": lambda stage: setattr(stage, "now", NOW + controller.BOOKING_SECONDS),
+    "never answered": lambda stage: setattr(stage, "now", NOW + controller.RESERVATION_SECONDS),
 }
 
 
@@ -125,12 +127,12 @@ ENDINGS = {
 async def test_a_booking_is_released_when_its_pod_is(stage, ending):
     stage.add("p")
     await stage.run()
-    assert len(stage.ledger.bookings()) == 1
+    assert len(stage.reservations.all()) == 1
 
     ENDINGS[ending](stage)
     await stage.run()
 
-    assert stage.ledger.bookings() == ()
+    assert stage.reservations.all() == ()
 
 
 async def test_spread_siblings_take_turns_but_not_for_ever(stage):

@@ -8,7 +8,7 @@ from makeway.controllers.webhooks.mutation import Mutation, mutate, wanted, want
 from makeway.model.cluster import Cluster
 from makeway.model.core import PauseSwitch
 from makeway.model.owners import Service
-from makeway.model.policies import PlacementPolicy
+from makeway.model.policies.placement import PlacementPolicy
 from makeway.model.settings import Settings
 from makeway.model.workloads import Workload
 from tests.harness.scope import merged

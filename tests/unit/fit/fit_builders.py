@@ -3,13 +3,13 @@
 import pytest
 
 from makeway.fit.fitter import Fitter
-from makeway.fit.obstacle import Effort, Refused
+from makeway.fit.obstacle import Refused, StepLimit
 from makeway.model.cluster import Cluster
 
 
 def fitter(objects, subject, **options):
     cluster = objects if isinstance(objects, Cluster) else Cluster(objects)
-    return Fitter(cluster, subject, Effort(10_000), **options)
+    return Fitter(cluster, subject, StepLimit(10_000), **options)
 
 
 def in_the_way(objects, subject, *, on="a", gone=(), **options):

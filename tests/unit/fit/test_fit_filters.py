@@ -2,14 +2,14 @@
 
 import pytest
 
-from makeway.fit.obstacle import Effort
+from makeway.fit.obstacle import StepLimit
 from makeway.fit.pod_affinity import retried_late
-from makeway.fit.whatif import take_seat, vacate
+from makeway.fit.whatif import assume, vacate
 from makeway.model.cluster import Cluster
 from makeway.model.core import Namespace
 from makeway.model.node import Node
 from makeway.model.reasons import Code
-from makeway.model.reservations import Seat
+from makeway.model.reservations import PodAssignment
 from tests.unit.builders import build, node, pod
 from tests.unit.device_builders import device_class, resource_slice
 from tests.unit.fit.fit_builders import fitter, fitting, in_the_way, refusal
@@ -244,14 +244,14 @@ def test_a_what_if_changes_only_its_fork():
     cluster = Cluster([node("a"), old, new])
     world = cluster.fork()
     vacate(world, old)
-    take_seat(world, fitter(world, new).seat(world.states["a"]), Effort(100))
+    assume(world, fitter(world, new).assign(world.states["a"]), StepLimit(100))
     assert (fitting(world, later), list(world.pods_on("a"))) == ([], ["default/new"])
     assert list(cluster.pods_on("a")) == ["default/old"]
 
 
 def test_a_seat_lapses_once_its_pod_is_bound():
     world = Cluster([node("a"), node("b"), pod("new", on="b")])
-    take_seat(world, Seat(pod("new"), "a"), Effort(100))
+    assume(world, PodAssignment(pod("new"), "a"), StepLimit(100))
     assert world.pods["default/new"].node == "b"
 
 

@@ -2,12 +2,12 @@
 
 import pytest
 
-from makeway.fit.obstacle import Effort
-from makeway.fit.whatif import take_seat, vacate
+from makeway.fit.obstacle import StepLimit
+from makeway.fit.whatif import assume, vacate
 from makeway.model import volumes
 from makeway.model.cluster import Cluster
 from makeway.model.reasons import Code
-from makeway.model.reservations import Seat
+from makeway.model.reservations import PodAssignment
 from tests.unit.builders import build, node, pod
 from tests.unit.fit.fit_builders import fitting, in_the_way, refusal
 
@@ -112,7 +112,7 @@ def test_an_existing_volume_is_promised_to_one_claim_only():
     ):
         world.put(obj)
     assert fitting(world, user("second", "two")) == ["a"]
-    take_seat(world, Seat(user("first", "one"), "a"), Effort(100))
+    assume(world, PodAssignment(user("first", "one"), "a"), StepLimit(100))
     assert fitting(world, user("second", "two")) == []
 
 

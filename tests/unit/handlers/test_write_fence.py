@@ -4,14 +4,14 @@ from unittest.mock import Mock
 
 import pytest
 
-from makeway.handlers.replica import Options, Replica
+from makeway.handlers.replica import Replica, ReplicaOptions
 from makeway.kube.client.http import NotLeader
 from makeway.model.settings import Settings
 from tests.unit.builders import pod
 
 
 async def test_the_controllers_cannot_write_without_the_lease():
-    options = Options(
+    options = ReplicaOptions(
         settings=Settings(),
         http_address=None,
         webhook_address=None,

@@ -9,7 +9,7 @@ import selectors
 from types import SimpleNamespace
 from unittest import mock
 
-from makeway.kube.client.http import ApiError, Client, Unreachable
+from makeway.kube.client.http import ApiClient, StatusError, Unreachable
 
 
 class _JumpingSelector(selectors.DefaultSelector):
@@ -81,7 +81,7 @@ class FakeServer:
         return obj
 
 
-class FakeClient(Client):
+class FakeClient(ApiClient):
     """One replica's path to the server, which can be cut, or made to swallow watch events."""
 
     def __init__(self, server, plural):
@@ -106,23 +106,23 @@ class FakeClient(Client):
     def _answer(self, method, path, body, params):
         server, name = self.server, path.rpartition("/")[2]
         if not server.served:
-            raise ApiError(404, "no such API")
+            raise StatusError(404, "no such API")
         if self.plural not in path:
             return {"resources": [{"name": self.plural}]}
         if method == "POST":
             if body["metadata"]["name"] in server.objects:
-                raise ApiError(409, "exists")
+                raise StatusError(409, "exists")
             namespace = path.split("/")[-2]
             body["metadata"]["namespace"] = namespace
             return server.put(body["metadata"]["name"], **body)
         if name == self.plural:
             return self._page(params)
         if name not in server.objects:
-            raise ApiError(404, "not found")
+            raise StatusError(404, "not found")
         if method == "GET":
             return server.objects[name]
         if body["metadata"]["resourceVersion"] != _version(server.objects[name]):
-            raise ApiError(409, "conflict")
+            raise StatusError(409, "conflict")
         return server.put(name, **body)
 
     def _page(self, params):
@@ -141,9 +141,9 @@ class FakeClient(Client):
         if self.cut:
             raise Unreachable("cut")
         if not self.server.served:
-            raise ApiError(404, "no such API")
+            raise StatusError(404, "no such API")
         if position < self.server.oldest:
-            raise ApiError(410, "too old")
+            raise StatusError(410, "too old")
 
         async def readany():
             nonlocal position

@@ -4,13 +4,13 @@ from types import SimpleNamespace
 from unittest.mock import Mock
 
 from makeway.kube.actions.events import Events
-from makeway.kube.client.http import ApiError, Client, NotLeader
+from makeway.kube.client.http import ApiClient, NotLeader, StatusError
 from makeway.model.cluster import Cluster
 from tests.unit.builders import node, pod
 from tests.unit.kube.fakes import now, virtual_time
 
 
-class Sink(Client):
+class Sink(ApiClient):
     def __init__(self, *failures):
         super().__init__(SimpleNamespace(versions={}))
         self.failures, self.sent = list(failures), []
@@ -41,7 +41,7 @@ async def test_a_flapping_message_is_rate_limited():
 
 @virtual_time
 async def test_an_overloaded_server_is_asked_again():
-    assert await Sink(ApiError(429, "busy"), ApiError(500, "broken")).messages("x") == ["x"]
+    assert await Sink(StatusError(429, "busy"), StatusError(500, "broken")).messages("x") == ["x"]
 
 
 @virtual_time

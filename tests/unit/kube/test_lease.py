@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from makeway.kube.leader_election import Leadership, lease_mirror
+from makeway.kube.leader_election import Leadership, watch_lease
 from tests.unit.kube.fakes import FakeClient, FakeServer, now, virtual_time
 
 DURATION = 15
@@ -12,7 +12,7 @@ DURATION = 15
 class Replica(Leadership):
     def __init__(self, server):
         self.client = FakeClient(server, "leases")
-        self.mirror = lease_mirror(self.client, "makeway")
+        self.mirror = watch_lease(self.client, "makeway")
         super().__init__(self.mirror, DURATION, {"makeway.dev/settings": "{}"})
         self.eligible, self.terms = True, 0
         self.tasks = [

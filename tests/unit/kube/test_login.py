@@ -12,7 +12,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 
 from makeway.kube.client import login
-from makeway.kube.client.http import ApiError, Client, NotLeader, Unreachable
+from makeway.kube.client.http import ApiClient, NotLeader, StatusError, Unreachable
 from makeway.kube.client.login import connect
 from makeway.kube.tls import pki
 from makeway.model.errors import MakewayError
@@ -74,8 +74,8 @@ async def test_a_rotated_token_is_picked_up_after_a_401(tmp_path, server, source
     token.write_text("old\n")
     user = {source: "token" if source == "tokenFile" else plugin_reading(token)}
     connection = connect(kubeconfig(tmp_path / "config", server=server.address, **user), None)
-    async with Client(connection) as client:
-        with pytest.raises(ApiError, match="rejected the credentials"):
+    async with ApiClient(connection) as client:
+        with pytest.raises(StatusError, match="rejected the credentials"):
             await client.request("GET", "/")
         token.write_text("good\n")
         await asyncio.gather(*(client.request("GET", "/") for _ in range(5)))
@@ -139,7 +139,7 @@ def test_a_bad_kubeconfig_is_explained_in_one_line(tmp_path, options, context, w
 async def test_a_write_is_not_sent_if_the_lease_lapses_while_it_connects(tmp_path, server):
     connection = connect(kubeconfig(tmp_path / "config", server=server.address, token="good"), None)
     verdicts = iter([True, False])
-    async with Client(connection, may_write=lambda: next(verdicts)) as client:
+    async with ApiClient(connection, may_write=lambda: next(verdicts)) as client:
         with pytest.raises(NotLeader):
             await client.request("POST", "/", body={})
         await client.request("GET", "/")
@@ -159,7 +159,7 @@ async def test_tls_server_name_and_impersonation_are_honoured(tmp_path):
         path = tmp_path / "config"
         cluster["certificate-authority"] = "ca"
         kubeconfig(path, server=str(running.make_url("")), cluster=cluster, **{"as": "viewer"})
-        async with Client(connect(path, None)) as client:
+        async with ApiClient(connect(path, None)) as client:
             return await client.request("GET", "/")
 
     running = RawTestServer(who)
@@ -224,7 +224,7 @@ async def test_a_client_certificate_logs_in(tmp_path, keys, strict_server, sourc
         "exec": {"exec": plugin(f"print({json.dumps({**answer, 'status': status})!r})")},
     }[source]
     connection = by_certificate(tmp_path, str(strict_server.make_url("")), **user)
-    async with Client(connection) as client:
+    async with ApiClient(connection) as client:
         assert await serial_seen(client) == serial_of(keys.certificate)
         first = await connection.credentials()
         again = await connection.refresh(first)  # the loader's temporary files are gone by now
@@ -235,7 +235,7 @@ async def test_a_renewed_client_certificate_is_used_on_a_new_connection(
     tmp_path, keys, strict_server
 ):
     connection = by_certificate(tmp_path, str(strict_server.make_url("")))
-    async with Client(connection) as client:
+    async with ApiClient(connection) as client:
         old = await serial_seen(client)
         for path in (keys.certificate, keys.key):
             (tmp_path / "other" / path.name).replace(path)
@@ -245,7 +245,7 @@ async def test_a_renewed_client_certificate_is_used_on_a_new_connection(
 
 async def test_a_bundle_may_have_comments_in_any_language(tmp_path, keys, strict_server):
     keys.ca.write_bytes("# Főtanúsítvány\n".encode() + keys.ca.read_bytes())
-    async with Client(by_certificate(tmp_path, str(strict_server.make_url("")))) as client:
+    async with ApiClient(by_certificate(tmp_path, str(strict_server.make_url("")))) as client:
         assert await serial_seen(client)
 
 
@@ -281,7 +281,7 @@ async def test_proxy_url_is_the_way_to_the_server(tmp_path, keys, strict_server,
     tls = strict_server.tls if start == "https://" else None
     with Tunnel(strict_server.port, authorization=password, tls=tls) as tunnel:
         cluster = {"proxy-url": start + tunnel.address}
-        async with Client(by_certificate(tmp_path, "https://127.0.0.1:1", cluster)) as client:
+        async with ApiClient(by_certificate(tmp_path, "https://127.0.0.1:1", cluster)) as client:
             assert await serial_seen(client) == serial_of(keys.certificate)
     assert (tunnel.asked, tunnel.authorizations) == ({"127.0.0.1:1"}, {password})
 
@@ -289,7 +289,7 @@ async def test_proxy_url_is_the_way_to_the_server(tmp_path, keys, strict_server,
 async def test_a_proxy_that_fails_is_named_and_its_password_is_not(tmp_path, keys):
     async def complaint(address):
         cluster = {"proxy-url": f"http://me:secret@{address}"}
-        async with Client(by_certificate(tmp_path, "https://127.0.0.1:1", cluster)) as client:
+        async with ApiClient(by_certificate(tmp_path, "https://127.0.0.1:1", cluster)) as client:
             with pytest.raises(Unreachable) as raised:
                 await client.request("GET", "/")
         return str(raised.value).partition("127.0.0.1:1: ")[2]

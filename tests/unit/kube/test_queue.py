@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from makeway.kube.client.http import ApiError
+from makeway.kube.client.http import StatusError
 from makeway.kube.workqueue import WorkQueue
 from tests.unit.kube.fakes import now, virtual_time
 
@@ -71,9 +71,9 @@ async def test_a_requested_delay_is_kept():
     [
         ([KeyError()] * 3, [0, 0.1, 0.3, 0.7]),
         ([KeyError(), 1, KeyError()], [0, 0.1, 1.1, 1.2]),
-        ([ApiError(409, "conflict")] * 3, [0, 0, 0.02, 0.06]),
-        ([ApiError(429, "slow down", retry_after=5)], [0, 5]),
-        ([ExceptionGroup("", [ApiError(409, "conflict")])], [0, 0]),
+        ([StatusError(409, "conflict")] * 3, [0, 0, 0.02, 0.06]),
+        ([StatusError(429, "slow down", retry_after=5)], [0, 5]),
+        ([ExceptionGroup("", [StatusError(409, "conflict")])], [0, 0]),
     ],
 )
 @virtual_time

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from makeway.kube.client.http import ApiError
+from makeway.kube.client.http import StatusError
 from makeway.kube.informer.reflector import Reflector
 from makeway.kube.informer.store import Store
 from makeway.model.cluster import Cluster
@@ -104,7 +104,7 @@ async def test_an_expired_continue_token_restarts_the_list():
     def expire(method, params):
         if "continue" in params and "0" in rig.server.objects:
             rig.server.delete("0")
-            raise ApiError(410, "the continue token has expired")
+            raise StatusError(410, "the continue token has expired")
 
     rig.client.before_request = expire
     await rig.start()
@@ -140,12 +140,12 @@ async def test_an_optional_api_may_come_and_go():
 @virtual_time
 async def test_a_refusal_is_fatal_at_the_start_only():
     def refuse(method, params):
-        raise ApiError(403, "forbidden")
+        raise StatusError(403, "forbidden")
 
     running, starting = await Rig().start(), Rig()
     running.client.before_request = starting.client.before_request = refuse
     running.client.cut = True
-    with pytest.raises(ApiError):
+    with pytest.raises(StatusError):
         await starting.run()
     await asyncio.sleep(30)
     assert (running.task.done(), running.live) == (False, False)

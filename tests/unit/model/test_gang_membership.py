@@ -46,7 +46,7 @@ def test_membership_is_same_namespace_capped_and_through_the_gate():
     )
 
     assert names(gang.members) == ["older", "placed"]
-    assert names(gang.released) == ["moved", "placed"]
+    assert names(gang.pods_to_evict) == ["moved", "placed"]
     assert names(gang.outsiders) == ["bypass", "earlier-run", "surplus"]
 
 

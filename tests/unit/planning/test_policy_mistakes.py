@@ -3,7 +3,9 @@ import pytest
 
 from makeway.model.cluster import Cluster
 from makeway.model.core import PriorityClass
-from makeway.model.policies import PlacementPolicy, PreemptionPolicy, TaintPolicy
+from makeway.model.policies.placement import PlacementPolicy
+from makeway.model.policies.preemption import PreemptionPolicy
+from makeway.model.policies.taint import TaintPolicy
 from makeway.planning.policy_lint import mistakes_in
 
 

@@ -13,7 +13,7 @@ from makeway.cli.output import some
 from makeway.cli.snapshot.capture import View
 from makeway.cli.snapshot.live import WEBHOOK_KINDS, find, patiently, webhook_path
 from makeway.controllers.webhooks import guard, mutation
-from makeway.kube.client.http import ApiError, Client
+from makeway.kube.client.http import ApiClient, StatusError
 from makeway.model import keys
 from makeway.model.core import PauseSwitch
 from makeway.model.kinds import KINDS
@@ -109,7 +109,7 @@ def needed_rights() -> Iterator[Right]:
             yield Right(verb, group, resource, name, own)
 
 
-async def check_rbac(client: Client, view: View, account: str) -> list[Finding]:
+async def check_rbac(client: ApiClient, view: View, account: str) -> list[Finding]:
     namespace = view.settings.namespace
     who = f"ServiceAccount {namespace}/{account}"
     path = (
@@ -122,14 +122,14 @@ async def check_rbac(client: Client, view: View, account: str) -> list[Finding]:
         ask = partial(_allowed, client, namespace, account)
         # One ahead of the rest, which would all be refused alike.
         verdicts = [await ask(rights[0]), *await asyncio.gather(*map(ask, rights[1:]))]
-    except ApiError as error:
+    except StatusError as error:
         return [warning("rbac", f"not checked: {error}")]
     if denied := {str(right) for right, ok in zip(rights, verdicts, strict=True) if not ok}:
         return [failure("rbac", f"{who} may not {some(denied)}", "kubectl apply -f manifests")]
     return [passed("rbac", f"{who} has the {len(rights)} rights that the operator needs")]
 
 
-async def _allowed(client: Client, namespace: str, account: str, right: Right) -> bool:
+async def _allowed(client: ApiClient, namespace: str, account: str, right: Right) -> bool:
     resource, _, subresource = right.resource.partition("/")
     accounts = "system:serviceaccounts"
     spec = {
@@ -149,7 +149,7 @@ async def _allowed(client: Client, namespace: str, account: str, right: Right) -
     return client.decode(answer, _Review).status.allowed
 
 
-async def check_webhooks(client: Client, view: View) -> list[Finding]:
+async def check_webhooks(client: ApiClient, view: View) -> list[Finding]:
     needs = (
         (mutation.wanted(view.cluster), "a PlacementPolicy or Workload"),
         (guard.wanted(view.cluster), "a rule with `guard: true`"),
@@ -158,12 +158,14 @@ async def check_webhooks(client: Client, view: View) -> list[Finding]:
     for kind, (needed, user) in zip(WEBHOOK_KINDS, needs, strict=True):
         try:
             findings.append(await _check_webhook(client, view, kind, needed, user))
-        except ApiError as error:
+        except StatusError as error:
             findings.append(warning("webhooks", f"{kind} not checked: {error}"))
     return findings
 
 
-async def _check_webhook(client: Client, view: View, kind: str, needed: bool, user: str) -> Finding:
+async def _check_webhook(
+    client: ApiClient, view: View, kind: str, needed: bool, user: str
+) -> Finding:
     configuration = await find(client, webhook_path(kind), _Configuration)
     if configuration is None or not configuration.webhooks:
         if not needed or view.settings.dry_run:
@@ -186,7 +188,7 @@ async def _check_webhook(client: Client, view: View, kind: str, needed: bool, us
     return passed("webhooks", f"{kind} is registered, for {user}")
 
 
-async def _fault(client: Client, view: View, webhook: _Webhook) -> str:
+async def _fault(client: ApiClient, view: View, webhook: _Webhook) -> str:
     if webhook.failure_policy != "Ignore":
         return "its failurePolicy is not Ignore, so pods depend on the operator being up"
     try:

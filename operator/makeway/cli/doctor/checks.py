@@ -13,7 +13,9 @@ from makeway.model.kinds import KIND_OF
 from makeway.model.meta import epoch, find_condition
 from makeway.model.node import Node
 from makeway.model.pod import Pod
-from makeway.model.policies import PlacementPolicy, PreemptionPolicy, TaintPolicy
+from makeway.model.policies.placement import PlacementPolicy
+from makeway.model.policies.preemption import PreemptionPolicy
+from makeway.model.policies.taint import TaintPolicy
 from makeway.model.preemption import Preemption
 from makeway.model.workloads import Workload
 from makeway.planning.policy_lint import Mistake, mistakes_in

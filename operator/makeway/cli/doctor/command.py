@@ -14,7 +14,7 @@ from makeway.cli.drawing import plain, show, table
 from makeway.cli.output import counted, print_data
 from makeway.cli.snapshot.capture import view_of
 from makeway.cli.snapshot.live import read_operator, take_capture, with_client
-from makeway.kube.client.http import Client
+from makeway.kube.client.http import ApiClient
 from makeway.kube.client.login import connect
 from makeway.model import keys
 
@@ -43,7 +43,7 @@ def command(
         raise typer.Exit(1)
 
 
-async def _examine(client: Client, *, namespace: str, service_account: str) -> list[Finding]:
+async def _examine(client: ApiClient, *, namespace: str, service_account: str) -> list[Finding]:
     operator = await read_operator(client, namespace)
     view = view_of(await take_capture(client, operator, events=False))
     return [

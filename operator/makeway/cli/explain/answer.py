@@ -15,7 +15,7 @@ from makeway.planning.preemption.plan import Victim
 Verdict = Literal["Fits", "Preempt", "Blocked", "Evicted"]
 
 
-class Subject(Row, frozen=True, kw_only=True):
+class SubjectRow(Row, frozen=True, kw_only=True):
     kind: str
     namespace: str
     name: str
@@ -56,11 +56,11 @@ class RecordRow(Row, frozen=True, kw_only=True):
     phase: str
     reason: str
     message: str
-    preemptor: Subject
+    preemptor: SubjectRow
 
 
 class Answer(Row, frozen=True, kw_only=True):
-    subject: Subject
+    subject: SubjectRow
     outcome: Verdict
     summary: str
     node: str = ""
@@ -78,8 +78,8 @@ class Answer(Row, frozen=True, kw_only=True):
         return msgspec.structs.replace(self, notes=(*self.notes, *notes))
 
 
-def pod_subject(pod: Pod) -> Subject:
-    return Subject(
+def pod_subject(pod: Pod) -> SubjectRow:
+    return SubjectRow(
         kind="Pod",
         namespace=pod.namespace,
         name=pod.name,
@@ -139,7 +139,7 @@ def record_row(record: Preemption) -> RecordRow:
         phase=status.phase or "",
         reason=status.reason,
         message=status.message,
-        preemptor=Subject(
+        preemptor=SubjectRow(
             kind=preemptor.kind,
             namespace=preemptor.namespace,
             name=preemptor.name,

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from makeway.cli.explain.answer import (
     Answer,
-    Subject,
+    SubjectRow,
     planned_row,
     pod_subject,
     reason_row,
@@ -26,16 +26,16 @@ from makeway.model.gangs import Gang, gang_from
 from makeway.model.kueue import KueueWorkload
 from makeway.model.meta import key_of
 from makeway.model.pod import Pod
-from makeway.model.policies import PreemptionPolicy
+from makeway.model.policies.preemption import PreemptionPolicy
 from makeway.model.preemption import Preemption, VictimState
 from makeway.model.reasons import Code, Reason
 from makeway.model.workloads import Workload
-from makeway.planning.gangs.admission import admitted_bookings
+from makeway.planning.gangs.admission import admitted_reservations
 from makeway.planning.gangs.unfilled_slots import workload_owner
 from makeway.planning.preemption.plan import Decision, Outcome, blocked
 from makeway.planning.preemption.planner import decide
-from makeway.planning.preemption.preemptor import subject_for
-from makeway.planning.snapshot import Situation, preemption_owner, recorded_bookings
+from makeway.planning.preemption.preemptor import preemptor_for
+from makeway.planning.snapshot import Snapshot, preemption_owner, recorded_reservations
 
 _POD_WORDS = ("", "pod", "pods", "po")
 _WORKLOAD_WORDS = re.compile(r"mwl|wl|workloads?(?P<group>\.makeway\.dev|\.kueue\.x-k8s\.io)?")
@@ -64,7 +64,7 @@ def explain_pod(view: View, namespace: str, name: str) -> Answer:
     key = key_of(namespace, name)
     pod = view.cluster.pods.get(key)
     if cause := view.cluster.unreadable.get((Pod, key)):
-        subject = Subject(kind="Pod", namespace=namespace, name=name)
+        subject = SubjectRow(kind="Pod", namespace=namespace, name=name)
         decision = blocked(Reason(Code.UNREADABLE, f"pod {key}"))
         return _from_decision(subject, decision).noting(cause)
     if (pod is None or not pod.waiting) and (answer := eviction_of(view, namespace, name)):
@@ -78,7 +78,7 @@ def explain_pod(view: View, namespace: str, name: str) -> Answer:
 def explain_gang(view: View, gang: Gang) -> Answer:
     source, members = gang.source, gang.members
     priority = min((pod.priority for pod in members), default=None)
-    subject = Subject(
+    subject = SubjectRow(
         kind="Workload", namespace=source.namespace, name=source.name, priority=priority
     )
     placed = {pod.name: pod.node for pod in members if pod.node}
@@ -116,17 +116,19 @@ def explain_submission(view: View, submission: Submission) -> list[Answer]:
     return [answer.noting(*notes) for answer in answers]
 
 
-def situation_of(view: View, without_uid: str = "") -> Situation:
-    """What the operator would plan on, less the room that is booked for one preemptor."""
-    bookings = {**recorded_bookings(view.cluster), **admitted_bookings(view.cluster)}
+def snapshot_of(view: View, without_uid: str = "") -> Snapshot:
+    """What the operator would plan on, less the room that is reserved for one preemptor."""
+    reservations = {**recorded_reservations(view.cluster), **admitted_reservations(view.cluster)}
     own = (preemption_owner(without_uid), workload_owner(without_uid))
-    others = tuple(booking for owner, booking in sorted(bookings.items()) if owner not in own)
-    return Situation(view.cluster.fork(), others, view.now, view.settings)
+    others = tuple(
+        reservation for owner, reservation in sorted(reservations.items()) if owner not in own
+    )
+    return Snapshot(view.cluster.fork(), others, view.now, view.settings)
 
 
 def waiting_gang(view: View, pod: Pod) -> Gang | None:
     """The gang that preempts in this waiting pod's stead, if one does."""
-    gang = subject_for(view.cluster, pod).gang
+    gang = preemptor_for(view.cluster, pod).gang
     return gang if gang and (gang.kueue or keys.WORKLOAD_GATE in pod.gates) else None
 
 
@@ -186,18 +188,18 @@ def _for_new_gang(view: View, key: str, parts: list[Submitted]) -> Answer:
     return explain_gang(view, gang_from(view.cluster, source)).noting(*notes)
 
 
-def _planned(view: View, waiter: Pod | Gang, uid: str, subject: Subject) -> Answer:
+def _planned(view: View, waiter: Pod | Gang, uid: str, subject: SubjectRow) -> Answer:
     records = view.cluster.indexed(Preemption, ("preemptor", uid)).values()
     record = next((record for record in records if record.open), None)
     return _from_record(subject, record) if record else _decided(view, waiter, uid, subject)
 
 
-def _decided(view: View, waiter: Pod | Gang, uid: str, subject: Subject) -> Answer:
-    situation = situation_of(view, uid)
-    answer = _from_decision(subject, decide(situation, waiter))
+def _decided(view: View, waiter: Pod | Gang, uid: str, subject: SubjectRow) -> Answer:
+    snapshot = snapshot_of(view, uid)
+    answer = _from_decision(subject, decide(snapshot, waiter))
     policies = view.cluster.all(PreemptionPolicy).values()
     if answer.outcome == "Blocked" and any(policy.spec.mode == "DryRun" for policy in policies):
-        trial = _from_decision(subject, decide(situation, waiter, mode="DryRun"))
+        trial = _from_decision(subject, decide(snapshot, waiter, mode="DryRun"))
         if trial.outcome == "Preempt":
             return _as_dry_run(trial, f"Policy {trial.policy} is in mode DryRun")
         if trial.reasons != answer.reasons and answer.reasons[0].code == Code.NO_POLICY:
@@ -215,7 +217,7 @@ def _decided(view: View, waiter: Pod | Gang, uid: str, subject: Subject) -> Answ
     return answer
 
 
-def _once_resumed(view: View, waiter: Pod | Gang, uid: str, subject: Subject) -> Iterator[str]:
+def _once_resumed(view: View, waiter: Pod | Gang, uid: str, subject: SubjectRow) -> Iterator[str]:
     resumed = replace(view, cluster=view.cluster.fork())
     for key in view.cluster.all(PauseSwitch):
         resumed.cluster.remove(PauseSwitch, key)
@@ -228,7 +230,7 @@ def _would_evict(when: str, answer: Answer) -> Iterator[str]:
         yield f"{when}, makeway would evict {names}."
 
 
-def _limit_reached(view: View, subject: Subject) -> str:
+def _limit_reached(view: View, subject: SubjectRow) -> str:
     """The flag of the operator that holds a plan back, if one does."""
     records = view.cluster.indexed(Preemption, "open").values()
     opened = [record.spec.preemptor.namespace for record in records]
@@ -252,10 +254,12 @@ def _as_dry_run(answer: Answer, cause: str) -> Answer:
     return replace(answer, dry_run=True).noting(note)
 
 
-def _from_decision(subject: Subject, decision: Decision) -> Answer:
+def _from_decision(subject: SubjectRow, decision: Decision) -> Answer:
     plan = decision.plan
     victims = plan.victims if plan else ()
-    placements = {seat.pod.name: seat.node for seat in plan.seats} if plan else {}
+    placements = (
+        {assignment.pod.name: assignment.node for assignment in plan.assignments} if plan else {}
+    )
     nodes = set(placements.values())
     where = counted(len(nodes), "node") if len(nodes) > 1 else decision.node
     if decision.outcome == Outcome.FITS:
@@ -281,7 +285,7 @@ def _from_decision(subject: Subject, decision: Decision) -> Answer:
     return answer
 
 
-def _from_record(subject: Subject, record: Preemption) -> Answer:
+def _from_record(subject: SubjectRow, record: Preemption) -> Answer:
     status = record.status
     victims = [victim for victim in status.victims if victim.state != VictimState.SPARED]
     done = sum(victim.state != VictimState.PLANNED for victim in victims)

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from makeway.cli.explain.answer import Answer, Subject, pod_subject, record_row, recorded_row
+from makeway.cli.explain.answer import Answer, SubjectRow, pod_subject, record_row, recorded_row
 from makeway.cli.output import some
-from makeway.cli.snapshot.capture import Removal, View
+from makeway.cli.snapshot.capture import RemovalEvent, View
 from makeway.model import keys
 from makeway.model.meta import epoch, key_of
 from makeway.model.pod import Pod
@@ -29,7 +29,7 @@ def eviction_of(view: View, namespace: str, name: str) -> Answer | None:
     """For a pod that is gone or leaving. Of several that had the name, it is about the last."""
     key = key_of(namespace, name)
     pod = view.cluster.pods.get(key)
-    subject = pod_subject(pod) if pod else Subject(kind="Pod", namespace=namespace, name=name)
+    subject = pod_subject(pod) if pod else SubjectRow(kind="Pod", namespace=namespace, name=name)
     if pod and not (pod.terminating or pod.finished):
         return None
     recorded = [
@@ -102,18 +102,18 @@ def _as_victim(view: View, key: str) -> list[tuple[Preemption, RecordedVictim]]:
     return [(r, victim) for r in records for victim in r.status.victims if victim.key == key]
 
 
-def _removals(view: View, key: str) -> list[Removal]:
+def _removals(view: View, key: str) -> list[RemovalEvent]:
     events = (event for event in view.removals if event.key == key)
     return sorted(events, key=lambda event: epoch(event.time) or 0.0)
 
 
-def _is_later(event: Removal, record: Preemption, victim: RecordedVictim) -> bool:
+def _is_later(event: RemovalEvent, record: Preemption, victim: RecordedVictim) -> bool:
     """Whether the Event is about a later pod of the same name than the record is."""
     evicted = epoch(victim.evicted_at) or _began(record)
     return event.uid != victim.uid and (epoch(event.time) or 0.0) > evicted
 
 
-def _by_preemption(subject: Subject, record: Preemption, victim: RecordedVictim) -> Answer:
+def _by_preemption(subject: SubjectRow, record: Preemption, victim: RecordedVictim) -> Answer:
     row, at = record_row(record), epoch(victim.evicted_at)
     when = f" at {format_time(at)}" if at else ""
     answer = Answer(
@@ -133,7 +133,7 @@ def _by_preemption(subject: Subject, record: Preemption, victim: RecordedVictim)
     return answer
 
 
-def _by_event(subject: Subject, event: Removal, node: str) -> Answer:
+def _by_event(subject: SubjectRow, event: RemovalEvent, node: str) -> Answer:
     at = epoch(event.time)
     when = f" at {format_time(at)}" if at else ""
     policy = _POLICY.search(event.message) if event.source == "makeway" else None

@@ -22,7 +22,9 @@ from makeway.model.kinds import KIND_OF, Kind, find_kind
 from makeway.model.meta import Stored
 from makeway.model.pod import Pod, slim_pod
 from makeway.model.podspec import PodManifest
-from makeway.model.policies import PlacementPolicy, PreemptionPolicy, TaintPolicy, winning_policy
+from makeway.model.policies.placement import PlacementPolicy, winning_policy
+from makeway.model.policies.preemption import PreemptionPolicy
+from makeway.model.policies.taint import TaintPolicy
 from makeway.model.volumes import PersistentVolumeClaim, StorageClass
 from makeway.model.workloads import Workload
 from makeway.planning.placement.default_spread import default_spread

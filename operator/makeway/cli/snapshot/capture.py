@@ -28,7 +28,7 @@ MAX_SNAPSHOT_BYTES = 2**30
 _GZIP_MARK = b"\x1f\x8b"
 
 
-class Removal(msgspec.Struct, frozen=True, kw_only=True):
+class RemovalEvent(msgspec.Struct, frozen=True, kw_only=True):
     """An Event which says that a pod was made to leave."""
 
     key: str
@@ -51,7 +51,7 @@ class Capture(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     """By `resource_name`: each as JSON, cut down to the fields that the planner reads."""
     unreadable: dict[str, dict[str, str]] = {}
     """By `resource_name` and key: why an object could not be decoded."""
-    removals: tuple[Removal, ...] = ()
+    removals: tuple[RemovalEvent, ...] = ()
 
 
 class View(msgspec.Struct, frozen=True):
@@ -61,7 +61,7 @@ class View(msgspec.Struct, frozen=True):
     now: float
     settings: Settings = Settings()
     leader: str = ""
-    removals: tuple[Removal, ...] = ()
+    removals: tuple[RemovalEvent, ...] = ()
     default_namespace: str = "default"
     absent: frozenset[Kind] = frozenset()
     """The kinds that the cluster does not serve."""

@@ -12,8 +12,8 @@ from urllib.parse import quote
 import msgspec
 
 from makeway.cli.output import warn
-from makeway.cli.snapshot.capture import Capture, Removal, resource_name
-from makeway.kube.client.http import ApiError, Client
+from makeway.cli.snapshot.capture import Capture, RemovalEvent, resource_name
+from makeway.kube.client.http import ApiClient, StatusError
 from makeway.kube.client.login import Connection
 from makeway.kube.leader_election import Lease
 from makeway.model import keys
@@ -66,9 +66,9 @@ class _Identity(Shape, frozen=True):
     metadata: _Involved
 
 
-def with_client(connection: Connection, work: Callable[[Client], Awaitable[T]]) -> T:
+def with_client(connection: Connection, work: Callable[[ApiClient], Awaitable[T]]) -> T:
     async def run() -> T:
-        async with Client(connection) as client:
+        async with ApiClient(connection) as client:
             return await work(client)
 
     return asyncio.run(run())
@@ -79,17 +79,17 @@ async def patiently(call: Callable[[], Awaitable[T]]) -> T:
     for attempt in range(1, _TRIES):
         try:
             return await call()
-        except ApiError as error:
+        except StatusError as error:
             if not error.transient:
                 raise
             await asyncio.sleep(min(error.retry_after or 0.2 * attempt, 5))
     return await call()
 
 
-async def find(client: Client, path: str, shape: type[T]) -> T | None:
+async def find(client: ApiClient, path: str, shape: type[T]) -> T | None:
     try:
         return client.decode(await patiently(lambda: client.request("GET", path)), shape)
-    except ApiError as error:
+    except StatusError as error:
         if error.status != 404:
             raise
         return None
@@ -99,12 +99,12 @@ def webhook_path(kind: str) -> str:
     return f"/apis/admissionregistration.k8s.io/v1/{kind.lower()}s/{keys.WEBHOOK_CONFIGURATION}"
 
 
-async def read_operator(client: Client, namespace: str) -> Operator:
+async def read_operator(client: ApiClient, namespace: str) -> Operator:
     path = f"/apis/coordination.k8s.io/v1/namespaces/{quote(namespace, safe='')}/leases"
     defaults = Settings(namespace=namespace)
     try:
         lease = await find(client, f"{path}/{keys.LEASE}", Lease)
-    except ApiError as error:
+    except StatusError as error:
         if error.status != 403:
             raise
         warn(f"the operator's state and flags are unknown: {error}")
@@ -126,7 +126,7 @@ def leader_of(lease: Lease) -> str:
 
 
 async def take_capture(
-    client: Client, operator: Operator, kinds: Iterable[Kind] = KINDS, *, events: bool = True
+    client: ApiClient, operator: Operator, kinds: Iterable[Kind] = KINDS, *, events: bool = True
 ) -> Capture:
     """An API that the cluster does not serve, makeway's own included, is left out."""
     namespace = operator.settings.namespace
@@ -156,12 +156,12 @@ async def take_capture(
 def capture_cluster(connection: Connection, namespace: str, *, events: bool = True) -> Capture:
     """`namespace` is makeway's."""
 
-    async def work(client: Client) -> Capture:
+    async def work(client: ApiClient) -> Capture:
         return await take_capture(client, await read_operator(client, namespace), events=events)
 
     try:
         return with_client(connection, work)
-    except ApiError as error:
+    except StatusError as error:
         if error.status != 403:
             raise
         raise MakewayError(
@@ -180,7 +180,7 @@ async def _together(calls: Iterable[Awaitable[T]]) -> list[T]:
 
 
 async def _list(
-    client: Client, kind: Kind, own_namespace: str
+    client: ApiClient, kind: Kind, own_namespace: str
 ) -> tuple[list[msgspec.Raw], dict[str, str]] | None:
     """The objects, cut down to what `kind.manifest` keeps, and those that cannot be."""
     if (kind.optional or kind.group == keys.GROUP) and not await client.discover(kind):
@@ -200,18 +200,18 @@ async def _list(
     return kept, faults
 
 
-async def _removals(client: Client) -> tuple[Removal, ...]:
+async def _removals(client: ApiClient) -> tuple[RemovalEvent, ...]:
     async def with_reason(reason: str) -> list[_Event]:
         pages = client.pages("/api/v1/events", {"fieldSelector": f"reason={reason}"})
         return [client.decode(bytes(i), _Event) async for page in pages for i in page.items or ()]
 
     try:
         found = await _together(patiently(partial(with_reason, r)) for r in _REMOVAL_REASONS)
-    except ApiError as error:
+    except StatusError as error:
         warn(f"evictions that only an Event records are left out: {error}")
         return ()
     return tuple(
-        Removal(
+        RemovalEvent(
             key=key_of(about.namespace, about.name),
             uid=about.uid,
             source=event.source.component or event.reporting_component,

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 from msgspec.structs import asdict
 
-from makeway.cli.explain.answer import ReasonRow, RecordRow, Subject, record_row
+from makeway.cli.explain.answer import ReasonRow, RecordRow, SubjectRow, record_row
 from makeway.cli.explain.explanation import explain_gang, explain_pod, waiting_gang
 from makeway.cli.output import Row
 from makeway.cli.snapshot.capture import View
@@ -15,7 +15,9 @@ from makeway.model.devices import ResourceClaim
 from makeway.model.gangs import Gang, gang_from
 from makeway.model.meta import Stored, epoch, key_of
 from makeway.model.pod import Pod
-from makeway.model.policies import PlacementPolicy, PreemptionPolicy, TaintPolicy
+from makeway.model.policies.placement import PlacementPolicy
+from makeway.model.policies.preemption import PreemptionPolicy
+from makeway.model.policies.taint import TaintPolicy
 from makeway.model.preemption import Preemption, VictimState
 from makeway.model.workloads import Workload
 
@@ -58,8 +60,8 @@ class NodeRow(Row, frozen=True, kw_only=True):
         return bool(self.hold or self.draining or self.cordoned or not self.ready)
 
 
-class Waiter(Row, frozen=True, kw_only=True):
-    subject: Subject
+class WaiterRow(Row, frozen=True, kw_only=True):
+    subject: SubjectRow
     waiting_seconds: int
     outcome: str
     dry_run: bool
@@ -96,7 +98,7 @@ class Overview(Row, frozen=True, kw_only=True):
     nodes: tuple[NodeRow, ...]
     shared_devices: tuple[DeviceGroup, ...]
     """Devices that are not tied to one node."""
-    waiters: tuple[Waiter, ...]
+    waiters: tuple[WaiterRow, ...]
     waiters_left_out: int
     preemptions: tuple[OpenPreemption, ...]
     drains: tuple[DrainRow, ...]
@@ -163,12 +165,12 @@ def _since(waiter: Pod | Gang) -> float:
     return min((pod.created for pod in waiter.members if pod.waiting), default=created)
 
 
-def _waiter(view: View, waiter: Pod | Gang) -> Waiter:
+def _waiter(view: View, waiter: Pod | Gang) -> WaiterRow:
     if isinstance(waiter, Gang):
         answer = explain_gang(view, waiter)
     else:
         answer = explain_pod(view, waiter.namespace, waiter.name)
-    return Waiter(
+    return WaiterRow(
         subject=answer.subject,
         waiting_seconds=max(int(view.now - _since(waiter)), 0),
         outcome=answer.outcome,

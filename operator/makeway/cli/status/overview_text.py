@@ -8,10 +8,10 @@ from rich.table import Table
 from rich.text import Text
 
 from makeway.cli.drawing import plain, table
-from makeway.cli.explain.answer import Subject
+from makeway.cli.explain.answer import SubjectRow
 from makeway.cli.explain.answer_text import OUTCOME_STYLES
 from makeway.cli.output import counted
-from makeway.cli.status.overview import DeviceGroup, Holder, NodeRow, Overview, Waiter
+from makeway.cli.status.overview import DeviceGroup, Holder, NodeRow, Overview, WaiterRow
 from makeway.model.meta import key_of
 from makeway.model.units import format_duration
 
@@ -191,12 +191,12 @@ def _node_state(node: NodeRow) -> Text:
     return plain(", ").join(states)
 
 
-def _name(subject: Subject) -> str:
+def _name(subject: SubjectRow) -> str:
     suffix = "" if subject.kind == "Pod" else f" ({subject.kind})"
     return key_of(subject.namespace, subject.name) + suffix
 
 
-def _waiter_cells(waiter: Waiter) -> Cells:
+def _waiter_cells(waiter: WaiterRow) -> Cells:
     why = waiter.summary
     if waiter.outcome == "Blocked" and waiter.reasons:
         first, others = waiter.reasons[0], len(waiter.reasons) - 1

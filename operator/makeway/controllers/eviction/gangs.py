@@ -13,7 +13,7 @@ from makeway.kube import metrics
 from makeway.kube.actions.eviction import Answer, Result
 from makeway.kube.actions.kueue import KueueReason, mark_evicted
 from makeway.kube.actions.pdb import debit
-from makeway.kube.client.http import ApiError
+from makeway.kube.client.http import StatusError
 from makeway.model.core import PodDisruptionBudget
 from makeway.model.gangs import Gang
 from makeway.model.kueue import KueueWorkload
@@ -61,13 +61,13 @@ async def stop_gang(
     since the locks and the dry runs give the cause time to pass.
     """
     # Two gangs that shared out one budget between them would both be left half alive.
-    budgeted = any(budgets_selecting(runtime.cluster, pod) for pod in gang.released)
+    budgeted = any(budgets_selecting(runtime.cluster, pod) for pod in gang.pods_to_evict)
     turn = gang_lock(f"budgets/{gang.source.namespace}") if budgeted else nullcontext()
     async with gang_lock(gang.source.uid), turn:
         latest = current(runtime, gang.source)
         if latest is None or latest.evicting:
             return Answer(Result.GONE if latest is None else Result.EVICTED)
-        if not latest.released and latest.admitted_at is None:
+        if not latest.pods_to_evict and latest.admitted_at is None:
             return Answer(Result.GONE)
         if latest.admitted_at != gang.admitted_at:
             return _CHANGED
@@ -132,9 +132,9 @@ async def _rehearse(runtime: Runtime, gang: Gang, cause: str, overrides: Set[str
     if runtime.evictor.halted:
         return _HALTED
     # Read afresh: the cache may not show yet what the gang before this one has spent.
-    keys = {b.key for pod in gang.released for b in budgets_selecting(runtime.cluster, pod)}
+    keys = {b.key for pod in gang.pods_to_evict for b in budgets_selecting(runtime.cluster, pod)}
     await asyncio.gather(*(runtime.api.get(PodDisruptionBudget, key) for key in keys))
-    budgets = budgets_for(runtime.situation(), gang.released)
+    budgets = budgets_for(runtime.snapshot(), gang.pods_to_evict)
     pods = owing(budgets, gang)
     if refusal := budgets.refusal(pod for pod in pods if pod.key not in overrides):
         result = Result.REFUSED if refusal.code == Code.SEVERAL_BUDGETS else Result.BUDGET
@@ -153,8 +153,10 @@ async def _stop_own(
     # Recorded first: a crash between two evictions must not leave half a gang running.
     status = set_condition(workload, workload.status, EVICTED, True, reason, message)
     marked = await write_status(runtime, workload, status)
-    budgets = budgets_for(runtime.situation(), gang.released)
-    pods = sorted(gang.released, key=lambda p: (p.key in overrides, not budgets.charged(p), p.key))
+    budgets = budgets_for(runtime.snapshot(), gang.pods_to_evict)
+    pods = sorted(
+        gang.pods_to_evict, key=lambda p: (p.key in overrides, not budgets.charged(p), p.key)
+    )
     # One goes ahead alone: if a rival has just spent the budget, the gang is still whole.
     if refusal := await evict_each(runtime, pods[:1], CAUSES[reason], overrides):
         await write_status(runtime, marked, workload.status)
@@ -167,11 +169,11 @@ async def _stop_kueue(
     runtime: Runtime, gang: Gang, reason: KueueReason, message: str, overrides: Set[str]
 ) -> Answer:
     """Evictions would count as failures of the Job, and the condition alone ignores budgets."""
-    situation = runtime.situation()
-    budgets = budgets_for(situation, gang.released)
-    unpaid = (pod for pod in gang.released if pod.key not in overrides)
+    snapshot = runtime.snapshot()
+    budgets = budgets_for(snapshot, gang.pods_to_evict)
+    unpaid = (pod for pod in gang.pods_to_evict if pod.key not in overrides)
     for key, pods in sorted(budgets.charges(unpaid).items()):
-        if not await debit(runtime.api, situation.cluster.all(PodDisruptionBudget)[key], pods):
+        if not await debit(runtime.api, snapshot.cluster.all(PodDisruptionBudget)[key], pods):
             return Answer(Result.BUDGET, budgets.shortage(key).message())
     workload = gang.source
     for _ in range(_CONFLICT_TRIES):
@@ -180,11 +182,11 @@ async def _stop_kueue(
             return _HALTED
         try:
             await mark_evicted(runtime.api, workload, reason, message)
-        except ApiError as error:
+        except StatusError as error:
             if error.status not in (404, 409):
                 raise
         else:
-            metrics.EVICTIONS.labels(CAUSES[reason]).inc(len(gang.released))
+            metrics.EVICTIONS.labels(CAUSES[reason]).inc(len(gang.pods_to_evict))
             return Answer(Result.EVICTED)
         await runtime.api.get(KueueWorkload, workload.key)
         latest = current(runtime, gang.source)

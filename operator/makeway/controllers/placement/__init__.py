@@ -1,9 +1,14 @@
 """PlacementPolicy: preferred nodes first, and default topology spread."""
 
-from makeway.controllers.placement.controller import Nominator
-from makeway.controllers.placement.dry_run import Rehearsal
+from makeway.controllers.placement.controller import PlacementController
+from makeway.controllers.placement.dry_run import PlacementDryRun
 from makeway.controllers.placement.stale_nominations import StaleNominations
-from makeway.controllers.placement.status import PolicyStatus
+from makeway.controllers.placement.status import PlacementPolicyController
 from makeway.controllers.runtime import Controller
 
-CONTROLLERS: tuple[type[Controller], ...] = (Nominator, StaleNominations, Rehearsal, PolicyStatus)
+CONTROLLERS: tuple[type[Controller], ...] = (
+    PlacementController,
+    StaleNominations,
+    PlacementDryRun,
+    PlacementPolicyController,
+)

@@ -7,21 +7,21 @@ from random import Random
 
 import structlog
 
-from makeway.controllers.placement.spread_order import Turns
+from makeway.controllers.placement.spread_order import SpreadOrder
 from makeway.controllers.runtime import Controller, Runtime
 from makeway.fit.spread import hard_constraints
 from makeway.kube import metrics
 from makeway.kube.actions.gates import ungate
-from makeway.kube.client.http import ApiError, Unreachable
+from makeway.kube.client.http import StatusError, Unreachable
 from makeway.model import keys
 from makeway.model.cluster import Cluster
 from makeway.model.core import PauseSwitch
 from makeway.model.meta import Stored
 from makeway.model.pod import Pod
-from makeway.model.policies import PlacementPolicy, winning_policy
-from makeway.model.reservations import Booking
+from makeway.model.policies.placement import PlacementPolicy, winning_policy
+from makeway.model.reservations import Reservation
 from makeway.planning.placement.node_scoring import Preference, Rankings, preference_of
-from makeway.planning.placement.nomination import Placement, Placer, Verdict
+from makeway.planning.placement.nomination import Placement, PlacementOutcome, Placer
 
 log = structlog.get_logger()
 
@@ -30,7 +30,7 @@ PATIENCE = 120
 
 Bounded, since another controller may be waiting for its gate to be the last too.
 """
-BOOKING_SECONDS = 30
+RESERVATION_SECONDS = 30
 """After this the nomination alone stands for the pod's room."""
 
 _WAITED_TOO_LONG = "it waited too long for other gates, or for pods that it is spread with"
@@ -63,7 +63,7 @@ def _undecided(uid: str, pod: Stored | None) -> bool:
     return _gated(pod) or pod.unschedulable_since is None
 
 
-class Nominator(Controller):
+class PlacementController(Controller):
     """All gated pods share one queue key, so those that arrive during a batch form the next."""
 
     name = "placement"
@@ -74,9 +74,9 @@ class Nominator(Controller):
         super().__init__(runtime)
         self._due: dict[str, float] = {}
         """When to look at each gated pod, by key."""
-        self._booked: dict[str, float] = {}
-        """When each booking lapses, by pod UID, earliest first."""
-        self._turns = Turns()
+        self._reserved: dict[str, float] = {}
+        """When each reservation lapses, by pod UID, earliest first."""
+        self._spread_order = SpreadOrder()
         self._rankings = Rankings()
         self._random = Random()
         self._writes = asyncio.Semaphore(_WRITES_IN_FLIGHT)
@@ -107,7 +107,7 @@ class Nominator(Controller):
             # the pods that found no room, or those would take the preferred nodes first.
             placements = await asyncio.gather(*map(self._nominate, placements))
             await asyncio.gather(*map(self._ungate, placements))
-        wake = min((*self._due.values(), *self._booked.values()), default=None)
+        wake = min((*self._due.values(), *self._reserved.values()), default=None)
         return None if wake is None else max(0.0, wake - time.time())
 
     def _next_batch(self) -> list[Pod]:
@@ -136,7 +136,7 @@ class Nominator(Controller):
             return None
         if len(pod.gates) > 1:
             return deadline
-        turn_ends = self._turns.take(pod, now)
+        turn_ends = self._spread_order.take(pod, now)
         return turn_ends and min(turn_ends, deadline)
 
     def _preference(self, cluster: Cluster, pod: Pod) -> Preference | None:
@@ -148,21 +148,23 @@ class Nominator(Controller):
         return preference_of(pod, policy, settings) if policy else None
 
     async def _plan(self, pods: Sequence[Pod]) -> list[Placement]:
-        """Places the first pods, as many as time allows, and books their room."""
-        ledger = self.runtime.ledger
-        async with ledger.lock:
-            situation = self.runtime.situation(without={_owner(pod.uid) for pod in pods})
-            placer = Placer(situation, self._rankings, self._random)
+        """Places the first pods, as many as time allows, and reserves their room."""
+        reservations = self.runtime.reservations
+        async with reservations.lock:
+            snapshot = self.runtime.snapshot(without={_owner(pod.uid) for pod in pods})
+            placer = Placer(snapshot, self._rankings, self._random)
             with metrics.PLANNING_SECONDS.labels("placement").time():
-                placements = await asyncio.to_thread(self._place, placer, situation.cluster, pods)
+                placements = await asyncio.to_thread(self._place, placer, snapshot.cluster, pods)
             for placement in placements:
                 pod = placement.pod
                 self._release(pod.uid)
                 current = self.runtime.cluster.pod(pod.key, pod.uid)
-                if placement.seat and current and current.waiting:
-                    booking = Booking(priority=pod.priority, seats=(placement.seat,))
-                    ledger.book(_owner(pod.uid), booking)
-                    self._booked[pod.uid] = time.time() + BOOKING_SECONDS
+                if placement.assignment and current and current.waiting:
+                    reservation = Reservation(
+                        priority=pod.priority, assignments=(placement.assignment,)
+                    )
+                    reservations.reserve(_owner(pod.uid), reservation)
+                    self._reserved[pod.uid] = time.time() + RESERVATION_SECONDS
         return placements
 
     def _place(self, placer: Placer, cluster: Cluster, pods: Sequence[Pod]) -> list[Placement]:
@@ -179,28 +181,32 @@ class Nominator(Controller):
         try:
             preference = self._preference(cluster, pod)
             if preference is None:
-                return Placement(pod, Verdict.NOT_STEERED)
-            if _has_to_wait(pod) and not self._turns.held_by(pod.uid):
-                return Placement(pod, Verdict.NOT_STEERED, message=_WAITED_TOO_LONG)
+                return Placement(pod, PlacementOutcome.NOT_STEERED)
+            if _has_to_wait(pod) and not self._spread_order.held_by(pod.uid):
+                return Placement(pod, PlacementOutcome.NOT_STEERED, message=_WAITED_TOO_LONG)
             return placer.place(pod, preference)
         except Exception:
             log.exception("placement failed", pod=pod.key)
-            return Placement(pod, Verdict.FAILED, message="planning failed, as makeway's log shows")
+            return Placement(
+                pod, PlacementOutcome.FAILED, message="planning failed, as makeway's log shows"
+            )
 
     async def _nominate(self, placement: Placement) -> Placement:
         """Also clears a nomination that an earlier try, cut short by a restart, left behind."""
         pod = placement.pod
-        node = placement.seat.node if placement.seat else ""
+        node = placement.assignment.node if placement.assignment else ""
         if node == pod.nominated_node:
             return placement
         body = {"status": {"nominatedNodeName": node or None}}
         try:
             async with self._writes, asyncio.timeout(_NOMINATION_TIMEOUT):
                 await self.runtime.api.patch(pod, body, subresource="status")
-        except (ApiError, Unreachable, TimeoutError) as error:
+        except (StatusError, Unreachable, TimeoutError) as error:
             self._release(pod.uid)
             cause = str(error) or "no answer in time"
-            return Placement(pod, Verdict.FAILED, message=f"the nomination failed: {cause}")
+            return Placement(
+                pod, PlacementOutcome.FAILED, message=f"the nomination failed: {cause}"
+            )
         return placement
 
     async def _ungate(self, placement: Placement) -> None:
@@ -210,13 +216,16 @@ class Nominator(Controller):
         try:
             async with self._writes:
                 await ungate(self.runtime.api, pod, keys.PLACEMENT_GATE)
-        except (ApiError, Unreachable, TimeoutError) as error:
+        except (StatusError, Unreachable, TimeoutError) as error:
             self._due[pod.key] = time.time() + _RETRY_SECONDS
-            if not (isinstance(error, ApiError) and error.status == 404):
+            if not (isinstance(error, StatusError) and error.status == 404):
                 message = f"Gate {keys.PLACEMENT_GATE} could not be removed yet: {error}"
                 self.runtime.events.emit(pod, "UngateFailed", message, warning=True)
             return
-        if placement.verdict not in (Verdict.NOMINATED, Verdict.PREFERRED_NODES_FULL):
+        if placement.verdict not in (
+            PlacementOutcome.NOMINATED,
+            PlacementOutcome.PREFERRED_NODES_FULL,
+        ):
             self._end_turn(pod.uid)  # Its siblings will fare the same, wherever it lands.
         self._report(placement)
 
@@ -226,18 +235,20 @@ class Nominator(Controller):
         metrics.PLACEMENTS.labels(verdict).inc()
         if placement.message:
             message = f"Left to the scheduler: {placement.message}"
-            self.runtime.events.emit(pod, verdict, message, warning=verdict is Verdict.FAILED)
+            self.runtime.events.emit(
+                pod, verdict, message, warning=verdict is PlacementOutcome.FAILED
+            )
 
     def _end_turn(self, uid: str) -> None:
-        if waiting := self._turns.end(uid):
+        if waiting := self._spread_order.end(uid):
             self._due.update(dict.fromkeys(waiting, 0.0))
             self.enqueue(_BATCH)
 
     def _release_lapsed(self) -> None:
         now = time.time()
-        for uid in [uid for uid, lapses in self._booked.items() if lapses <= now]:
+        for uid in [uid for uid, lapses in self._reserved.items() if lapses <= now]:
             self._release(uid)
 
     def _release(self, uid: str) -> None:
-        if self._booked.pop(uid, None) is not None:
-            self.runtime.ledger.release(_owner(uid))
+        if self._reserved.pop(uid, None) is not None:
+            self.runtime.reservations.release(_owner(uid))

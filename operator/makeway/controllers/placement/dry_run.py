@@ -12,17 +12,17 @@ from makeway.model import keys
 from makeway.model.cluster import Cluster
 from makeway.model.meta import Stored
 from makeway.model.pod import Pod
-from makeway.model.policies import PlacementPolicy, winning_policy
+from makeway.model.policies.placement import PlacementPolicy, winning_policy
 from makeway.planning.placement.default_spread import default_spread
 from makeway.planning.placement.node_scoring import Rankings, preference_of
 from makeway.planning.placement.nomination import Placer
-from makeway.planning.snapshot import Situation, world_with
+from makeway.planning.snapshot import Snapshot, world_with
 
 _BATCH = "new"
 _BACKLOG = 1000
 
 
-class Rehearsal(Controller):
+class PlacementDryRun(Controller):
     """It works from the cache and not from the webhook, which a dry run alone does not register."""
 
     name = "placement-dry-run"
@@ -42,8 +42,8 @@ class Rehearsal(Controller):
     async def reconcile(self, key: str) -> float | None:
         batch = list(self._new)
         self._new.clear()
-        situation = self.runtime.situation(without={f"placement/{pod.uid}" for pod, _ in batch})
-        for pod, message in await asyncio.to_thread(list, self._rehearse(situation, batch)):
+        snapshot = self.runtime.snapshot(without={f"placement/{pod.uid}" for pod, _ in batch})
+        for pod, message in await asyncio.to_thread(list, self._rehearse(snapshot, batch)):
             self.runtime.events.emit(pod, "PlacementDryRun", message)
         return None
 
@@ -57,22 +57,22 @@ class Rehearsal(Controller):
         return policy if policy and (settings.dry_run or policy.spec.mode == "DryRun") else None
 
     def _rehearse(
-        self, situation: Situation, batch: list[tuple[Pod, PlacementPolicy]]
+        self, snapshot: Snapshot, batch: list[tuple[Pod, PlacementPolicy]]
     ) -> Iterator[tuple[Pod, str]]:
         # The scheduler may have bound these pods by now: they must not be in their own way.
-        current = (situation.cluster.pod(pod.key, pod.uid) for pod, _ in batch)
-        cluster = world_with(situation.cluster, gone=filter(None, current))
-        placer = Placer(replace(situation, cluster=cluster), self._rankings, Random())
+        current = (snapshot.cluster.pod(pod.key, pod.uid) for pod, _ in batch)
+        cluster = world_with(snapshot.cluster, gone=filter(None, current))
+        placer = Placer(replace(snapshot, cluster=cluster), self._rankings, Random())
         for seen, policy in batch:
             pod, acts = _before_enforcement(cluster, seen), []
             if spread := default_spread(cluster, pod, policy):
                 pod = replace(pod, needs=replace(pod.needs, spread=spread))
                 over = dict.fromkeys(constraint.topology_key for constraint in spread)
                 acts.append(f"spread it over {', '.join(over)}")
-            if preference := preference_of(pod, policy, situation.settings):
+            if preference := preference_of(pod, policy, snapshot.settings):
                 placement = placer.place(pod, preference)
-                if placement.seat:
-                    acts.append(f"nominate node {placement.seat.node}")
+                if placement.assignment:
+                    acts.append(f"nominate node {placement.assignment.node}")
                 else:
                     acts.append(f"nominate no node: {placement.message}")
             if acts:

@@ -21,7 +21,7 @@ class _Turn:
     waiting: set[str] = field(default_factory=set)
 
 
-class Turns:
+class SpreadOrder:
     def __init__(self) -> None:
         self._by_group: dict[bytes, _Turn] = {}
         self._group_of: dict[str, bytes] = {}

@@ -38,11 +38,13 @@ class StaleNominations(Controller):
         pod = runtime.cluster.pods.get(key)
         if pod is None or not _turned_down(pod) or runtime.settings.dry_run:
             return None
-        # A preemption nominates too, and books its room before it does.
-        booked = any(
-            seat.pod.key == key for booking in runtime.ledger.bookings() for seat in booking.seats
+        # A preemption nominates too, and reserves its room before it does.
+        reserved = any(
+            assignment.pod.key == key
+            for reservation in runtime.reservations.all()
+            for assignment in reservation.assignments
         )
-        if not booked:
+        if not reserved:
             body = {"status": {"nominatedNodeName": None}}
             await runtime.api.patch(pod, body, subresource="status", locked=True)
         return None

@@ -4,13 +4,13 @@ from makeway.controllers.conditions import with_condition
 from makeway.controllers.runtime import Controller
 from makeway.model.meta import Stored, find_condition
 from makeway.model.node import Node
-from makeway.model.policies import PlacementPolicy
+from makeway.model.policies.placement import PlacementPolicy
 from makeway.planning.placement.default_spread import missing_topology_keys
 
 _NODES_SETTLE = 1.0
 
 
-class PolicyStatus(Controller):
+class PlacementPolicyController(Controller):
     name = "placement-policy"
     workers = 1
     watches = (PlacementPolicy, Node)

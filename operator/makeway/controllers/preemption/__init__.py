@@ -1,8 +1,14 @@
 """Preemption: one controller plans and records, one carries records out, the rest tidy up."""
 
-from makeway.controllers.preemption.controller import Executor
+from makeway.controllers.preemption.controller import PreemptionController
 from makeway.controllers.preemption.gc import NoticeSweeper, RecordSweeper
-from makeway.controllers.preemption.hold_taints import HoldKeeper
-from makeway.controllers.preemption.pending import Planner
+from makeway.controllers.preemption.hold_taints import HoldController
+from makeway.controllers.preemption.pending import PendingController
 
-CONTROLLERS = (Executor, HoldKeeper, Planner, NoticeSweeper, RecordSweeper)
+CONTROLLERS = (
+    PreemptionController,
+    HoldController,
+    PendingController,
+    NoticeSweeper,
+    RecordSweeper,
+)

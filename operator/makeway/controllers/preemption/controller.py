@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 from makeway.controllers.preemption.hold_taints import changed_beyond_hold
 from makeway.controllers.preemption.node_hold import EXECUTOR
-from makeway.controllers.preemption.reconciler import Attempt
+from makeway.controllers.preemption.reconciler import PreemptionReconciler
 from makeway.controllers.runtime import Controller, Runtime
 from makeway.model.core import PauseSwitch, PodDisruptionBudget
 from makeway.model.gangs import workload_of
@@ -12,12 +12,12 @@ from makeway.model.kueue import KueueWorkload
 from makeway.model.meta import Stored, epoch
 from makeway.model.node import Node
 from makeway.model.pod import Pod
-from makeway.model.policies import PreemptionPolicy
+from makeway.model.policies.preemption import PreemptionPolicy
 from makeway.model.preemption import Phase, Preemption
 from makeway.model.workloads import Workload
 
 
-class Executor(Controller):
+class PreemptionController(Controller):
     """Keyed by Preemption. It also looks again every few seconds, for what no index shows."""
 
     name = EXECUTOR
@@ -35,13 +35,13 @@ class Executor(Controller):
 
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime)
-        self._attempts: dict[str, Attempt] = {}
+        self._reconcilers: dict[str, PreemptionReconciler] = {}
 
     def changed(self, old: Stored | None, new: Stored | None) -> None:
         obj = new or old
         if isinstance(obj, Preemption):
             self._record_changed(obj, exists=new is not None)
-        elif not self._attempts:
+        elif not self._reconcilers:
             return
         elif isinstance(obj, Pod):
             self._pod_changed(old if isinstance(old, Pod) else None, obj, exists=new is not None)
@@ -60,11 +60,11 @@ class Executor(Controller):
     def resync(self) -> None:
         records = self.runtime.cluster.indexed(Preemption, "open").values()
         for record in sorted(records, key=lambda record: epoch(record.status.started_at) or 0):
-            if record.key not in self._attempts:
+            if record.key not in self._reconcilers:
                 self._adopt(record, resumed=True)
 
     async def reconcile(self, key: str) -> float | None:
-        attempt = self._attempts.get(key)
+        attempt = self._reconcilers.get(key)
         if attempt is None:
             return None
         record = self.runtime.cluster.get(Preemption, key)
@@ -73,16 +73,18 @@ class Executor(Controller):
                 return delay
         else:  # someone has closed or deleted it
             await attempt.let_go()
-        del self._attempts[key]
+        del self._reconcilers[key]
         return None
 
     def _adopt(self, record: Preemption, *, resumed: bool) -> None:
         if not self.runtime.settings.dry_run:
-            self._attempts[record.key] = Attempt(self.runtime, record, resumed=resumed)
+            self._reconcilers[record.key] = PreemptionReconciler(
+                self.runtime, record, resumed=resumed
+            )
             self._enqueue(record)
 
     def _record_changed(self, record: Preemption, *, exists: bool) -> None:
-        if record.key not in self._attempts:
+        if record.key not in self._reconcilers:
             if exists and record.open:
                 self._adopt(record, resumed=False)
                 for node in record.status.nodes:  # it may displace those that hold the node
@@ -113,7 +115,7 @@ class Executor(Controller):
             self._enqueue(record)
 
     def _enqueue(self, record: Preemption) -> None:
-        if record.key in self._attempts:
+        if record.key in self._reconcilers:
             self.enqueue(record.key, priority=record.spec.preemptor.priority or 0)
 
 

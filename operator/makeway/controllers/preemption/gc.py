@@ -8,14 +8,14 @@ from makeway.model import keys
 from makeway.model.meta import Stored, epoch
 from makeway.model.pod import Pod
 from makeway.model.preemption import Phase, Preemption
-from makeway.planning.preemption.preemptor import find_subject
+from makeway.planning.preemption.preemptor import find_preemptor
 
-_WHILE_BOOKED = 2.0
+_WHILE_RESERVED = 2.0
 _NEAR = 120  # later expiries are found by the resync
 
 
 class NoticeSweeper(Controller):
-    """Keyed by pod. A notice stands while some booking lists the pod as a victim."""
+    """Keyed by pod. A notice stands while some reservation lists the pod as a victim."""
 
     name = "notices"
     watches = (Pod,)
@@ -33,8 +33,12 @@ class NoticeSweeper(Controller):
         pod = runtime.cluster.indexed(Pod, "noticed").get(key)
         if pod is None or pod.terminating or runtime.settings.dry_run:
             return None
-        if any(v.uid == pod.uid for booking in runtime.ledger.bookings() for v in booking.victims):
-            return _WHILE_BOOKED
+        if any(
+            v.uid == pod.uid
+            for reservation in runtime.reservations.all()
+            for v in reservation.victims
+        ):
+            return _WHILE_RESERVED
         await withdraw_notice(runtime.api, pod)
         return None
 
@@ -78,5 +82,5 @@ class RecordSweeper(Controller):
         status = record.status
         if not (status.phase == Phase.DRY_RUN or (status.retry_at and status.evictions)):
             return False
-        subject = find_subject(self.runtime.cluster, record.spec.preemptor)
-        return bool(subject and subject.pods)
+        preemptor = find_preemptor(self.runtime.cluster, record.spec.preemptor)
+        return bool(preemptor and preemptor.pods)

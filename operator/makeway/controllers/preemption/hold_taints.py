@@ -1,4 +1,4 @@
-"""Keeps each node's hold as the ledger has it, and lets pods of higher priority past it."""
+"""Keeps each node's hold as it is reserved, and lets pods of higher priority past it."""
 
 import asyncio
 import secrets
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from makeway.controllers.reservations import Ledger
+from makeway.controllers.reservations import Reservations
 from makeway.controllers.runtime import Controller, Runtime
 from makeway.kube import metrics
 from makeway.kube.actions.holds import set_hold, tolerate
@@ -14,29 +14,35 @@ from makeway.model.cluster import Cluster
 from makeway.model.meta import Stored
 from makeway.model.node import Node
 from makeway.model.pod import Pod
-from makeway.model.reservations import Booking, hold_taint
+from makeway.model.reservations import Reservation, hold_taint
 from makeway.model.selectors import tolerated
 from makeway.planning.preemption.validation import could_use
 
 _SETTLE = 0.1
 
 
-def holders(ledger: Ledger, node: str) -> list[tuple[str, Booking]]:
-    return [(owner, booking) for owner, booking in ledger.items() if node in booking.holds]
+def holders(reservations: Reservations, node: str) -> list[tuple[str, Reservation]]:
+    return [
+        (owner, reservation)
+        for owner, reservation in reservations.items()
+        if node in reservation.holds
+    ]
 
 
-def hold_values(ledger: Ledger, nodes: Iterable[str]) -> dict[str, str]:
+def hold_values(reservations: Reservations, nodes: Iterable[str]) -> dict[str, str]:
     """For each node the value that it is held with already, or else one never used before."""
-    present = {n: value for booking in ledger.bookings() for n, value in booking.holds.items()}
+    present = {
+        n: value for reservation in reservations.all() for n, value in reservation.holds.items()
+    }
     fresh = secrets.token_hex(8)
     return {node: present.get(node, fresh) for node in nodes}
 
 
-def rotate(ledger: Ledger, node: str) -> None:
+def rotate(reservations: Reservations, node: str) -> None:
     """Give a shared hold a new value: a toleration of the old one cannot be taken back."""
     fresh = secrets.token_hex(8)
-    for owner, booking in holders(ledger, node):
-        ledger.book(owner, replace(booking, holds={**booking.holds, node: fresh}))
+    for owner, reservation in holders(reservations, node):
+        reservations.reserve(owner, replace(reservation, holds={**reservation.holds, node: fresh}))
 
 
 def was_let_in(pod: Pod, key: str) -> bool:
@@ -60,7 +66,9 @@ async def apply_hold(runtime: Runtime, name: str) -> None:
     """Taint the node if anyone holds it, and untaint it if nobody does."""
 
     def wanted() -> str:
-        return next((booking.holds[name] for _, booking in holders(runtime.ledger, name)), "")
+        return next(
+            (reservation.holds[name] for _, reservation in holders(runtime.reservations, name)), ""
+        )
 
     if node := runtime.cluster.nodes.get(name):
         await set_hold(runtime.api, node, runtime.settings.hold_taint_key, wanted)
@@ -70,7 +78,7 @@ def _turned_away(pod: Stored | None) -> bool:
     return isinstance(pod, Pod) and pod.waiting and pod.unschedulable_since is not None
 
 
-class HoldKeeper(Controller):
+class HoldController(Controller):
     """Keyed by node. It also sweeps holds that nothing owns."""
 
     name = "holds"
@@ -105,7 +113,7 @@ class HoldKeeper(Controller):
         runtime = self.runtime
         if runtime.settings.dry_run:
             return None
-        sharers = [booking for _, booking in holders(runtime.ledger, key)]
+        sharers = [reservation for _, reservation in holders(runtime.reservations, key)]
         node = runtime.cluster.nodes.get(key)
         if not sharers or node is None:
             await apply_hold(runtime, key)
@@ -113,16 +121,20 @@ class HoldKeeper(Controller):
         hold = hold_taint(self._key, sharers[0].holds[key])
         if (present := node.taint(self._key)) is None or present.value != hold.value:
             return None  # the executor adds it, once the preemptor tolerates it
-        priority = max(booking.priority for booking in sharers)
+        priority = max(reservation.priority for reservation in sharers)
         waiting = runtime.cluster.indexed(Pod, "waiting").values()
         if higher := [pod for pod in waiting if pod.priority > priority]:
             # One that has been promised room of its own would only waste both plans' victims.
-            seated = {s.pod.key for booking in runtime.ledger.bookings() for s in booking.seats}
+            assigned = {
+                s.pod.key
+                for reservation in runtime.reservations.all()
+                for s in reservation.assignments
+            }
             kept_out = [
                 pod
                 for pod in higher
                 if _turned_away(pod)
-                and pod.key not in seated
+                and pod.key not in assigned
                 and not tolerated(hold, pod.needs.tolerations)
             ]
             for pod in await asyncio.to_thread(
@@ -136,9 +148,9 @@ class HoldKeeper(Controller):
 
     def _make_way_for(self, pod: Pod) -> None:
         if self._held():
-            for booking in self.runtime.ledger.bookings():
-                if booking.priority < pod.priority:
-                    for node in booking.holds:
+            for reservation in self.runtime.reservations.all():
+                if reservation.priority < pod.priority:
+                    for node in reservation.holds:
                         self.enqueue(node, delay=_SETTLE)
 
     def _usable_by(self, cluster: Cluster, pods: list[Pod], node: str) -> list[Pod]:

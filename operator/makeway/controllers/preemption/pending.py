@@ -6,15 +6,15 @@ import time
 from collections import Counter
 from functools import partial
 
-from makeway.controllers.preemption.create import Opener
+from makeway.controllers.preemption.create import PreemptionCreator
 from makeway.controllers.preemption.policy_status import write_policy_status
-from makeway.controllers.preemption.queueing_hints import WATCHED, stirs_of
+from makeway.controllers.preemption.queueing_hints import WATCHED, hints_for
 from makeway.controllers.preemption.unschedulable_queue import (
     ANY_PRIORITY,
     ANYWHERE,
-    Group,
     Topic,
-    Waiters,
+    UnschedulableQueue,
+    WaiterGroup,
 )
 from makeway.controllers.runtime import Controller, Runtime
 from makeway.kube import metrics
@@ -23,20 +23,20 @@ from makeway.model.gangs import workload_of
 from makeway.model.kueue import KueueWorkload
 from makeway.model.meta import Stored
 from makeway.model.pod import Pod
-from makeway.model.policies import PreemptionPolicy
+from makeway.model.policies.preemption import PreemptionPolicy
 from makeway.model.preemption import Preemption
 from makeway.model.reasons import Code, summarize
-from makeway.model.reservations import Booking
+from makeway.model.reservations import Reservation
 from makeway.model.workloads import Workload
 from makeway.planning.preemption.plan import Decision, Outcome
 from makeway.planning.preemption.planner import prepare
-from makeway.planning.preemption.preemptor import Subject, find_subject, subject_for
+from makeway.planning.preemption.preemptor import Preemptor, find_preemptor, preemptor_for
 
 _THOROUGH = "planning-thorough"
 _CROWDED = "planning-crowded"
 _CHORES = "planning-chores"
 # The other chores are keyed by policy, and no policy can have these names.
-_STIRS, _GAUGE, _PREPARE = "/stirs", "/gauge", "/prepare"
+_HINTS, _GAUGE, _PREPARE = "/stirs", "/gauge", "/prepare"
 
 _CROWD = 100
 _FRUITLESS = 3
@@ -71,7 +71,7 @@ def _question(pod: Pod) -> object:
     return pod.uid, pod.needs, pod.label_key, pod.gates, pod.claim_statuses, pod.unschedulable_since
 
 
-class Planner(Controller):
+class PendingController(Controller):
     """Keyed by `Pod/namespace/name`, or likewise by Workload."""
 
     name = "planning"
@@ -80,16 +80,16 @@ class Planner(Controller):
 
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime)
-        self._waiters = Waiters(runtime.settings.hold_taint_key)
+        self._waiters = UnschedulableQueue(runtime.settings.hold_taint_key)
         self._limited: dict[str, tuple[int, str]] = {}
         """Those held back by a limit on open Preemptions, with their priority and namespace."""
-        self._opener = Opener(runtime, self._waiters)
+        self._creator = PreemptionCreator(runtime, self._waiters)
         self._fruitless: Counter[str] = Counter()
         self._gauged: set[str] = set()
         runtime.queue.register(_THOROUGH, partial(self._plan, thorough=True), 2)
         runtime.queue.register(_CROWDED, self.reconcile, 1)
         runtime.queue.register(_CHORES, self._chore, 3)
-        runtime.ledger.on_release(self._released)
+        runtime.reservations.on_release(self._released)
 
     def changed(self, old: Stored | None, new: Stored | None) -> None:
         obj = new or old
@@ -100,15 +100,15 @@ class Planner(Controller):
             self._consider(obj)
         elif isinstance(obj, Preemption) and not (new and obj.open):
             self._wake_limited()
-            if subject := find_subject(self.runtime.cluster, obj.spec.preemptor):
-                self._consider(subject.source)
+            if preemptor := find_preemptor(self.runtime.cluster, obj.spec.preemptor):
+                self._consider(preemptor.source)
         elif isinstance(obj, PriorityClass):
             self._report()
             return
         hold_key = self.runtime.settings.hold_taint_key
-        for stir in stirs_of(self.runtime.cluster, old, new, hold_key):
-            self._stir(*stir)
-            if stir[0] == Topic.EVERYTHING:
+        for hint in hints_for(self.runtime.cluster, old, new, hold_key):
+            self._hint(*hint)
+            if hint[0] == Topic.EVERYTHING:
                 self._consider_all()
                 self.runtime.queue.add(_CHORES, _PREPARE, delay=1)
                 self._report(at_once=isinstance(obj, PreemptionPolicy | PauseSwitch))
@@ -137,55 +137,55 @@ class Planner(Controller):
             self._wake_limited()
 
     async def _serve(self, key: str, thorough: bool) -> float | None:
-        subject = self._subject(key)
-        policies = self._opener.policies_for(subject) if subject else None
-        if subject is None or not policies:
+        preemptor = self._preemptor(key)
+        policies = self._creator.policies_for(preemptor) if preemptor else None
+        if preemptor is None or not policies:
             self._forget(key)
             return None
         self._fruitless[key] += 1
-        group = self._waiters.twins_of(subject, time.time())
+        group = self._waiters.twins_of(preemptor, time.time())
         if group is None:
             began = time.monotonic()
             with self._waiters.recording() as missed:
-                decision = await self._opener.serve(subject, thorough=thorough)
+                decision = await self._creator.serve(preemptor, thorough=thorough)
             if decision is None:
-                self.runtime.queue.add(_THOROUGH, key, priority=subject.priority)
+                self.runtime.queue.add(_THOROUGH, key, priority=preemptor.priority)
                 return None
-            if self._opener.busy_with(subject):
+            if self._creator.busy_with(preemptor):
                 self._forget(key)
                 return None
             cluster = self.runtime.cluster
-            group = self._waiters.add(key, subject, decision, policies, cluster, time.time())
+            group = self._waiters.add(key, preemptor, decision, policies, cluster, time.time())
             group.took = group.took or time.monotonic() - began
             if decision.blocked_by(Code.LIMIT) and decision.wake_at is None:
-                self._limited[key] = subject.priority, subject.source.namespace
+                self._limited[key] = preemptor.priority, preemptor.source.namespace
             elif self._waiters.woken(cluster, missed, only=group):
                 self._wake(group)
         self._waiters.join(key, group)
-        self._tell(subject, group.decision)
+        self._tell(preemptor, group.decision)
         if group.rests_until < math.inf:
             self._after_rest(key, group)
         if (delay := self._next_look(key, group.decision)) is not None:
-            self.enqueue(key, priority=subject.priority, delay=delay)
+            self.enqueue(key, priority=preemptor.priority, delay=delay)
         return None
 
-    def _subject(self, key: str) -> Subject | None:
+    def _preemptor(self, key: str) -> Preemptor | None:
         cluster = self.runtime.cluster
         kind, _, name = key.partition("/")
         source = cluster.get(_SOURCES[kind], name)
         if source is None:
             return None
         assert isinstance(source, Pod | Workload | KueueWorkload)
-        subject = subject_for(cluster, source)
-        if subject.source is not source:
-            self._consider(subject.source)
+        preemptor = preemptor_for(cluster, source)
+        if preemptor.source is not source:
+            self._consider(preemptor.source)
             return None
-        for pod in subject.gang.outsiders if subject.gang else ():
+        for pod in preemptor.gang.outsiders if preemptor.gang else ():
             if pod.waiting and _key(pod) not in self._waiters.by_member:
                 self.enqueue(_key(pod), priority=pod.priority)
-        if subject.meets_the_scheduler and not any(p.unschedulable_since for p in subject.pods):
+        if preemptor.meets_the_scheduler and not any(p.unschedulable_since for p in preemptor.pods):
             return None
-        return subject if subject.pods and not subject.admitted else None
+        return preemptor if preemptor.pods and not preemptor.admitted else None
 
     def _next_look(self, key: str, decision: Decision) -> float | None:
         if decision.outcome == Outcome.FITS:
@@ -193,12 +193,12 @@ class Planner(Controller):
             return min(0.25 * 2.0 ** min(self._fruitless[key], 8), 30)
         return None if decision.wake_at is None else max(decision.wake_at - time.time(), 0.01)
 
-    def _tell(self, subject: Subject, decision: Decision) -> None:
+    def _tell(self, preemptor: Preemptor, decision: Decision) -> None:
         self._report()
         if decision.reasons and decision.reasons[0].code not in _SILENT:
-            causes = summarize(decision.reasons, subject.source.namespace)
+            causes = summarize(decision.reasons, preemptor.source.namespace)
             message = f"{decision.reasons[0].code}: {causes}"
-            self.runtime.events.emit(subject.source, "PreemptionBlocked", message, warning=True)
+            self.runtime.events.emit(preemptor.source, "PreemptionBlocked", message, warning=True)
 
     def _pod_changed(self, old: Pod | None, pod: Pod, exists: bool) -> None:
         if not (exists and pod.waiting):
@@ -230,23 +230,23 @@ class Planner(Controller):
             if _key(workload or pod) not in self._waiters.by_member:
                 self._consider(pod)
 
-    def _released(self, booking: Booking) -> None:
-        for seat in booking.seats:
-            self._stir(Topic.DEPARTURES, seat.node, booking.priority)
-        if booking.victims:
-            self._stir(Topic.BUDGETS)
+    def _released(self, reservation: Reservation) -> None:
+        for assignment in reservation.assignments:
+            self._hint(Topic.DEPARTURES, assignment.node, reservation.priority)
+        if reservation.victims:
+            self._hint(Topic.BUDGETS)
 
-    def _stir(self, topic: Topic, node: str = ANYWHERE, priority: int = ANY_PRIORITY) -> None:
-        if self._waiters.stir(topic, node, priority):
-            self.runtime.queue.add(_CHORES, _STIRS, delay=0.05)
+    def _hint(self, topic: Topic, node: str = ANYWHERE, priority: int = ANY_PRIORITY) -> None:
+        if self._waiters.hint(topic, node, priority):
+            self.runtime.queue.add(_CHORES, _HINTS, delay=0.05)
 
-    def _wake(self, group: Group) -> None:
+    def _wake(self, group: WaiterGroup) -> None:
         """Waiters keep their priority order, unless planning for them would hold up the rest."""
         group.rests_until = min(group.rests_until, group.decided_at + self._rest(group))
         for member in group.members:
             self._after_rest(member, group)
 
-    def _rest(self, group: Group) -> float:
+    def _rest(self, group: WaiterGroup) -> float:
         in_vain = min((self._fruitless[member] for member in group.members), default=0)
         if len(self._waiters.by_member) <= _CROWD:
             return _REST if in_vain > _RESTLESS else 0
@@ -255,14 +255,14 @@ class Planner(Controller):
             return min(rest, _REST)
         return min(max(rest * len(self._waiters.groups), _REST), _LONGEST_REST)
 
-    def _after_rest(self, member: str, group: Group) -> None:
+    def _after_rest(self, member: str, group: WaiterGroup) -> None:
         crowded = self._fruitless[member] > _FRUITLESS and len(self._waiters.by_member) > _CROWD
         lane, delay = _CROWDED if crowded else self.name, max(group.rests_until - time.time(), 0)
         self.runtime.queue.add(lane, member, priority=group.priority, delay=delay)
 
     def _wake_limited(self) -> None:
         """Wake the first in line. When it has been decided, it wakes the next."""
-        full = self._opener.full_namespaces() if self._limited else None
+        full = self._creator.full_namespaces() if self._limited else None
         if full is None:
             return
         in_line = (
@@ -283,11 +283,11 @@ class Planner(Controller):
             self.runtime.queue.add(_CHORES, key, delay=0 if at_once else 0.5)
 
     async def _chore(self, key: str) -> None:
-        if key == _STIRS:
+        if key == _HINTS:
             for group in self._waiters.woken(self.runtime.cluster):
                 self._wake(group)
         elif key == _PREPARE:
-            await asyncio.to_thread(prepare, self.runtime.situation())
+            await asyncio.to_thread(prepare, self.runtime.snapshot())
         elif key == _GAUGE:
             counts = self._waiters.by_reason()
             self._gauged.update(counts)

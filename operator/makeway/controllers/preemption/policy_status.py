@@ -5,16 +5,16 @@ from collections.abc import Iterator
 import msgspec
 
 from makeway.controllers.conditions import with_condition
-from makeway.controllers.preemption.unschedulable_queue import Waiters
+from makeway.controllers.preemption.unschedulable_queue import UnschedulableQueue
 from makeway.controllers.runtime import Runtime
-from makeway.model.policies import PreemptionPolicy, PreemptionPolicyStatus, Waiter
+from makeway.model.policies.preemption import PreemptionPolicy, PreemptionPolicyStatus, Waiter
 from makeway.model.reasons import summarize
 from makeway.planning.policy_lint import mistakes_in
 
 _LISTED = 20
 
 
-async def write_policy_status(runtime: Runtime, waiters: Waiters, name: str) -> None:
+async def write_policy_status(runtime: Runtime, waiters: UnschedulableQueue, name: str) -> None:
     policy = runtime.cluster.get(PreemptionPolicy, name)
     if policy is None:
         return
@@ -40,7 +40,7 @@ async def write_policy_status(runtime: Runtime, waiters: Waiters, name: str) -> 
         await runtime.api.patch(policy, {"status": body}, subresource="status")
 
 
-def _waiter(waiters: Waiters, member: str) -> Waiter:
+def _waiter(waiters: UnschedulableQueue, member: str) -> Waiter:
     kind, namespace, name = member.split("/")
     reasons = waiters.by_member[member].decision.reasons
     return Waiter(

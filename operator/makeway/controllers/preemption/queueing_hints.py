@@ -11,11 +11,11 @@ from makeway.model.kueue import KueueWorkload
 from makeway.model.meta import Object, Stored
 from makeway.model.node import Node
 from makeway.model.pod import Pod
-from makeway.model.policies import PreemptionPolicy
+from makeway.model.policies.preemption import PreemptionPolicy
 from makeway.model.preemption import Preemption
 from makeway.model.workloads import Workload
 
-Stir = tuple[Topic, str, int]
+Hint = tuple[Topic, str, int]
 
 _BY_KIND: dict[type[Stored], Topic] = {
     PauseSwitch: Topic.EVERYTHING,
@@ -44,9 +44,9 @@ WATCHED: tuple[type[Stored], ...] = (
 )
 
 
-def stirs_of(
+def hints_for(
     cluster: Cluster, old: Stored | None, new: Stored | None, hold_key: str
-) -> Iterator[Stir]:
+) -> Iterator[Hint]:
     obj = new or old
     assert obj is not None
     if isinstance(obj, Pod):
@@ -77,7 +77,7 @@ def _topic(old: Stored | None, new: Stored | None, obj: Stored) -> Topic | None:
     return _BY_KIND[type(obj)]
 
 
-def _of_pod(old: Pod | None, pod: Pod, *, exists: bool) -> Iterator[Stir]:
+def _of_pod(old: Pod | None, pod: Pod, *, exists: bool) -> Iterator[Hint]:
     still_promised = (pod.node, pod.nominated_node) if exists else ()
     if old and old.nominated_node and old.nominated_node not in still_promised:
         yield Topic.DEPARTURES, old.nominated_node, pod.priority
@@ -97,7 +97,7 @@ def _of_pod(old: Pod | None, pod: Pod, *, exists: bool) -> Iterator[Stir]:
 
 def _of_claim(
     cluster: Cluster, old: devices.ResourceClaim, new: devices.ResourceClaim | None
-) -> Iterator[Stir]:
+) -> Iterator[Hint]:
     """A claim that loses a pod follows that pod's departure. Any other loss is news."""
     kept = set(new.status.reserved_for) if new else set()
     lost = [consumer for consumer in old.status.reserved_for if consumer not in kept]

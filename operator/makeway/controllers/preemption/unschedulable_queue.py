@@ -13,7 +13,7 @@ from makeway.model.devices import ResourceSlice
 from makeway.model.pod import Needs, fingerprint
 from makeway.model.reasons import Code
 from makeway.planning.preemption.plan import Decision, Outcome
-from makeway.planning.preemption.preemptor import Subject
+from makeway.planning.preemption.preemptor import Preemptor
 
 ANYWHERE = ""
 ANY_PRIORITY = 2**31
@@ -78,12 +78,12 @@ _HELPED_BY_LOWER = {code for code, topics in _TOPICS.items() if Topic.DEPARTURES
 }
 """Without one of these, a pod of lower priority that leaves is only a victim less."""
 
-Stirs = dict[Topic, dict[str, int]]
+Hints = dict[Topic, dict[str, int]]
 """What has changed: by topic and node, the highest priority of a pod involved."""
 
 
 @dataclass(eq=False)
-class Group:
+class WaiterGroup:
     """Equal preemptors, which share one decision."""
 
     key: Hashable
@@ -103,41 +103,41 @@ class Group:
     """Set when it is woken too soon for a new plan. Until then its decision stands for twins."""
 
 
-class Waiters:
+class UnschedulableQueue:
     def __init__(self, hold_key: str) -> None:
         self._ignored = frozenset({hold_key})
-        self.groups: dict[Hashable, Group] = {}
-        self.by_member: dict[str, Group] = {}
+        self.groups: dict[Hashable, WaiterGroup] = {}
+        self.by_member: dict[str, WaiterGroup] = {}
         """Also has those that were woken, until they are decided again."""
-        self._by_topic: dict[Topic, set[Group]] = defaultdict(set)
-        self._stirs: Stirs = {}
-        self._recordings: list[Stirs] = []
+        self._by_topic: dict[Topic, set[WaiterGroup]] = defaultdict(set)
+        self._hints: Hints = {}
+        self._recordings: list[Hints] = []
 
-    def stir(self, topic: Topic, node: str = ANYWHERE, priority: int = ANY_PRIORITY) -> bool:
+    def hint(self, topic: Topic, node: str = ANYWHERE, priority: int = ANY_PRIORITY) -> bool:
         """Note a change. Returns whether any waiter may care."""
         cares = bool(self._by_topic[topic])
-        for stirs in (*self._recordings, self._stirs) if cares else self._recordings:
-            nodes = stirs.setdefault(topic, {})
+        for hints in (*self._recordings, self._hints) if cares else self._recordings:
+            nodes = hints.setdefault(topic, {})
             nodes[node] = max(priority, nodes.get(node, priority))
         return cares
 
     @contextmanager
-    def recording(self) -> Iterator[Stirs]:
+    def recording(self) -> Iterator[Hints]:
         """Collect the changes that a plan, made meanwhile on an older view, has missed."""
-        missed: Stirs = {}
+        missed: Hints = {}
         self._recordings.append(missed)
         try:
             yield missed
         finally:
             self._recordings = [other for other in self._recordings if other is not missed]
 
-    def twins_of(self, subject: Subject, now: float) -> Group | None:
+    def twins_of(self, preemptor: Preemptor, now: float) -> WaiterGroup | None:
         """The group of equal pods whose decision still stands."""
-        group = self.groups.get(_likeness(subject))
+        group = self.groups.get(_likeness(preemptor))
         stands = group and now < min(group.decision.wake_at or math.inf, group.rests_until)
         return group if stands else None
 
-    def join(self, member: str, group: Group) -> None:
+    def join(self, member: str, group: WaiterGroup) -> None:
         if self.by_member.get(member) is not group:
             self.forget(member)
             group.members.add(member)
@@ -146,30 +146,30 @@ class Waiters:
     def add(
         self,
         member: str,
-        subject: Subject,
+        preemptor: Preemptor,
         decision: Decision,
         policies: frozenset[str],
         cluster: Cluster,
         now: float,
-    ) -> Group:
-        twins = self.groups.get(_likeness(subject))
+    ) -> WaiterGroup:
+        twins = self.groups.get(_likeness(preemptor))
         if twins and twins.decision is decision:  # taken from them, so no newer than theirs
             self.join(member, twins)
             return twins
         codes = {reason.code for reason in decision.reasons}
         shared = decision.outcome == Outcome.BLOCKED and not codes & _PERSONAL
-        needs = _local_needs(cluster, subject, codes)
-        group = Group(
-            key=(shared and _likeness(subject)) or member,
+        needs = _local_needs(cluster, preemptor, codes)
+        group = WaiterGroup(
+            key=(shared and _likeness(preemptor)) or member,
             decision=decision,
             decided_at=now,
-            priority=subject.priority,
-            topics=_topics(subject, decision, codes),
+            priority=preemptor.priority,
+            topics=_topics(preemptor, decision, codes),
             needs=needs,
             reach=fingerprint(
                 needs and (needs.node_selector, needs.node_affinity, needs.tolerations)
             ),
-            lower_matters=bool(decision.plan or subject.gang or codes & _HELPED_BY_LOWER),
+            lower_matters=bool(decision.plan or preemptor.gang or codes & _HELPED_BY_LOWER),
             policies=policies,
         )
         if old := self.groups.get(group.key):
@@ -190,17 +190,17 @@ class Waiters:
                 self.retire(group)
         return group is not None
 
-    def stands(self, group: Group) -> bool:
+    def stands(self, group: WaiterGroup) -> bool:
         return self.groups.get(group.key) is group
 
     def woken(
-        self, cluster: Cluster, stirs: Stirs | None = None, only: Group | None = None
-    ) -> list[Group]:
+        self, cluster: Cluster, hints: Hints | None = None, only: WaiterGroup | None = None
+    ) -> list[WaiterGroup]:
         """The groups that these changes, or those noted so far, may help. Each is named once."""
-        if stirs is None:
-            stirs, self._stirs = self._stirs, {}
+        if hints is None:
+            hints, self._hints = self._hints, {}
         found = []
-        for topic, nodes in stirs.items():
+        for topic, nodes in hints.items():
             highest: dict[bytes, int | None] = {}
             for group in list(self._by_topic[topic] & {only} if only else self._by_topic[topic]):
                 if group.reach not in highest:
@@ -218,50 +218,50 @@ class Waiters:
         groups = self.by_member.values()
         return Counter(g.decision.reasons[0].code.value for g in groups if g.decision.reasons)
 
-    def _reaches(self, cluster: Cluster, group: Group, name: str) -> bool:
+    def _reaches(self, cluster: Cluster, group: WaiterGroup, name: str) -> bool:
         if name == ANYWHERE or group.needs is None:
             return True
         node = cluster.nodes.get(name)
         return node is not None and node_objection(group.needs, node, self._ignored) is None
 
-    def retire(self, group: Group) -> None:
+    def retire(self, group: WaiterGroup) -> None:
         """Its decision no longer stands. The members stay listed until they are decided again."""
         if self.stands(group):
             del self.groups[group.key]
         self._mute(group)
 
-    def _mute(self, group: Group) -> None:
+    def _mute(self, group: WaiterGroup) -> None:
         for topic in group.topics:
             self._by_topic[topic].discard(group)
 
 
-def _likeness(subject: Subject) -> Hashable:
-    """Equal for pods that get the same decision. None for a subject that has no twins."""
-    pod = subject.pods[0]
-    if subject.gang or any(volume.ephemeral for volume in pod.needs.volumes):
+def _likeness(preemptor: Preemptor) -> Hashable:
+    """Equal for pods that get the same decision. None for a preemptor that has no twins."""
+    pod = preemptor.pods[0]
+    if preemptor.gang or any(volume.ephemeral for volume in pod.needs.volumes):
         return None
     owner = pod.controller.uid if pod.controller else ""
     terms = pod.priority, pod.priority_class, pod.never_preempts, pod.nominated_node
     return pod.namespace, owner, pod.label_key, terms, fingerprint(pod.needs)
 
 
-def _topics(subject: Subject, decision: Decision, codes: set[Code]) -> set[Topic]:
+def _topics(preemptor: Preemptor, decision: Decision, codes: set[Code]) -> set[Topic]:
     topics = {Topic.EVERYTHING, Topic.NODES}
     topics.update(topic for code in codes for topic in _TOPICS.get(code, ()))
     if decision.plan:
         topics.update(_BUDGETED)
-    if subject.gang:
+    if preemptor.gang:
         topics.add(Topic.DEPARTURES)
-    if subject.uses_devices:
+    if preemptor.uses_devices:
         topics.add(Topic.DEVICES)
-    if any(pod.needs.volumes for pod in subject.pods):
+    if any(pod.needs.volumes for pod in preemptor.pods):
         topics.add(Topic.VOLUMES)
     return topics
 
 
-def _local_needs(cluster: Cluster, subject: Subject, codes: set[Code]) -> Needs | None:
-    needs = subject.pods[0].needs
-    afar = subject.uses_devices and cluster.indexed(ResourceSlice, ("node", ""))
+def _local_needs(cluster: Cluster, preemptor: Preemptor, codes: set[Code]) -> Needs | None:
+    needs = preemptor.pods[0].needs
+    afar = preemptor.uses_devices and cluster.indexed(ResourceSlice, ("node", ""))
     social = needs.affinity or needs.spread or Code.POD_ANTI_AFFINITY in codes
     tried = Code.TRIES_EXHAUSTED in codes
-    return None if subject.gang or afar or social or needs.volumes or tried else needs
+    return None if preemptor.gang or afar or social or needs.volumes or tried else needs

@@ -14,7 +14,7 @@ from makeway.controllers.eviction.gangs import stop_gang
 from makeway.controllers.runtime import Runtime
 from makeway.kube.actions.eviction import Answer, Result
 from makeway.kube.actions.notices import give_notice, withdraw_notice
-from makeway.kube.client.http import ApiError
+from makeway.kube.client.http import StatusError
 from makeway.model import keys
 from makeway.model.gangs import gang_from, workload_of
 from makeway.model.meta import is_true
@@ -124,7 +124,11 @@ class Removal:
 
     async def withdraw(self, victims: Iterable[RecordedVictim]) -> None:
         """Take back the notice of those that were spared, unless another plan wants them."""
-        wanted = {pod.uid for booking in self._runtime.ledger.bookings() for pod in booking.victims}
+        wanted = {
+            pod.uid
+            for reservation in self._runtime.reservations.all()
+            for pod in reservation.victims
+        }
         spared = (v for v in victims if v.state == VictimState.SPARED and v.uid not in wanted)
         pods = filter(None, map(self._pod, spared))
         await each(withdraw_notice(self._runtime.api, pod) for pod in pods)
@@ -199,15 +203,15 @@ class Removal:
         """An error that keeps coming for one pod, as from a broken webhook, is a refusal."""
         try:
             return await request
-        except ApiError as error:
+        except StatusError as error:
             self._faults[pod.uid] += error.status == 500
             if self._faults[pod.uid] < _MOST_FAULTS:
                 raise
             return Answer(Result.REFUSED, str(error))
 
     def _wanted_twice(self, pod: Pod) -> bool:
-        bookings = self._runtime.ledger.bookings()
-        return sum(victim.uid == pod.uid for b in bookings for victim in b.victims) > 1
+        reservations = self._runtime.reservations.all()
+        return sum(victim.uid == pod.uid for b in reservations for victim in b.victims) > 1
 
     def _note(self, victim: RecordedVictim, state: VictimState, pod: Pod | None) -> None:
         self._done[victim.uid] = state, time.time()

@@ -2,11 +2,11 @@
 
 from makeway.controllers.gang_state import member_changed
 from makeway.controllers.recovery import drain
-from makeway.controllers.recovery.eviction_order import Turns
-from makeway.controllers.recovery.reconciler import Memory, Rescue
+from makeway.controllers.recovery.eviction_order import EvictionOrder
+from makeway.controllers.recovery.reconciler import Memory, RecoveryReconciler
 from makeway.controllers.recovery.status import Journal, save, subject_key
 from makeway.controllers.runtime import Controller, Runtime
-from makeway.kube.client.http import ApiError
+from makeway.kube.client.http import StatusError
 from makeway.model import keys
 from makeway.model.core import PauseSwitch, PodDisruptionBudget
 from makeway.model.gangs import kueue_workload_of, workload_of
@@ -14,14 +14,14 @@ from makeway.model.kueue import KueueWorkload
 from makeway.model.meta import Stored
 from makeway.model.node import Node
 from makeway.model.pod import Pod
-from makeway.model.policies import TaintPolicy
+from makeway.model.policies.taint import TaintPolicy
 from makeway.model.workloads import Workload
 
 _SECONDS_PER_MEMBER = 0.0005
 _STATUS_DELAY = 0.1
 
 
-class Taints(Controller):
+class RecoveryController(Controller):
     """Its keys are `workload:`, `kueue:` or `policy:`, followed by the object's key."""
 
     name = "taints"
@@ -32,7 +32,7 @@ class Taints(Controller):
         super().__init__(runtime)
         self._journal: Journal | None = None
         self._memories: dict[str, Memory] = {}
-        self._turns = Turns()
+        self._order = EvictionOrder()
 
     @property
     def journal(self) -> Journal:
@@ -87,7 +87,7 @@ class Taints(Controller):
                 return await self._rescue(key, KueueWorkload if kind == "kueue" else Workload, name)
             if policy := runtime.cluster.get(TaintPolicy, name):
                 await save(runtime, policy, self.journal)
-        except ApiError as error:
+        except StatusError as error:
             if error.status != 404:
                 raise
         return None
@@ -96,11 +96,13 @@ class Taints(Controller):
         self, key: str, kind: type[Workload] | type[KueueWorkload], name: str
     ) -> float | None:
         memory = self._memories.pop(key, None) or Memory()
-        rescue = Rescue(self.runtime, self.journal.entries.get(key, {}), memory, self._turns)
+        rescue = RecoveryReconciler(
+            self.runtime, self.journal.entries.get(key, {}), memory, self._order
+        )
         try:
             return await rescue.run(kind, name)
         finally:
-            if upcoming := self._turns.upcoming():
+            if upcoming := self._order.upcoming():
                 self.enqueue(upcoming[0], delay=upcoming[1])
             if memory.trail.members:
                 self._memories[key] = memory

@@ -1,4 +1,4 @@
-"""The notices of a drain, and the booking that keeps them from being swept away."""
+"""The notices of a drain, and the reservation that keeps them from being swept away."""
 
 import asyncio
 from collections.abc import Sequence
@@ -10,21 +10,21 @@ from makeway.model.gangs import gang_from
 from makeway.model.kueue import KueueWorkload
 from makeway.model.meta import epoch, key_of
 from makeway.model.pod import Pod
-from makeway.model.policies import Recovery
-from makeway.model.reservations import Booking
+from makeway.model.policies.taint import Recovery
+from makeway.model.reservations import Reservation
 from makeway.model.workloads import Workload
-from makeway.planning.recovery.planner import Step
+from makeway.planning.recovery.planner import RecoveryStep
 
 
 def resume(runtime: Runtime, entry: Recovery) -> None:
-    """Book again the pods that an earlier leader had given notice."""
+    """Reserve again the pods that an earlier leader had given notice."""
     if not (entry.dry_run or runtime.settings.dry_run):
-        _book(runtime, entry.uid, _noticed(runtime, entry))
+        _reserve_room(runtime, entry.uid, _noticed(runtime, entry))
 
 
-async def keep_notices(runtime: Runtime, before: Recovery, step: Step) -> None:
+async def keep_notices(runtime: Runtime, before: Recovery, step: RecoveryStep) -> None:
     """Give notice to the pods that the step names, and take it back from those it now spares."""
-    _book(runtime, before.uid, step.noticed)
+    _reserve_room(runtime, before.uid, step.noticed)
     going = {pod.uid for pod in step.noticed}
     others = _victims_of_others(runtime, before.uid)
     spared = [pod for pod in _noticed(runtime, before) if pod.uid not in going | others]
@@ -42,24 +42,24 @@ async def keep_notices(runtime: Runtime, before: Recovery, step: Step) -> None:
 
 async def call_off(runtime: Runtime, entry: Recovery) -> None:
     """Take back an entry's notices. One of a dry run has given none."""
-    if entry.dry_run or runtime.ledger.get(_owner(entry.uid)) is None:
+    if entry.dry_run or runtime.reservations.get(_owner(entry.uid)) is None:
         return
     others = _victims_of_others(runtime, entry.uid)
     spared = [pod for pod in _noticed(runtime, entry) if pod.uid not in others]
     await asyncio.gather(*(withdraw_notice(runtime.api, pod) for pod in spared))
-    runtime.ledger.release(_owner(entry.uid))
+    runtime.reservations.release(_owner(entry.uid))
 
 
 def _owner(uid: str) -> str:
     return f"drain/{uid}"
 
 
-def _book(runtime: Runtime, uid: str, pods: Sequence[Pod]) -> None:
+def _reserve_room(runtime: Runtime, uid: str, pods: Sequence[Pod]) -> None:
     if pods:
-        booking = Booking(priority=max(pod.priority for pod in pods), victims=tuple(pods))
-        runtime.ledger.book(_owner(uid), booking)
+        reservation = Reservation(priority=max(pod.priority for pod in pods), victims=tuple(pods))
+        runtime.reservations.reserve(_owner(uid), reservation)
     else:
-        runtime.ledger.release(_owner(uid))
+        runtime.reservations.release(_owner(uid))
 
 
 def _noticed(runtime: Runtime, entry: Recovery) -> list[Pod]:
@@ -73,5 +73,5 @@ def _noticed(runtime: Runtime, entry: Recovery) -> list[Pod]:
 
 
 def _victims_of_others(runtime: Runtime, uid: str) -> set[str]:
-    bookings = runtime.ledger.bookings(without=(_owner(uid),))
-    return {pod.uid for booking in bookings for pod in booking.victims}
+    reservations = runtime.reservations.all(without=(_owner(uid),))
+    return {pod.uid for reservation in reservations for pod in reservation.victims}

@@ -8,7 +8,7 @@ _GATHER = 0.2
 """How long a gang waits for others that the same node has doomed."""
 
 
-class Turns:
+class EvictionOrder:
     def __init__(self) -> None:
         self._waiting: dict[str, tuple[int, float, float]] = {}
         """By the gang's key: its priority, its negated time of admission, and when it may go."""

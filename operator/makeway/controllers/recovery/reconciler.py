@@ -13,13 +13,13 @@ from makeway.controllers.eviction.gangs import BLOCKED_REASONS, stop_gang, stop_
 from makeway.controllers.gang_state import (
     current,
     gang_lock,
-    rebook,
     set_condition,
+    update_reservation,
     write_moves,
     write_status,
 )
 from makeway.controllers.recovery import drain
-from makeway.controllers.recovery.eviction_order import Turns
+from makeway.controllers.recovery.eviction_order import EvictionOrder
 from makeway.controllers.recovery.status import subject_key
 from makeway.controllers.runtime import Runtime
 from makeway.kube import metrics
@@ -27,10 +27,10 @@ from makeway.kube.actions.eviction import Result
 from makeway.model.gangs import Gang
 from makeway.model.kueue import KueueWorkload
 from makeway.model.meta import find_condition
-from makeway.model.policies import LostNode, Recovery, TaintPolicy
+from makeway.model.policies.taint import LostNode, Recovery, TaintPolicy
 from makeway.model.units import to_datetime
 from makeway.model.workloads import EVICTED, UnhealthyNode, Workload
-from makeway.planning.gangs.unfilled_slots import book_moves, workload_owner
+from makeway.planning.gangs.unfilled_slots import reserve_moves, workload_owner
 from makeway.planning.recovery.node_failures import (
     Loss,
     Trail,
@@ -40,9 +40,9 @@ from makeway.planning.recovery.node_failures import (
     losses,
     own_vacancies,
     policy_for,
-    terms_of,
+    taint_rules,
 )
-from makeway.planning.recovery.planner import Action, Step, describe_losses, plan_recovery
+from makeway.planning.recovery.planner import Action, RecoveryStep, describe_losses, plan_recovery
 
 log = structlog.get_logger()
 
@@ -51,7 +51,7 @@ _FORGIVEN_AFTER = 600.0
 """A Kueue Workload that is whole this long after an eviction starts its count afresh."""
 _LIMIT, _REFUSED = "Limit", "Refused"
 
-_Eviction = tuple[Gang, TaintPolicy, Step, Sequence[Loss]]
+_Eviction = tuple[Gang, TaintPolicy, RecoveryStep, Sequence[Loss]]
 
 
 @dataclass
@@ -78,13 +78,17 @@ class Memory:
         self.deadlines, self.trail, self.short = {}, Trail(), False
 
 
-class Rescue:
+class RecoveryReconciler:
     def __init__(
-        self, runtime: Runtime, entries: Mapping[str, Recovery], memory: Memory, turns: Turns
+        self,
+        runtime: Runtime,
+        entries: Mapping[str, Recovery],
+        memory: Memory,
+        order: EvictionOrder,
     ) -> None:
         self._runtime = runtime
         self._memory = memory
-        self._turns = turns
+        self._order = order
         self._wake_at = math.inf
         self.entries = dict(entries)
         """The gang's journal by policy, kept up to date as the rescue goes."""
@@ -92,19 +96,19 @@ class Rescue:
     async def run(self, kind: type[Workload] | type[KueueWorkload], key: str) -> float | None:
         """Returns the seconds until it wants to look again."""
         subject, before, waits = subject_key(kind is KueueWorkload, key), dict(self.entries), False
-        self._turns.take(subject)
+        self._order.take(subject)
         try:
             if eviction := await self._decide(kind, key):
                 gang, policy, step, lost = eviction
-                self._turns.ask(subject, gang)
-                waits = not self._turns.may_go(subject)
+                self._order.ask(subject, gang)
+                waits = not self._order.may_go(subject)
                 if not waits:
                     await self._evict(gang, policy, step, lost)
                 elif (old := before.get(policy.name)) and old.reason in (_LIMIT, _REFUSED):
                     entry = replace(self.entries[policy.name], reason=old.reason)
                     self.entries[policy.name] = replace(entry, message=old.message)
         finally:
-            self._turns.end(subject, waits=waits)
+            self._order.end(subject, waits=waits)
         return None if self._wake_at == math.inf else max(self._wake_at - time.time(), 0)
 
     async def _decide(
@@ -159,10 +163,10 @@ class Rescue:
 
     def _losses(self, gang: Gang, policy: TaintPolicy | None) -> list[Loss]:
         runtime, memory, now = self._runtime, self._memory, time.time()
-        cluster, terms = runtime.cluster, terms_of(policy, runtime.settings)
+        cluster, rules = runtime.cluster, taint_rules(policy, runtime.settings)
         due: dict[str, float] = {}
         if policy:
-            due = deadlines(cluster, gang, terms, memory.deadlines.pop(policy.name, {}), now)
+            due = deadlines(cluster, gang, rules, memory.deadlines.pop(policy.name, {}), now)
             if due:
                 memory.deadlines[policy.name] = due
                 self._wake(min((at for at in due.values() if at > now), default=math.inf))
@@ -170,9 +174,9 @@ class Rescue:
             entry = self.entries.get(policy.name) if policy else None
             vacant = kueue_vacancies(gang, memory.trail, _still_counted(entry, gang))
         else:
-            booking = runtime.ledger.get(workload_owner(gang.source.uid))
-            vacant = own_vacancies(gang, memory.trail, booking)
-        return losses(cluster, gang, vacant, terms, {u for u, at in due.items() if at <= now})
+            reservation = runtime.reservations.get(workload_owner(gang.source.uid))
+            vacant = own_vacancies(gang, memory.trail, reservation)
+        return losses(cluster, gang, vacant, rules, {u for u, at in due.items() if at <= now})
 
     def _holds(self, gang: Gang, policy: TaintPolicy, lost: Sequence[Loss]) -> bool:
         """Whether what a plan went by is still so. If not, the gang is looked at again at once."""
@@ -188,7 +192,9 @@ class Rescue:
         self._wake(time.time())
         return False
 
-    async def _follow(self, gang: Gang, policy: TaintPolicy, lost: Sequence[Loss]) -> Step | None:
+    async def _follow(
+        self, gang: Gang, policy: TaintPolicy, lost: Sequence[Loss]
+    ) -> RecoveryStep | None:
         """Plan under one policy, and record it. Returns the step if it is to be carried out."""
         runtime, source = self._runtime, gang.source
         if not lost:
@@ -236,20 +242,22 @@ class Rescue:
 
     async def _plan(
         self, gang: Gang, policy: TaintPolicy, lost: Sequence[Loss], entry: Recovery, acts: bool
-    ) -> Step:
+    ) -> RecoveryStep:
         runtime, owner = self._runtime, workload_owner(gang.source.uid)
-        async with runtime.ledger.lock:
-            situation, earlier = runtime.situation(without=(owner,)), runtime.ledger.get(owner)
+        async with runtime.reservations.lock:
+            snapshot, earlier = runtime.snapshot(without=(owner,)), runtime.reservations.get(owner)
             with metrics.PLANNING_SECONDS.labels("recovery").time():
                 step = await asyncio.to_thread(
-                    plan_recovery, situation, gang, policy, lost, entry, earlier
+                    plan_recovery, snapshot, gang, policy, lost, entry, earlier
                 )
             if acts and step.action == Action.SWAP:
-                runtime.ledger.book(owner, book_moves(earlier, [move.seat for move in step.moves]))
+                runtime.reservations.reserve(
+                    owner, reserve_moves(earlier, [move.assignment for move in step.moves])
+                )
         return step
 
     async def _swap(
-        self, gang: Gang, policy: TaintPolicy, step: Step, lost: Sequence[Loss]
+        self, gang: Gang, policy: TaintPolicy, step: RecoveryStep, lost: Sequence[Loss]
     ) -> None:
         """Only the assignment is written. The Workload's own controller replaces the pods."""
         runtime, message = self._runtime, _words(policy, step.message)
@@ -258,19 +266,23 @@ class Rescue:
                 return
             await write_moves(runtime, gang, step.moves, count=False)
         finally:
-            rebook(runtime, gang.source)
+            update_reservation(runtime, gang.source)
         metrics.SWAPS.inc(len({move.place.node for move in step.moves}))
         log.info("swapped", workload=gang.source.key, policy=policy.name, why=step.message)
         runtime.events.emit(gang.source, "Swapped", message)
-        going = {pod.key for pod in gang.released}
+        going = {pod.key for pod in gang.pods_to_evict}
         for move in step.moves:
             if move.place.pod and move.place.pod.key in going:
                 runtime.events.emit(move.place.pod, "Evicted", message, warning=True)
 
     async def _evict(
-        self, gang: Gang, policy: TaintPolicy, step: Step, lost: Sequence[Loss]
+        self, gang: Gang, policy: TaintPolicy, step: RecoveryStep, lost: Sequence[Loss]
     ) -> None:
-        runtime, message, count = self._runtime, _words(policy, step.message), len(gang.released)
+        runtime, message, count = (
+            self._runtime,
+            _words(policy, step.message),
+            len(gang.pods_to_evict),
+        )
         entry = self.entries[policy.name]
         if wait := runtime.evictor.reserve(count):
             limit = f"{step.message}, once --max-evictions-per-minute allows"
@@ -286,7 +298,7 @@ class Rescue:
                 self.entries[policy.name] = replace(entry, reason=_REFUSED, message=answer.message)
                 await stop_refused(runtime, gang, answer)
             return
-        for pod in gang.released:
+        for pod in gang.pods_to_evict:
             runtime.events.emit(pod, "Evicted", message, warning=True)
         if gang.kueue:
             at = to_datetime(time.time())
@@ -310,7 +322,9 @@ class Rescue:
                     noticed=(),
                 )
 
-    async def _report(self, workload: Workload, lost: Sequence[Loss], step: Step | None) -> None:
+    async def _report(
+        self, workload: Workload, lost: Sequence[Loss], step: RecoveryStep | None
+    ) -> None:
         nodes = sorted({loss.place.node for loss in lost})
         status = replace(
             workload.status, unhealthy_nodes=tuple(UnhealthyNode(name=n) for n in nodes)

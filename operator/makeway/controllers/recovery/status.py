@@ -16,8 +16,8 @@ from makeway.model.gangs import gang_from, workload_of
 from makeway.model.meta import key_of
 from makeway.model.node import Node
 from makeway.model.pod import Pod
-from makeway.model.policies import Drain, Recovery, TaintPolicy, TaintPolicyStatus
-from makeway.planning.recovery.node_failures import Terms, draining, policy_for
+from makeway.model.policies.taint import Drain, Recovery, TaintPolicy, TaintPolicyStatus
+from makeway.planning.recovery.node_failures import TaintRules, draining, policy_for
 
 # What a status keeps, so that it stays within an API object's size.
 _WORKLOADS = 200
@@ -86,12 +86,12 @@ def _bounded(entries: list[Recovery]) -> Iterator[Recovery]:
 
 
 def _progress(cluster: Cluster, policy: TaintPolicy, key: str, entries: list[Recovery]) -> Drain:
-    nodes, terms = cluster.indexed(Node, ("taint", key)), Terms(frozenset(), {key})
+    nodes, rules = cluster.indexed(Node, ("taint", key)), TaintRules(frozenset(), {key})
     covered: dict[str, set[str]] = {}
     remaining: list[str] = []
     for node in nodes.values():
         for pod in cluster.pods_on(node.name).values():
-            if (workload := workload_of(cluster, pod)) and draining(node, pod, terms):
+            if (workload := workload_of(cluster, pod)) and draining(node, pod, rules):
                 if workload.uid not in covered:
                     covered[workload.uid] = _covered(cluster, policy, pod)
                 if pod.key in covered[workload.uid]:
@@ -119,4 +119,4 @@ def _covered(cluster: Cluster, policy: TaintPolicy, pod: Pod) -> set[str]:
     winner = policy_for(cluster, gang, "Enforce" if policy.spec.mode == "Enforce" else None)
     if winner is None or winner.name != policy.name:
         return set()
-    return {each.key for each in (*gang.released, *(p for s in gang.sets for p in s.former))}
+    return {each.key for each in (*gang.pods_to_evict, *(p for s in gang.sets for p in s.former))}

@@ -6,7 +6,7 @@ from makeway.controllers.runtime import Runtime
 from makeway.kube.actions.pdb import debit
 from makeway.model.cluster import Cluster
 from makeway.planning.policy import Policies
-from makeway.planning.preemption.default_preemption import Guard
+from makeway.planning.preemption.guard import Guard
 
 
 def wanted(cluster: Cluster) -> bool:
@@ -19,9 +19,9 @@ async def refusal(runtime: Runtime, pod_key: str, uid: str, *, dry_run: bool) ->
 
     The scheduler copies them into the preemptor's status, which another tenant may read.
     """
-    situation = runtime.situation()
-    pod = situation.cluster.pod(pod_key, uid)
-    guard = Guard(situation, Policies(situation.cluster))
+    snapshot = runtime.snapshot()
+    pod = snapshot.cluster.pod(pod_key, uid)
+    guard = Guard(snapshot, Policies(snapshot.cluster))
     if pod is None or not guard.guards(pod) or guard.paid_for(pod):
         return None
     budget = guard.budgets.charged(pod)

@@ -10,7 +10,7 @@ from makeway.model import keys
 from makeway.model.cluster import Cluster
 from makeway.model.pod import Pod, slim_pod
 from makeway.model.podspec import PodManifest
-from makeway.model.policies import PlacementPolicy, winning_policy
+from makeway.model.policies.placement import PlacementPolicy, winning_policy
 from makeway.model.workloads import Workload
 from makeway.planning.placement.default_spread import default_spread
 from makeway.planning.placement.node_scoring import PLUGINS, preference_of

@@ -9,15 +9,16 @@ from urllib.parse import urlsplit
 
 import structlog
 
-from makeway.controllers.placement.status import PolicyStatus
+from makeway.controllers.placement.status import PlacementPolicyController
 from makeway.controllers.runtime import Controller, Runtime
 from makeway.controllers.webhooks import guard, mutation
-from makeway.kube.client.http import Client
-from makeway.kube.informer.single_object import Mirror
+from makeway.kube.client.http import ApiClient
+from makeway.kube.informer.single_object import WatchedObject
 from makeway.kube.tls.certificates import Certificates
 from makeway.model import keys
 from makeway.model.meta import Object, Stored
-from makeway.model.policies import PlacementPolicy, PreemptionPolicy
+from makeway.model.policies.placement import PlacementPolicy
+from makeway.model.policies.preemption import PreemptionPolicy
 from makeway.model.workloads import Workload
 
 log = structlog.get_logger()
@@ -111,10 +112,10 @@ def _rule(operation: str, resource: str) -> Json:
     }
 
 
-def configuration_mirrors(client: Client) -> dict[str, Mirror[Any]]:
+def watch_configurations(client: ApiClient) -> dict[str, WatchedObject[Any]]:
     shapes = {GUARD: ValidatingWebhookConfiguration, MUTATE: MutatingWebhookConfiguration}
     return {
-        hook: Mirror(
+        hook: WatchedObject(
             client,
             shape,
             f"{shape.__name__.lower()}s.admissionregistration.k8s.io",
@@ -133,40 +134,40 @@ class WebhookRegistrar(Controller):
         runtime: Runtime,
         endpoint: Endpoint,
         certificates: Certificates,
-        mirrors: dict[str, Mirror[Any]],
+        configurations: dict[str, WatchedObject[Any]],
     ) -> None:
         super().__init__(runtime)
         self._endpoint = endpoint
         self._certificates = certificates
-        self._mirrors = mirrors
+        self._configurations = configurations
         self._stored_as: dict[str, tuple[Json, list[Json]]] = {}
         certificates.on_bundle = self.resync
-        for mirror in mirrors.values():
-            mirror.on_change = self.resync
+        for watched in configurations.values():
+            watched.on_change = self.resync
 
     def changed(self, old: Stored | None, new: Stored | None) -> None:
         self.enqueue(GUARD if isinstance(new or old, PreemptionPolicy) else MUTATE)
 
     def resync(self) -> None:
-        for hook in self._mirrors:
+        for hook in self._configurations:
             self.enqueue(hook)
 
     async def reconcile(self, key: str) -> float | None:
-        mirror, client = self._mirrors[key], self.runtime.api.client
-        if not (mirror.reflector.synced and self._certificates.ready):
+        watched, client = self._configurations[key], self.runtime.api.client
+        if not (watched.reflector.synced and self._certificates.ready):
             return 0.1
-        wanted, current = self._wanted(key), mirror.current
+        wanted, current = self._wanted(key), watched.current
         all_pods = wanted is not None and not wanted["objectSelector"]
         if key == MUTATE and not (all_pods and current):
             self._announce(sees_new_pods=False)
         if wanted is None:
             if current:
-                await mirror.delete(through=client)
+                await watched.delete(through=client)
                 log.info("removed a webhook that nothing needs")
         elif not (current and self._agrees(key, wanted, current.webhooks)):
             metadata = {"labels": {"app.kubernetes.io/name": "makeway"}}
             body = {"metadata": metadata, "webhooks": [wanted]}
-            self._stored_as[key] = wanted, (await mirror.write(body, through=client)).webhooks
+            self._stored_as[key] = wanted, (await watched.write(body, through=client)).webhooks
             log.info("registered a webhook")
         if key == MUTATE:
             self._announce(sees_new_pods=all_pods)
@@ -178,7 +179,7 @@ class WebhookRegistrar(Controller):
         if runtime.sees_new_pods != sees_new_pods:
             runtime.sees_new_pods = sees_new_pods
             for name in runtime.cluster.all(PlacementPolicy):
-                runtime.queue.add(PolicyStatus.name, name)
+                runtime.queue.add(PlacementPolicyController.name, name)
 
     def _wanted(self, hook: str) -> Json | None:
         cluster, bundle = self.runtime.cluster, self._certificates.bundle

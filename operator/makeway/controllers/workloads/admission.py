@@ -9,23 +9,23 @@ from makeway.controllers.gang_state import (
     current,
     gang_lock,
     may_free_room,
-    rebook,
     set_condition,
+    update_reservation,
     write_status,
 )
 from makeway.controllers.runtime import Controller, Runtime
 from makeway.controllers.workloads import lifecycle
 from makeway.kube import metrics
-from makeway.kube.client.http import ApiError
+from makeway.kube.client.http import StatusError
 from makeway.model.devices import DeviceClass, ResourceClaim, ResourceClaimTemplate, ResourceSlice
 from makeway.model.gangs import Gang
 from makeway.model.meta import Stored
 from makeway.model.node import Node
 from makeway.model.pod import Pod
-from makeway.model.reservations import Booking, Seat
+from makeway.model.reservations import PodAssignment, Reservation
 from makeway.model.volumes import PersistentVolumeClaim
 from makeway.model.workloads import ADMITTED, Workload
-from makeway.planning.gangs.admission import Verdict, confirm, hindrance, plan_admissions
+from makeway.planning.gangs.admission import AdmissionDecision, confirm, hindrance, plan_admissions
 from makeway.planning.gangs.reassignment import assignment_of, some_of
 from makeway.planning.gangs.unfilled_slots import workload_owner
 
@@ -40,7 +40,7 @@ _LOOK_AGAIN = 30.0
 _WRITES_AT_ONCE = 16
 
 
-class Admitter(Controller):
+class AdmissionController(Controller):
     name = "admission"
     workers = 1
     watches = (
@@ -57,7 +57,7 @@ class Admitter(Controller):
         super().__init__(runtime)
         self._rest = 0.0
         self._wants_room = False
-        runtime.ledger.on_release(lambda _: self._room_changed())
+        runtime.reservations.on_release(lambda _: self._room_changed())
 
     def changed(self, old: Stored | None, new: Stored | None) -> None:
         if self._wants_room and may_free_room(old, new):
@@ -72,15 +72,15 @@ class Admitter(Controller):
         if not self._wants_room:
             return None
         started = time.monotonic()
-        verdicts = await asyncio.to_thread(plan_admissions, self.runtime.situation())
+        verdicts = await asyncio.to_thread(plan_admissions, self.runtime.snapshot())
         took = time.monotonic() - started
         metrics.PLANNING_SECONDS.labels("admission").observe(took)
         self._rest = _REST * took
 
         for verdict in verdicts:
-            if verdict.seats and not await self._admit(verdict.gang, verdict.seats):
+            if verdict.assignments and not await self._admit(verdict.gang, verdict.assignments):
                 return max(self._rest, 0.05)  # Those behind must not pass it on a stale plan.
-        refused = [verdict for verdict in verdicts if not verdict.seats]
+        refused = [verdict for verdict in verdicts if not verdict.assignments]
         for start in range(0, len(refused), _WRITES_AT_ONCE):
             await asyncio.gather(*map(self._refuse, refused[start : start + _WRITES_AT_ONCE]))
         self._wants_room = bool(refused)
@@ -90,45 +90,45 @@ class Admitter(Controller):
         if self._wants_room:
             self.enqueue(QUEUE, delay=self._rest)
 
-    async def _admit(self, planned: Gang, seats: tuple[Seat, ...]) -> bool:
+    async def _admit(self, planned: Gang, assignments: tuple[PodAssignment, ...]) -> bool:
         """False if the plan no longer holds."""
         runtime = self.runtime
         if runtime.settings.dry_run:
-            await self._report(planned, "DryRun", f"it would be admitted on {_nodes(seats)}")
+            await self._report(planned, "DryRun", f"it would be admitted on {_nodes(assignments)}")
             return True
         async with gang_lock(planned.source.uid):
-            # The pass ran without the ledger's lock, so that it holds no preemption up.
-            async with runtime.ledger.lock:
-                situation, gang = runtime.situation(), current(runtime, planned.source)
+            # The pass ran without the reservations' lock, so that it holds no preemption up.
+            async with runtime.reservations.lock:
+                snapshot, gang = runtime.snapshot(), current(runtime, planned.source)
                 if gang is None or not _still_waits(gang, planned):
                     return False
-                confirmed = await asyncio.to_thread(confirm, situation, gang, seats)
+                confirmed = await asyncio.to_thread(confirm, snapshot, gang, assignments)
                 if confirmed is None:
                     return False
-                booking = Booking(priority=gang.priority, seats=confirmed)
-                runtime.ledger.book(workload_owner(gang.source.uid), booking)
+                reservation = Reservation(priority=gang.priority, assignments=confirmed)
+                runtime.reservations.reserve(workload_owner(gang.source.uid), reservation)
             try:
                 await self._assign(gang, confirmed)
-            except ApiError as error:
+            except StatusError as error:
                 if error.status in (404, 409):
                     return False
                 # One Workload whose status cannot be written must not stop the others.
                 runtime.events.emit(gang.source, "AdmissionFailed", str(error), warning=True)
                 self.enqueue(QUEUE, delay=max(self._rest, 2))
             finally:
-                rebook(runtime, gang.source)
+                update_reservation(runtime, gang.source)
         return True
 
-    async def _assign(self, gang: Gang, seats: tuple[Seat, ...]) -> None:
+    async def _assign(self, gang: Gang, assignments: tuple[PodAssignment, ...]) -> None:
         workload = gang.source
         assert isinstance(workload, Workload)
-        message = f"admitted on {_nodes(seats)}"
-        status = lifecycle.admitted(workload, assignment_of(gang, seats), message)
+        message = f"admitted on {_nodes(assignments)}"
+        status = lifecycle.admitted(workload, assignment_of(gang, assignments), message)
         await write_status(self.runtime, workload, status)
-        log.info("admitted", workload=workload.key, members=len(seats))
+        log.info("admitted", workload=workload.key, members=len(assignments))
         self.runtime.events.emit(workload, "Admitted", message)
 
-    async def _refuse(self, verdict: Verdict) -> None:
+    async def _refuse(self, verdict: AdmissionDecision) -> None:
         namespace = verdict.gang.source.namespace
         why = "; ".join(reason.message(namespace) for reason in verdict.reasons)
         await self._report(verdict.gang, "Pending", f"not all members fit: {why or 'no node'}")
@@ -145,7 +145,7 @@ class Admitter(Controller):
                 return
             try:
                 await write_status(self.runtime, workload, status)
-            except ApiError as error:
+            except StatusError as error:
                 if error.status != 404:
                     self.enqueue(QUEUE, delay=max(self._rest, 1))
                 return
@@ -157,5 +157,5 @@ def _still_waits(gang: Gang, planned: Gang) -> bool:
     return same_spec and gang.admitted_at is None and hindrance(gang, time.time()) is None
 
 
-def _nodes(seats: tuple[Seat, ...]) -> str:
-    return some_of({seat.node for seat in seats})
+def _nodes(assignments: tuple[PodAssignment, ...]) -> str:
+    return some_of({assignment.node for assignment in assignments})

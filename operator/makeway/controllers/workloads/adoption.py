@@ -8,16 +8,16 @@ from makeway.controllers.gang_state import (
     current,
     gang_lock,
     member_changed,
-    rebook,
+    update_reservation,
     write_status,
 )
 from makeway.controllers.runtime import Controller, Runtime
 from makeway.controllers.workloads import lifecycle
-from makeway.kube.client.http import ApiError
+from makeway.kube.client.http import StatusError
 from makeway.model import keys
 from makeway.model.meta import Stored, key_of
 from makeway.model.pod import Pod
-from makeway.model.reservations import Booking
+from makeway.model.reservations import Reservation
 from makeway.model.workloads import Workload
 from makeway.planning.gangs.adoption import Adoption, adoptable, plan_adoption
 from makeway.planning.gangs.reassignment import some_of
@@ -27,7 +27,7 @@ _GATHER = 0.1
 _LOOK_AGAIN = 5.0
 
 
-class Adopter(Controller):
+class AdoptionController(Controller):
     name = "adoption"
     watches = (Pod, Workload)
 
@@ -66,25 +66,25 @@ class Adopter(Controller):
         async with gang_lock(workload.uid):
             try:
                 return await self._adopt(workload)
-            except ApiError as error:
+            except StatusError as error:
                 if error.status != 404:
                     raise
                 return 0
             finally:
-                rebook(runtime, workload)
+                update_reservation(runtime, workload)
 
     async def _adopt(self, seen: Workload) -> float | None:
         runtime = self.runtime
         gang = current(runtime, seen)
         if gang is None or not adoptable(gang):
             return None
-        async with runtime.ledger.lock:
-            adoption = await asyncio.to_thread(plan_adoption, runtime.situation(), gang)
+        async with runtime.reservations.lock:
+            adoption = await asyncio.to_thread(plan_adoption, runtime.snapshot(), gang)
             if adoption is None:
                 return _LOOK_AGAIN
-            if adoption.seats:
-                booking = Booking(priority=gang.priority, seats=adoption.seats)
-                runtime.ledger.book(workload_owner(seen.uid), booking)
+            if adoption.assignments:
+                reservation = Reservation(priority=gang.priority, assignments=adoption.assignments)
+                runtime.reservations.reserve(workload_owner(seen.uid), reservation)
         assert isinstance(gang.source, Workload)
         await self._write(gang.source, adoption)
         return None

@@ -10,16 +10,16 @@ from makeway.controllers.gang_state import (
     gang_lock,
     may_free_room,
     member_changed,
-    rebook,
     set_condition,
+    update_reservation,
     write_moves,
     write_status,
 )
 from makeway.controllers.runtime import Controller, Runtime
 from makeway.controllers.workloads import lifecycle
-from makeway.controllers.workloads.admission import QUEUE, Admitter
+from makeway.controllers.workloads.admission import QUEUE, AdmissionController
 from makeway.kube.actions.eviction import Result
-from makeway.kube.client.http import ApiError
+from makeway.kube.client.http import StatusError
 from makeway.model import keys
 from makeway.model.core import PauseSwitch, PodDisruptionBudget
 from makeway.model.devices import ResourceClaim, ResourceSlice
@@ -30,12 +30,12 @@ from makeway.model.owners import Job
 from makeway.model.pins import pinned_affinity
 from makeway.model.pod import Pod
 from makeway.model.preemption import Preemption
-from makeway.model.reservations import Seat
+from makeway.model.reservations import PodAssignment
 from makeway.model.workloads import EVICTED, FINISHED, Workload
-from makeway.planning.gangs.admission import admitted_bookings, hindrance
+from makeway.planning.gangs.admission import admitted_reservations, hindrance
 from makeway.planning.gangs.reassignment import describe_moves
 from makeway.planning.gangs.replacement import Upkeep, needs_upkeep, plan_upkeep
-from makeway.planning.gangs.unfilled_slots import book_moves, workload_owner
+from makeway.planning.gangs.unfilled_slots import reserve_moves, workload_owner
 
 _UNSETTLED = "*"
 """The key that stands for every Workload that is waiting for room or for a budget."""
@@ -45,7 +45,7 @@ _SECONDS_PER_MEMBER = 0.0005
 """Each look costs time for every member, so a large gang's pod events are gathered first."""
 
 
-class Keeper(Controller):
+class WorkloadController(Controller):
     name = "workloads"
     watches = (
         Workload,
@@ -89,8 +89,8 @@ class Keeper(Controller):
         runtime = self.runtime
         if not self._synced:
             self._synced = True
-            for owner, booking in admitted_bookings(runtime.cluster).items():
-                runtime.ledger.book(owner, booking)
+            for owner, reservation in admitted_reservations(runtime.cluster).items():
+                runtime.reservations.reserve(owner, reservation)
         for key in runtime.cluster.all(Workload):
             self.enqueue(key)
 
@@ -102,7 +102,7 @@ class Keeper(Controller):
         runtime = self.runtime
         for uid in self._deleted.pop(key, ()):
             async with gang_lock(uid):
-                runtime.ledger.release(workload_owner(uid))
+                runtime.reservations.release(workload_owner(uid))
         self._unsettled.pop(key, None)
         workload = runtime.cluster.get(Workload, key)
         if workload is None:
@@ -115,8 +115,8 @@ class Keeper(Controller):
                 try:
                     return await self._advance(workload)
                 finally:
-                    rebook(runtime, workload)
-        except ApiError as error:
+                    update_reservation(runtime, workload)
+        except StatusError as error:
             if error.status != 404:
                 raise
             return None
@@ -168,14 +168,14 @@ class Keeper(Controller):
                 await write_status(runtime, workload, status)
             return None
         if (why := hindrance(gang, now)) is None:
-            runtime.queue.add(Admitter.name, QUEUE)
+            runtime.queue.add(AdmissionController.name, QUEUE)
             return None
         await write_status(runtime, workload, lifecycle.unadmitted(workload, *why))
         return gang.requeue_at - now if gang.requeue_at and gang.requeue_at > now else None
 
     async def _deactivate(self, gang: Gang) -> float | None:
         """The owner's own wish, so it needs no policy. The budgets are kept all the same."""
-        runtime, count = self.runtime, len(gang.released)
+        runtime, count = self.runtime, len(gang.pods_to_evict)
         self._unsettled[gang.source.key] = 0
         if not runtime.evictor.halted and (wait := runtime.evictor.reserve(count)):
             return wait
@@ -192,7 +192,7 @@ class Keeper(Controller):
         runtime, now = self.runtime, time.time()
         evicted = find_condition(workload.status.conditions, EVICTED)
         assert evicted is not None
-        if not gang.released:
+        if not gang.pods_to_evict:
             if evicted.reason == "Deactivated":
                 status = lifecycle.unadmitted(workload, "Inactive", "spec.active is false")
             else:
@@ -200,7 +200,7 @@ class Keeper(Controller):
             await write_status(runtime, workload, status)
             return None
         self._unsettled[workload.key] = 0
-        pods = await self._still_running(gang.released)
+        pods = await self._still_running(gang.pods_to_evict)
         cause = CAUSES.get(evicted.reason or "", "node-lost")
         refusal = await evict_each(runtime, pods, cause, self._overrides(pods))
         if refusal is None or refusal.result == Result.HALTED:
@@ -250,7 +250,7 @@ class Keeper(Controller):
         if upkeep.pins:
             await self._pin(workload, upkeep.pins)
             return 0
-        status = lifecycle.with_readiness(runtime.situation(), workload, gang, upkeep, refusal)
+        status = lifecycle.with_readiness(runtime.snapshot(), workload, gang, upkeep, refusal)
         await write_status(runtime, workload, status)
         if gang.strays or upkeep.stuck:
             self._unsettled.setdefault(workload.key, 0)
@@ -262,13 +262,15 @@ class Keeper(Controller):
     async def _plan(self, gang: Gang) -> Upkeep:
         runtime, owner = self.runtime, workload_owner(gang.source.uid)
         self._unsettled[gang.source.key] = 0
-        async with runtime.ledger.lock:
-            started, earlier = time.monotonic(), runtime.ledger.get(owner)
-            situation = runtime.situation(without=(owner,))
-            upkeep = await asyncio.to_thread(plan_upkeep, situation, gang, earlier)
+        async with runtime.reservations.lock:
+            started, earlier = time.monotonic(), runtime.reservations.get(owner)
+            snapshot = runtime.snapshot(without=(owner,))
+            upkeep = await asyncio.to_thread(plan_upkeep, snapshot, gang, earlier)
             self._unsettled[gang.source.key] = time.monotonic() - started
             if upkeep.moves:
-                runtime.ledger.book(owner, book_moves(earlier, [m.seat for m in upkeep.moves]))
+                runtime.reservations.reserve(
+                    owner, reserve_moves(earlier, [m.assignment for m in upkeep.moves])
+                )
         return upkeep
 
     async def _evict_strays(self, gang: Gang) -> str:
@@ -286,12 +288,12 @@ class Keeper(Controller):
         runtime.evictor.refund(len(pods))
         return refusal.message
 
-    async def _pin(self, workload: Workload, seats: tuple[Seat, ...]) -> None:
+    async def _pin(self, workload: Workload, assignments: tuple[PodAssignment, ...]) -> None:
         """Pin, stamp and ungate each member in one write, so that it is never ungated alone."""
         slots = asyncio.Semaphore(_PINS_AT_ONCE)
 
-        async def pin(seat: Seat) -> None:
-            required = pinned_affinity(seat.pod, seat.node)
+        async def pin(assignment: PodAssignment) -> None:
+            required = pinned_affinity(assignment.pod, assignment.node)
             body = {
                 "metadata": {"annotations": {keys.ADMITTED_BY: workload.stamp}},
                 "spec": {
@@ -302,10 +304,10 @@ class Keeper(Controller):
                 },
             }
             async with slots:
-                await self.runtime.api.patch(seat.pod, body, style="strategic")
+                await self.runtime.api.patch(assignment.pod, body, style="strategic")
 
-        for result in await asyncio.gather(*map(pin, seats), return_exceptions=True):
-            if isinstance(result, ApiError) and result.status == 404:
+        for result in await asyncio.gather(*map(pin, assignments), return_exceptions=True):
+            if isinstance(result, StatusError) and result.status == 404:
                 continue
             if isinstance(result, BaseException):
                 message = f"a member could not be let through the gate: {result}"

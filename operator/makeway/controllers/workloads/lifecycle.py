@@ -23,7 +23,7 @@ from makeway.model.workloads import (
 )
 from makeway.planning.gangs.reassignment import some_of
 from makeway.planning.gangs.replacement import Upkeep, backoff
-from makeway.planning.snapshot import Situation
+from makeway.planning.snapshot import Snapshot
 
 _LONG_RUN = 600
 """After running this long, a gang's earlier evictions no longer lengthen its backoff."""
@@ -72,7 +72,7 @@ def finished(workload: Workload, gang: Gang) -> WorkloadStatus:
 
 
 def with_readiness(
-    situation: Situation, workload: Workload, gang: Gang, upkeep: Upkeep, refusal: str
+    snapshot: Snapshot, workload: Workload, gang: Gang, upkeep: Upkeep, refusal: str
 ) -> WorkloadStatus:
     """An admitted Workload's status with PodsReady up to date."""
     status = workload.status
@@ -80,12 +80,12 @@ def with_readiness(
         assert status.admission
         status = replace(status, admission=replace(status.admission, moves=0))
         return set_condition(workload, status, PODS_READY, True, "Ready", "all members are ready")
-    reason, message = _why_not_ready(situation, workload, gang, upkeep, refusal)
+    reason, message = _why_not_ready(snapshot, workload, gang, upkeep, refusal)
     return set_condition(workload, status, PODS_READY, False, reason, message)
 
 
 def _why_not_ready(
-    situation: Situation, workload: Workload, gang: Gang, upkeep: Upkeep, refusal: str
+    snapshot: Snapshot, workload: Workload, gang: Gang, upkeep: Upkeep, refusal: str
 ) -> tuple[str, str]:
     if refusal:
         return "EvictionBlocked", f"a member that was moved cannot be evicted: {refusal}"
@@ -96,13 +96,13 @@ def _why_not_ready(
     if gang.complete:
         return "Starting", "not all members are ready yet"
     message = "a member is missing"
-    if stuck := [pod.name for s in gang.sets for pod in s.former if situation.overdue(pod)]:
+    if stuck := [pod.name for s in gang.sets for pod in s.former if snapshot.overdue(pod)]:
         message += f"; the stop of {some_of(stuck)} is unconfirmed, and makeway never forces it"
     ready = find_condition(workload.status.conditions, PODS_READY)
     since = epoch(ready.last_transition_time) if ready and ready.status == "False" else None
     if (
-        situation.now - max(since or situation.now, gang.admitted_at or 0)
-        > situation.settings.max_hold
+        snapshot.now - max(since or snapshot.now, gang.admitted_at or 0)
+        > snapshot.settings.max_hold
     ):
         return MEMBERS_MISSING, f"{message}; its room is no longer kept"
     return "WaitingForReplacement", message

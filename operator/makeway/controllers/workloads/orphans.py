@@ -4,7 +4,7 @@ import time
 
 from makeway.controllers.runtime import Controller, Runtime
 from makeway.kube.actions.gates import ungate
-from makeway.kube.client.http import ApiError
+from makeway.kube.client.http import StatusError
 from makeway.model import keys
 from makeway.model.meta import Stored, key_of
 from makeway.model.pod import Pod
@@ -74,7 +74,7 @@ class Orphans(Controller):
             return min(wait, _GRACE)
         try:
             await ungate(runtime.api, pod, keys.WORKLOAD_GATE)
-        except ApiError as error:
+        except StatusError as error:
             if error.status != 404:
                 raise
         else:

@@ -9,7 +9,7 @@ from makeway.fit.dra.matching import Candidate, Matcher
 from makeway.fit.dra.node_allocation import Site
 from makeway.fit.dra.pools import Pool, PoolId, reaches, roaming_pools
 from makeway.fit.dra.requests import Demand, Want
-from makeway.fit.obstacle import Effort, Obstacle, Refused
+from makeway.fit.obstacle import Obstacle, Refused, StepLimit
 from makeway.model.cluster import Cluster, NodeState
 from makeway.model.node import Node
 from makeway.model.reasons import Code, Reason
@@ -19,13 +19,18 @@ _NOBODY: frozenset[str] = frozenset()
 
 class Allocator:
     def __init__(
-        self, cluster: Cluster, demand: Demand, matcher: Matcher, effort: Effort, cleared: Set[str]
+        self,
+        cluster: Cluster,
+        demand: Demand,
+        matcher: Matcher,
+        steps: StepLimit,
+        cleared: Set[str],
     ) -> None:
         """`cleared` has the keys of claims in the demand that are allocated now."""
         self.demand = demand
         self._cluster = cluster
         self._matcher = matcher
-        self._effort = effort
+        self._steps = steps
         self._cleared = cleared
         self._key = demand.key + matcher.key
         self._busy = Reason(Code.DEVICES_BUSY, demand.subject)
@@ -148,7 +153,7 @@ class Allocator:
                 if pool.id not in self._holds:
                     self._holds[pool.id] = holds_in(self._cluster, pool, self._cleared)
             held = [(pool, self._holds[pool.id]) for pool in pools]
-            site = Site(self.demand, node.kubelet_minor, held, found, self._effort)
+            site = Site(self.demand, node.kubelet_minor, held, found, self._steps)
             self._by_outlook[outlook] = site
         if self.demand.takes_all:
             prefilter.check_all_mode(self.demand, node, pools, site.found)

@@ -10,7 +10,7 @@ from makeway.fit.dra import bounds
 from makeway.fit.dra.available import Supply
 from makeway.fit.dra.matching import Candidate
 from makeway.fit.dra.requests import MAX_DEVICES, Demand, Request, Rule, Want
-from makeway.fit.obstacle import Effort, Exhausted
+from makeway.fit.obstacle import Exhausted, StepLimit
 from makeway.model.devices import Attribute
 
 Pick = tuple[Request, Want, Candidate]
@@ -26,10 +26,10 @@ class Solution(NamedTuple):
 
 
 def solve(
-    demand: Demand, candidates: Candidates, supply: Supply, effort: Effort
+    demand: Demand, candidates: Candidates, supply: Supply, steps: StepLimit
 ) -> Solution | None:
     """The first allocation found, if there is one. The supply is left as it was."""
-    search = _Search(demand, candidates, supply, effort)
+    search = _Search(demand, candidates, supply, steps)
     try:
         return Solution(list(search.picks), search.detour) if search.meet(0) else None
     except RecursionError:
@@ -61,11 +61,11 @@ def matched_groups(want: Want, listed: Sequence[Candidate]) -> Iterable[Sequence
 
 class _Search:
     def __init__(
-        self, demand: Demand, candidates: Candidates, supply: Supply, effort: Effort
+        self, demand: Demand, candidates: Candidates, supply: Supply, steps: StepLimit
     ) -> None:
         self.requests = demand.requests
         self.supply = supply
-        self.effort = effort
+        self.steps = steps
         self.picks: list[Pick] = []
         self.detour = 0
         self.sizes: Counter[int] = Counter()
@@ -82,7 +82,7 @@ class _Search:
 
     @cached_property
     def symmetry(self) -> bounds.Symmetry:
-        self.effort.spend(sum(map(len, self.candidates.values())))
+        self.steps.spend(sum(map(len, self.candidates.values())))
         return bounds.Symmetry(self.candidates, self.supply)
 
     def meet(self, index: int) -> bool:
@@ -111,7 +111,7 @@ class _Search:
         failed: set[Hashable] = set()
         for position, candidate in enumerate(usable[: len(usable) - missing + 1]):
             if failed:
-                self.effort.spend(2 if candidate.offer.counters else 1)
+                self.steps.spend(2 if candidate.offer.counters else 1)
                 if self.symmetry.signature(candidate.offer) in failed:
                     self.dead_end(want, usable, missing - 1, candidate)
                     continue
@@ -149,7 +149,7 @@ class _Search:
             self.values[rule].pop()
 
     def usable(self, request: Request, want: Want, listed: Sequence[Candidate]) -> list[Candidate]:
-        self.effort.spend(1 + len(listed) * (1 + len(want.rules)) // 8)
+        self.steps.spend(1 + len(listed) * (1 + len(want.rules)) // 8)
         for rule in want.rules:
             if chosen := self.values[rule]:
                 name = rule.attribute
@@ -182,7 +182,7 @@ class _Search:
                 return False
             union = [candidate for want in wants for candidate in ways[want]]
             needs.append((min(self.counts[want] for want in wants), union, wants))
-        self.effort.spend(sum(len(union) * (1 + count // 4) for count, union, _ in needs) // 2)
+        self.steps.spend(sum(len(union) * (1 + count // 4) for count, union, _ in needs) // 2)
         offers = [(count, [c.offer for c in union]) for count, union, _ in needs]
         return bounds.counters_suffice(offers, self.supply) and all(
             map(bounds.assignable, self.contests(needs))

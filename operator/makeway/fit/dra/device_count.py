@@ -7,20 +7,20 @@ from makeway.fit.dra.allocator import Allocator
 from makeway.fit.dra.matching import Matcher
 from makeway.fit.dra.pools import node_pools
 from makeway.fit.dra.requests import Demand, entries_of
-from makeway.fit.obstacle import Effort
+from makeway.fit.obstacle import StepLimit
 from makeway.model.cluster import Cluster, NodeState
 from makeway.model.pod import Pod
 
 UNCOUNTABLE = 2**31
 
 
-def fewest_devices(cluster: Cluster, pod: Pod, effort: Effort) -> int:
+def fewest_devices(cluster: Cluster, pod: Pod, steps: StepLimit) -> int:
     """How many unallocated devices of its own a node needs for this pod, at the very least."""
     entries = entries_of(cluster, pod)
     if any(entry.claim.status.allocation for entry in entries):
         return 0
     demand = Demand(cluster, entries)
-    if Allocator(cluster, demand, Matcher(cluster, effort), effort, frozenset()).roams:
+    if Allocator(cluster, demand, Matcher(cluster, steps), steps, frozenset()).roams:
         return 0
     return sum(
         min(0 if want.admin else want.count or 1 for want in request.wants)

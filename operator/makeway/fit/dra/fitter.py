@@ -10,7 +10,7 @@ from makeway.fit.dra.allocated_state import consumer_for, keepers, live_consumer
 from makeway.fit.dra.allocator import Allocator
 from makeway.fit.dra.matching import Matcher
 from makeway.fit.dra.requests import Demand, Entry
-from makeway.fit.obstacle import Effort, Obstacle, Refused
+from makeway.fit.obstacle import Obstacle, Refused, StepLimit
 from makeway.model.cluster import Cluster, NodeState
 from makeway.model.devices import DeviceClass, DeviceTaintRule, ResourceClaim, ResourceSlice
 from makeway.model.meta import key_of
@@ -25,10 +25,10 @@ _NONE: frozenset[str] = frozenset()
 class DeviceFitter:
     """The cluster must not change while it is in use."""
 
-    def __init__(self, cluster: Cluster, pod: Pod, effort: Effort) -> None:
+    def __init__(self, cluster: Cluster, pod: Pod, steps: StepLimit) -> None:
         self._cluster = cluster
         self._pod = pod
-        self._effort = effort
+        self._steps = steps
         self._entries = requests.entries_of(cluster, pod)
         self._classes = requests.extended_classes(cluster, pod)
         self.needed = bool(self._entries or self._classes)
@@ -50,7 +50,7 @@ class DeviceFitter:
         if self._made:
             self._entries.append(Entry("extended resources", self._made))
         self._allocated = [entry for entry in self._entries if entry.claim.status.allocation]
-        self._matcher = Matcher(cluster, self._effort)
+        self._matcher = Matcher(cluster, self._steps)
         widest = self._allocator(frozenset(self._classes), _NONE)
         named = [entry.claim.key for entry in self._allocated]
         own = self._pod.uid if named else ""
@@ -146,7 +146,7 @@ class DeviceFitter:
             if backed and not self._made:
                 entries.append(requests.extended_entry(self._pod, self._classes, backed))
             wanted = Demand(self._cluster, entries)
-            allocator = Allocator(self._cluster, wanted, self._matcher, self._effort, cleared)
+            allocator = Allocator(self._cluster, wanted, self._matcher, self._steps, cleared)
             if cleared:
                 allocator.screen(self._reachable)
             self._allocators[backed, cleared] = allocator

@@ -7,7 +7,7 @@ import msgspec
 from makeway.fit.dra.cel import Verdict, nanos, selector
 from makeway.fit.dra.pools import Offer, Pool
 from makeway.fit.dra.requests import Criteria, Want, digest, expressions
-from makeway.fit.obstacle import Effort, Refused
+from makeway.fit.obstacle import Refused, StepLimit
 from makeway.model.cluster import Cluster
 from makeway.model.devices import Amount, DeviceClass, DeviceTaintRule, TaintSelector
 from makeway.model.reasons import Code, Reason
@@ -38,8 +38,8 @@ class Matching(msgspec.Struct, frozen=True, gc=False):
 
 
 class Matcher:
-    def __init__(self, cluster: Cluster, effort: Effort) -> None:
-        self._effort = effort
+    def __init__(self, cluster: Cluster, steps: StepLimit) -> None:
+        self._steps = steps
         self._rules = [
             (rule.spec.taint, rule.spec.device_selector, _rule_expressions(cluster, rule))
             for _, rule in sorted(cluster.all(DeviceTaintRule).items())
@@ -81,7 +81,7 @@ class Matcher:
 
     def _judge(self, texts: Iterable[str], offer: Offer) -> Verdict:
         for text in texts:
-            verdict = selector(text).judge(offer.driver, offer.device, self._effort)
+            verdict = selector(text).judge(offer.driver, offer.device, self._steps)
             if verdict is not True:
                 return verdict
         return True

@@ -9,7 +9,7 @@ from makeway.fit.dra.available import Supply
 from makeway.fit.dra.backtracking import Candidates, Pick, Solution, solve
 from makeway.fit.dra.pools import Pool
 from makeway.fit.dra.requests import Demand
-from makeway.fit.obstacle import Effort, Obstacle
+from makeway.fit.obstacle import Obstacle, StepLimit
 from makeway.model.reasons import Code, Reason
 
 _MAX_DETOUR = 20_000_000
@@ -25,14 +25,14 @@ class Site:
         minor: int,
         pools: list[tuple[Pool, Holds]],
         found: Candidates,
-        effort: Effort,
+        steps: StepLimit,
     ) -> None:
         self.minor = minor
         """The scheduler is no older than Kubernetes 1.`minor`."""
         self.demand = demand
         self.pools = pools
         self.found = found
-        self.effort = effort
+        self.steps = steps
         self.doubts = [
             c.doubt for each in found.values() for c in each if c.doubt and not c.tainted
         ]
@@ -48,11 +48,11 @@ class Site:
         self._last: tuple[frozenset[str], list[Obstacle]] | None = None
 
     def supply(self, ended: Callable[[Hold], bool]) -> Supply:
-        self.effort.spend(1 + sum(len(holds) for _, holds in self.pools) // 8)
+        self.steps.spend(1 + sum(len(holds) for _, holds in self.pools) // 8)
         return Supply(self.pools, ended)
 
     def solve(self, supply: Supply) -> Solution | None:
-        return solve(self.demand, self.sure, supply, self.effort)
+        return solve(self.demand, self.sure, supply, self.steps)
 
     def picks(self) -> list[Pick] | None:
         supply = self.supply(lambda _: False)
@@ -65,7 +65,7 @@ class Site:
             return Reason(Code.UNMODELLED, f"the scheduler's time limit on {self.demand.subject}")
         fits = solution is not None
         release = scheduler_bugs.dissenter(
-            self.demand, self.sure, supply, fits, self.minor, self.effort
+            self.demand, self.sure, supply, fits, self.minor, self.steps
         )
         subject = f"a fault in the allocator of Kubernetes {release} on {self.demand.subject}"
         return Reason(Code.UNMODELLED, subject) if release else None
@@ -86,11 +86,11 @@ class Site:
         for doubt in self.doubts:
             if doubt.code is Code.INVALID_POOL:  # its driver is publishing: more may come
                 return [Obstacle(doubt)]
-        if self.doubts and solve(self.demand, self.found, supply, self.effort):
+        if self.doubts and solve(self.demand, self.found, supply, self.steps):
             return [Obstacle(self.doubts[0])]
         if self._hopeless:
             return [Obstacle(self._hopeless)]
-        return obstacles.obstacles(self.demand, self.sure, supply, gone, self.effort)
+        return obstacles.obstacles(self.demand, self.sure, supply, gone, self.steps)
 
     def _needless_victim(self, gone: Set[str]) -> Reason | None:
         """The fault by which the scheduler might make do with one eviction fewer."""
@@ -114,6 +114,6 @@ class Site:
         empty = self.supply(lambda _: True)
         if emptiest.holds and self.solve(empty):
             return Reason(Code.DEVICES_BUSY, self.demand.subject)
-        if self.doubts and solve(self.demand, self.found, empty, self.effort):
+        if self.doubts and solve(self.demand, self.found, empty, self.steps):
             return self.doubts[0]
         return Reason(Code.NO_MATCHING_DEVICE, self.demand.subject)

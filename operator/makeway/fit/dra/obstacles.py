@@ -14,7 +14,7 @@ from makeway.fit.dra.backtracking import Candidates, eligible, matched_groups
 from makeway.fit.dra.matching import Candidate
 from makeway.fit.dra.pools import Offer
 from makeway.fit.dra.requests import Demand, Want
-from makeway.fit.obstacle import Effort, Obstacle
+from makeway.fit.obstacle import Obstacle, StepLimit
 from makeway.model.reasons import Code, Reason
 
 Weights = dict[str, float]
@@ -23,10 +23,10 @@ _SCALE = 720_720  # every number up to 16 divides it, so most weights come out e
 
 
 def obstacles(
-    demand: Demand, candidates: Candidates, supply: Supply, gone: Set[str], effort: Effort
+    demand: Demand, candidates: Candidates, supply: Supply, gone: Set[str], steps: StepLimit
 ) -> list[Obstacle]:
     """For a demand that this supply cannot meet."""
-    weigher = _Weigher(supply, gone, effort)
+    weigher = _Weigher(supply, gone, steps)
     found = []
     for request in demand.requests:
         options = [option for w in request.wants for option in weigher.options(w, candidates[w])]
@@ -81,10 +81,10 @@ def _obstacle(subject: str, weights: Weights) -> Obstacle:
 
 
 class _Weigher:
-    def __init__(self, supply: Supply, gone: Set[str], effort: Effort) -> None:
+    def __init__(self, supply: Supply, gone: Set[str], steps: StepLimit) -> None:
         self.supply = supply
         self.gone = gone
-        self.effort = effort
+        self.steps = steps
 
     def options(
         self, want: Want, listed: Sequence[Candidate]
@@ -109,7 +109,7 @@ class _Weigher:
                 busy.append(candidate)
         if count <= 0:
             return count, []
-        self.effort.spend(sum([1 + len(c.offer.counters) // 2 for c in busy]))
+        self.steps.spend(sum([1 + len(c.offer.counters) // 2 for c in busy]))
         weighed = (self.unblock(candidate, admin) for candidate in busy)
         return count, [weights for weights in weighed if weights is not None]
 
@@ -181,7 +181,7 @@ class _Weigher:
     def everyone(self, candidates: Candidates) -> Weights:
         weights: Weights = {}
         listed = {c.offer: c for each in candidates.values() for c in each if not c.tainted}
-        self.effort.spend(sum([1 + len(offer.counters) // 2 for offer in listed]))
+        self.steps.spend(sum([1 + len(offer.counters) // 2 for offer in listed]))
         for candidate in listed.values():
             for key, weight in self.neighbours(candidate).items():
                 weights[key] = max(weights.get(key, 0), weight)

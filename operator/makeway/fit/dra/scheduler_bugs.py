@@ -20,7 +20,7 @@ from makeway.fit.dra.backtracking import Candidates
 from makeway.fit.dra.matching import Candidate, share_cost
 from makeway.fit.dra.pools import CounterId, Offer
 from makeway.fit.dra.requests import MAX_DEVICES, Demand, Rule, Want
-from makeway.fit.obstacle import Effort
+from makeway.fit.obstacle import StepLimit
 
 _RELEASES = (34, 35, 36)
 _MAX_VISITS = 20_000
@@ -31,7 +31,7 @@ class _Unknown(Exception):
 
 
 def dissenter(
-    demand: Demand, candidates: Candidates, supply: Supply, fits: bool, minor: int, effort: Effort
+    demand: Demand, candidates: Candidates, supply: Supply, fits: bool, minor: int, steps: StepLimit
 ) -> str:
     """A release, from 1.`minor` on, whose verdict would not be `fits`. Empty if there is none."""
     if not (may_refuse_more if fits else may_allow_more)(demand, candidates):
@@ -46,7 +46,7 @@ def dissenter(
                 verdict = replay.meet(0)
             except (_Unknown, RecursionError):
                 verdict = False
-            effort.spend(1 + replay.visits // 4)
+            steps.spend(1 + replay.visits // 4)
             if verdict != fits:
                 return f"1.{release}"
     return ""

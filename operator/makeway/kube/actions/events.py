@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import structlog
 
-from makeway.kube.client.http import ApiError, Client, NotLeader, Unreachable
+from makeway.kube.client.http import ApiClient, NotLeader, StatusError, Unreachable
 from makeway.model.cluster import Cluster
 from makeway.model.kinds import KIND_OF
 from makeway.model.meta import Stored
@@ -35,7 +35,7 @@ class _Last(NamedTuple):
 
 
 class Events:
-    def __init__(self, client: Client, instance: str = "") -> None:
+    def __init__(self, client: ApiClient, instance: str = "") -> None:
         self._client = client
         self._instance = instance
         self._last: OrderedDict[tuple[str, str], _Last] = OrderedDict()
@@ -122,7 +122,7 @@ class Events:
                 break
             except Unreachable:
                 pass
-            except ApiError as error:
+            except StatusError as error:
                 if not error.transient:  # it landed after all, or its namespace is going
                     log.debug("an Event was refused", cause=str(error))
                     return

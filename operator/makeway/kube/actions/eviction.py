@@ -12,7 +12,7 @@ import structlog
 
 from makeway.kube import metrics
 from makeway.kube.client.api import Api
-from makeway.kube.client.http import ApiError
+from makeway.kube.client.http import StatusError
 from makeway.kube.informer.cache import Cache
 from makeway.model.pod import Pod
 from makeway.model.settings import Settings
@@ -108,7 +108,7 @@ class Evictor:
                 return Answer(Result.GONE)
             try:
                 await self._send(pod, dry_run, delete)
-            except ApiError as error:
+            except StatusError as error:
                 if error.status != 429 or "DisruptionBudget" in error.causes:
                     return await self._interpret(pod, error)
                 # A rate limiter's 429 says nothing about the pod.
@@ -138,7 +138,7 @@ class Evictor:
         path = self._api.path(Pod, pod.key, "eviction")
         await request("POST", path, body=eviction, params=params)
 
-    async def _interpret(self, pod: Pod, error: ApiError) -> Answer:
+    async def _interpret(self, pod: Pod, error: StatusError) -> Answer:
         if error.status == 404:
             return Answer(Result.GONE)
         if error.status in (409, 429):

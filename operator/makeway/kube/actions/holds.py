@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from makeway.kube.client.api import Api
-from makeway.kube.client.http import ApiError
+from makeway.kube.client.http import StatusError
 from makeway.model.node import Node
 from makeway.model.pod import Pod
 from makeway.model.reservations import hold_taint
@@ -50,7 +50,7 @@ async def set_hold(api: Api, node: Node, key: str, wanted: Callable[[], str]) ->
             taints.append(hold_taint(key, value))
         try:
             await api.patch(node, {"spec": {"taints": taints or None}}, locked=True)
-        except ApiError as error:
+        except StatusError as error:
             if error.status not in (404, 409) or attempt == _TRIES:
                 raise
         else:

@@ -16,7 +16,7 @@ KueueReason = Literal["Preempted", "NodeFailures"]
 async def mark_evicted(
     api: Api, workload: KueueWorkload, reason: KueueReason, message: str
 ) -> None:
-    """Raises ApiError 409 if the Workload has changed since it was read."""
+    """Raises StatusError 409 if the Workload has changed since it was read."""
     evicted = Condition(
         type=EVICTED,
         status="True",

@@ -1,7 +1,7 @@
 """The annotation that tells a pod when it will be evicted."""
 
 from makeway.kube.client.api import Api
-from makeway.kube.client.http import ApiError
+from makeway.kube.client.http import StatusError
 from makeway.model import keys
 from makeway.model.pod import Pod
 from makeway.model.units import format_time
@@ -21,6 +21,6 @@ async def _annotate(api: Api, pod: Pod, annotations: dict[str, str | None]) -> N
         return
     try:
         await api.patch(pod, {"metadata": {"annotations": annotations}})
-    except ApiError as error:
+    except StatusError as error:
         if error.status != 404:
             raise

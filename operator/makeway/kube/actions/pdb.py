@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 
 from makeway.kube.client.api import Api
-from makeway.kube.client.http import ApiError
+from makeway.kube.client.http import StatusError
 from makeway.model.core import PodDisruptionBudget
 from makeway.model.pod import Pod
 from makeway.model.units import format_time
@@ -31,7 +31,7 @@ async def debit(api: Api, budget: PodDisruptionBudget, pods: Sequence[Pod]) -> b
         }
         try:
             await api.patch(budget, {"status": change}, subresource="status", locked=True)
-        except ApiError as error:
+        except StatusError as error:
             if error.status not in (404, 409):
                 raise
         else:

@@ -4,7 +4,7 @@ from typing import Any, Literal, TypeVar, cast
 
 import msgspec
 
-from makeway.kube.client.http import ApiError, Client
+from makeway.kube.client.http import ApiClient, StatusError
 from makeway.kube.informer.cache import Cache
 from makeway.model.kinds import KIND_OF
 from makeway.model.meta import Shape, Stored
@@ -30,7 +30,7 @@ class _Deleted(Shape, frozen=True):
 
 
 class Api:
-    def __init__(self, client: Client, cache: Cache | None = None) -> None:
+    def __init__(self, client: ApiClient, cache: Cache | None = None) -> None:
         self.client = client
         self._cache = cache
 
@@ -47,7 +47,7 @@ class Api:
         known = self._cache.cluster.get(kind, key) if self._cache else None
         try:
             return self.take(kind, await self.client.request("GET", self.path(kind, key)))
-        except ApiError as error:
+        except StatusError as error:
             if error.status != 404:
                 raise
         self._forget(known)
@@ -67,9 +67,9 @@ class Api:
         style: Style = "merge",
         locked: bool = False,
     ) -> S:
-        """Patch this very object: ApiError 404 if it is gone, though a namesake may exist.
+        """Patch this very object: StatusError 404 if it is gone, though a namesake may exist.
 
-        With `locked`, ApiError 409 if it has changed since `obj` was read.
+        With `locked`, StatusError 409 if it has changed since `obj` was read.
         """
         custom = KIND_OF[type(obj)].group in _CUSTOM_GROUPS
         if subresource and custom and isinstance(body, dict) and not locked:
@@ -77,7 +77,7 @@ class Api:
         version = obj.resource_version if locked else ""
         try:
             return await self._patch(obj, _conditional(body, obj.uid, version), subresource, style)
-        except ApiError as error:
+        except StatusError as error:
             # A wrong UID comes back as "invalid". After a conflict, the read saves the caller's
             # next try from running into the same one before the watch has caught up.
             if error.status in (409, 422):
@@ -91,7 +91,7 @@ class Api:
             answer = await self.client.request(
                 "DELETE", self.path(type(obj), obj.key), body=options
             )
-        except ApiError as error:
+        except StatusError as error:
             if error.status != 404 and not (error.status == 409 and "UID" in error.message):
                 raise
         else:
@@ -126,7 +126,7 @@ class Api:
             conditional = _conditional(body, obj.uid, obj.resource_version)
             try:
                 return await self._patch(obj, conditional, subresource, style)
-            except ApiError as error:
+            except StatusError as error:
                 tries += 1
                 if error.status != 409 or tries == _CONFLICT_TRIES:
                     raise
@@ -135,7 +135,9 @@ class Api:
     async def _reread(self, obj: S) -> S:
         live = await self.get(type(obj), obj.key)
         if live is None or live.uid != obj.uid:
-            raise ApiError(404, f"{KIND_OF[type(obj)].name} {obj.key} is gone", reason="NotFound")
+            raise StatusError(
+                404, f"{KIND_OF[type(obj)].name} {obj.key} is gone", reason="NotFound"
+            )
         return live
 
     def _forget(self, obj: Stored | None) -> None:

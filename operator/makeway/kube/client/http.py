@@ -28,7 +28,7 @@ _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=10)
 _STREAM_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=10)
 
 
-class ApiError(MakewayError):
+class StatusError(MakewayError):
     """The API server's refusal."""
 
     def __init__(
@@ -81,7 +81,7 @@ class _ListMetadata(Shape, frozen=True):
     next: str = msgspec.field(name="continue", default="")
 
 
-class Page(Shape, frozen=True):
+class ListPage(Shape, frozen=True):
     """Part of a list. The items are left undecoded, so that a bad one spoils no other."""
 
     metadata: _ListMetadata = _ListMetadata()
@@ -96,7 +96,7 @@ class _Discovery(Shape, frozen=True):
     resources: tuple[_Resource, ...] | None = None
 
 
-def api_error(body: bytes | msgspec.Raw, status: int = 0, retry_after: str = "") -> ApiError:
+def api_error(body: bytes | msgspec.Raw, status: int = 0, retry_after: str = "") -> StatusError:
     """The error for a Status object, or for whatever a proxy sent in its place."""
     try:
         answer = msgspec.json.decode(body, type=_Status)
@@ -107,7 +107,7 @@ def api_error(body: bytes | msgspec.Raw, status: int = 0, retry_after: str = "")
     message = " ".join(answer.message.split()) or f"the API server answered {status}"
     if status == 401:
         message = f"the API server rejected the credentials: {message}"
-    return ApiError(
+    return StatusError(
         status,
         message,
         reason=answer.reason,
@@ -116,7 +116,7 @@ def api_error(body: bytes | msgspec.Raw, status: int = 0, retry_after: str = "")
     )
 
 
-class Client:
+class ApiClient:
     """With `may_write`, a write is sent only if that holds at the moment of sending."""
 
     def __init__(self, connection: Connection, may_write: Callable[[], bool] | None = None) -> None:
@@ -154,7 +154,7 @@ class Client:
         params: Mapping[str, str] | None = None,
         content_type: str = "application/json",
     ) -> bytes:
-        """Raises ApiError, Unreachable or NotLeader. Only a 401 is tried again, once."""
+        """Raises StatusError, Unreachable or NotLeader. Only a 401 is tried again, once."""
         self._check_gate(method)
         data = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
         headers = [] if data is None else [("Content-Type", content_type)]
@@ -190,12 +190,12 @@ class Client:
             async with await self._open("GET", path, [], options) as response:
                 yield response.content
 
-    async def pages(self, path: str, params: Mapping[str, str]) -> AsyncGenerator[Page, None]:
+    async def pages(self, path: str, params: Mapping[str, str]) -> AsyncGenerator[ListPage, None]:
         """A consistent list. Each page is fetched while the caller works on the one before."""
 
-        async def fetch(more: dict[str, str]) -> Page:
+        async def fetch(more: dict[str, str]) -> ListPage:
             query = {**params, "limit": str(PAGE_SIZE), **more}
-            return self.decode(await self.request("GET", path, params=query), Page)
+            return self.decode(await self.request("GET", path, params=query), ListPage)
 
         page = await fetch({})
         while page.metadata.next:
@@ -233,7 +233,7 @@ class Client:
         for version in kind.versions:
             try:
                 answer = await self.request("GET", _root(kind.group, version))
-            except ApiError as error:
+            except StatusError as error:
                 if error.status != 404:
                     raise
                 continue

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple, TypeVar
 
-from makeway.kube.client.http import ApiError, Client, Unreachable
+from makeway.kube.client.http import ApiClient, StatusError, Unreachable
 from makeway.model import keys
 from makeway.model.errors import MakewayError
 from makeway.model.kinds import KINDS
@@ -33,7 +33,7 @@ class _Review(Shape, frozen=True):
     status: _Verdict = _Verdict()
 
 
-async def check(client: Client, namespace: str, *, dry_run: bool, webhooks: bool) -> None:
+async def check(client: ApiClient, namespace: str, *, dry_run: bool, webhooks: bool) -> None:
     """Raises MakewayError. Creates the namespace if it is missing."""
     try:
         async with asyncio.timeout(_FIRST_ANSWER_SECONDS):
@@ -50,14 +50,14 @@ async def patiently(attempt: Callable[[], Awaitable[T]]) -> T:
     for delay in _RETRY_DELAYS:
         try:
             return await attempt()
-        except ApiError as error:
+        except StatusError as error:
             if not error.transient:
                 raise
         await asyncio.sleep(delay)
     return await attempt()
 
 
-async def _check_definitions(client: Client) -> None:
+async def _check_definitions(client: ApiClient) -> None:
     async def missing() -> list[str]:
         own = [kind for kind in KINDS if kind.group == keys.GROUP]
         return [f"{kind.plural}.{kind.group}" for kind in own if not await client.discover(kind)]
@@ -103,7 +103,7 @@ def _needed(namespace: str, dry_run: bool, webhooks: bool) -> list[Permission]:
     return needed
 
 
-async def _check_permissions(client: Client, needed: list[Permission]) -> None:
+async def _check_permissions(client: ApiClient, needed: list[Permission]) -> None:
     lacking = [f"{each.verb} {each.resource}" for each in needed if not await _may(client, each)]
     if lacking:
         more = f" and {len(lacking) - _NAMED} more" if len(lacking) > _NAMED else ""
@@ -113,7 +113,7 @@ async def _check_permissions(client: Client, needed: list[Permission]) -> None:
         )
 
 
-async def _may(client: Client, permission: Permission) -> bool:
+async def _may(client: ApiClient, permission: Permission) -> bool:
     resource, _, subresource = permission.resource.partition("/")
     plural, _, group = resource.partition(".")
     attributes = {**permission._asdict(), "resource": plural, "group": group}
@@ -123,16 +123,16 @@ async def _may(client: Client, permission: Permission) -> bool:
     return client.decode(answer, _Review).status.allowed
 
 
-async def _ensure_namespace(client: Client, name: str) -> None:
+async def _ensure_namespace(client: ApiClient, name: str) -> None:
     try:
         await client.request("GET", f"/api/v1/namespaces/{name}")
         return
-    except ApiError as error:
+    except StatusError as error:
         if error.status != 404:
             raise
     try:
         await client.request("POST", "/api/v1/namespaces", body={"metadata": {"name": name}})
-    except ApiError as error:
+    except StatusError as error:
         if error.status == 403:
             raise MakewayError(
                 f"the namespace {name} does not exist, and this user may not create it; "

@@ -7,9 +7,9 @@ from typing import Any
 
 import structlog
 
-from makeway.kube.client.http import Client
+from makeway.kube.client.http import ApiClient
 from makeway.kube.informer.reflector import Reflector
-from makeway.kube.informer.single_object import Mirror
+from makeway.kube.informer.single_object import WatchedObject
 from makeway.kube.informer.store import Listener, Store, version_of
 from makeway.kube.waiting import Signal, uptime
 from makeway.model import keys
@@ -27,7 +27,7 @@ class CustomResourceDefinition(Object, frozen=True):
 
 
 class Cache:
-    def __init__(self, client: Client, namespace: str) -> None:
+    def __init__(self, client: ApiClient, namespace: str) -> None:
         self.cluster = Cluster()
         """Live, so for the event loop only: fork it for a thread, or to keep across an await."""
         self.fresh = False
@@ -47,7 +47,7 @@ class Cache:
                 on_state=self._restate,
             )
         kueue = self._reflectors[KueueWorkload]
-        self._kueue_definition = Mirror(
+        self._kueue_definition = WatchedObject(
             client,
             CustomResourceDefinition,
             "customresourcedefinitions.apiextensions.k8s.io",

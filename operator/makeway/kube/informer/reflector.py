@@ -13,7 +13,7 @@ from collections.abc import Callable
 import msgspec
 import structlog
 
-from makeway.kube.client.http import ApiError, Client, Page, Unreachable, api_error
+from makeway.kube.client.http import ApiClient, ListPage, StatusError, Unreachable, api_error
 from makeway.kube.informer.store import Store
 from makeway.kube.waiting import Signal, uptime
 from makeway.model.errors import MakewayError
@@ -28,12 +28,12 @@ _QUICK_TO_LIST = 2000
 _BATCH = 64  # objects decoded between two turns of the event loop
 
 
-class _Event(msgspec.Struct):
+class _WatchEvent(msgspec.Struct):
     type: str
     object: msgspec.Raw
 
 
-_decode_event = msgspec.json.Decoder(_Event).decode
+_decode_event = msgspec.json.Decoder(_WatchEvent).decode
 
 
 class Reflector:
@@ -41,7 +41,7 @@ class Reflector:
 
     def __init__(
         self,
-        client: Client,
+        client: ApiClient,
         store: Store,
         *,
         namespace: str = "",
@@ -152,9 +152,9 @@ class Reflector:
         began = uptime()
         query = {**self._selector, "limit": "1"}
         answer = await self._client.request("GET", self._path(), params=query)
-        present = int(self._client.decode(answer, Page).metadata.resource_version)
+        present = int(self._client.decode(answer, ListPage).metadata.resource_version)
         if present < self.store.position:
-            raise ApiError(410, "the cluster's history was rewound")
+            raise StatusError(410, "the cluster's history was rewound")
         while True:
             before = self.store.position
             if not await self._watch(1, trusted=False):
@@ -219,7 +219,7 @@ class Reflector:
         self.progress.notify()
 
     async def _recover(self, error: Exception) -> None:
-        status = error.status if isinstance(error, ApiError) else 0
+        status = error.status if isinstance(error, StatusError) else 0
         absent = status == 404 and self._kind.optional
         if not self.synced and status in (401, 403, 404) and not absent:
             raise error
@@ -235,7 +235,7 @@ class Reflector:
             self._must_prove = True
         delay = min(0.05 * 2 ** min(self._failures, 10), _MAX_RETRY_DELAY) * random.uniform(0.5, 1)
         self._failures += 1
-        asked = error.retry_after if isinstance(error, ApiError) else None
+        asked = error.retry_after if isinstance(error, StatusError) else None
         await asyncio.sleep(max(delay, min(asked or 0, _MAX_DISCOVERY_DELAY)))
 
     def _complete(self, began: float) -> None:

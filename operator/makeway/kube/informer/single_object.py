@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-from makeway.kube.client.http import ApiError, Client
+from makeway.kube.client.http import ApiClient, StatusError
 from makeway.kube.informer.reflector import Reflector
 from makeway.kube.informer.store import Store
 from makeway.kube.waiting import Signal
@@ -14,11 +14,11 @@ from makeway.model.meta import Object, Stored, key_of
 M = TypeVar("M", bound=Object)
 
 
-class Mirror(Generic[M]):
+class WatchedObject(Generic[M]):
     """`resource` is spelled `plural.group`, of version v1. The shape's name is the kind's."""
 
     def __init__(
-        self, client: Client, shape: type[M], resource: str, name: str, namespace: str = ""
+        self, client: ApiClient, shape: type[M], resource: str, name: str, namespace: str = ""
     ) -> None:
         plural, _, group = resource.partition(".")
         self._kind = Kind(
@@ -53,16 +53,16 @@ class Mirror(Generic[M]):
         known = self.current
         try:
             self._take(await self._client.request("GET", self._path()))
-        except ApiError as error:
+        except StatusError as error:
             if error.status != 404:
                 raise
             if known:
                 self._store.gone(known)
 
-    async def write(self, body: dict[str, Any], *, through: Client | None = None) -> M:
+    async def write(self, body: dict[str, Any], *, through: ApiClient | None = None) -> M:
         """Create it, or merge into the current one.
 
-        Raises ApiError 409 or 404 if `current` was out of date, having brought it up to date.
+        Raises StatusError 409 or 404 if `current` was out of date, having brought it up to date.
         """
         client, known = through or self._client, self.current
         metadata = {**body.get("metadata", {}), "name": self._name}
@@ -81,18 +81,18 @@ class Mirror(Generic[M]):
                 answer = await client.request(
                     "POST", path, body={**kind, **body, "metadata": metadata}
                 )
-        except ApiError as error:
+        except StatusError as error:
             if error.status in (404, 409):
                 await self.reload()
             raise
         return self._take(answer)
 
-    async def delete(self, *, through: Client | None = None) -> None:
+    async def delete(self, *, through: ApiClient | None = None) -> None:
         if known := self.current:
             options = {"preconditions": {"uid": known.uid}}
             try:
                 await (through or self._client).request("DELETE", self._path(), body=options)
-            except ApiError as error:
+            except StatusError as error:
                 if error.status not in (404, 409):
                     raise
             self._store.gone(known)

@@ -19,7 +19,7 @@ Listener = Callable[[Stored | None, Stored | None], None]
 """Called with the old object and the new; None stands for one that does not exist."""
 
 
-class _Identity(Shape, frozen=True):
+class _ObjectIdentity(Shape, frozen=True):
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -27,7 +27,7 @@ class _Identity(Shape, frozen=True):
 
 
 class _Header(Shape, frozen=True):
-    metadata: _Identity = _Identity()
+    metadata: _ObjectIdentity = _ObjectIdentity()
 
 
 _decode_header = msgspec.json.Decoder(_Header).decode

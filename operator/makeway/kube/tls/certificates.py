@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 import structlog
 
 from makeway.kube import metrics
-from makeway.kube.client.http import ApiError, Client
+from makeway.kube.client.http import ApiClient, StatusError
 from makeway.kube.client.login import load_key_pair
-from makeway.kube.informer.single_object import Mirror
+from makeway.kube.informer.single_object import WatchedObject
 from makeway.kube.tls import pki
 from makeway.kube.waiting import uptime
 from makeway.model import keys
@@ -33,8 +33,8 @@ class Secret(Object, frozen=True):
 class Certificates:
     """Any replica renews the Secret, under its resource version: it needs no Lease for that."""
 
-    def __init__(self, client: Client, namespace: str, hosts: Set[str]) -> None:
-        self.secret = Mirror(client, Secret, "secrets", keys.CERTIFICATE_SECRET, namespace)
+    def __init__(self, client: ApiClient, namespace: str, hosts: Set[str]) -> None:
+        self.secret = WatchedObject(client, Secret, "secrets", keys.CERTIFICATE_SECRET, namespace)
         self.tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         self.on_bundle: Callable[[], None] = lambda: None
         self._hosts = hosts
@@ -59,7 +59,7 @@ class Certificates:
             try:
                 wait = await self._step()
             except MakewayError as error:
-                if isinstance(error, ApiError) and error.status == 409:
+                if isinstance(error, StatusError) and error.status == 409:
                     wait = 0.05  # another replica was first
                 else:
                     log.warning("cannot write the webhook certificate", cause=str(error))

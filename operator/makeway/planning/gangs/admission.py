@@ -5,53 +5,53 @@ from collections.abc import Hashable, Iterable, Sequence
 import msgspec
 
 from makeway.fit.fitter import Fitter
-from makeway.fit.obstacle import Effort, Exhausted, Refused
-from makeway.fit.whatif import take_seat
+from makeway.fit.obstacle import Exhausted, Refused, StepLimit
+from makeway.fit.whatif import assume
 from makeway.model import keys
 from makeway.model.cluster import Cluster
 from makeway.model.gangs import Gang, gang_from
 from makeway.model.pod import Pod
 from makeway.model.reasons import Code, Reason
-from makeway.model.reservations import Booking, Seat
+from makeway.model.reservations import PodAssignment, Reservation
 from makeway.model.units import format_time
 from makeway.model.workloads import Workload
-from makeway.planning.gangs.assignment import Demand, seat_all, seat_on, why_not
-from makeway.planning.gangs.unfilled_slots import booking_for, workload_owner
-from makeway.planning.snapshot import Situation, present_world, world_with
+from makeway.planning.gangs.assignment import PodSetRequest, assign_all, assign_first_fit, why_not
+from makeway.planning.gangs.unfilled_slots import reservation_for, workload_owner
+from makeway.planning.snapshot import Snapshot, present_world, world_with
 
 _BASE_STEPS = 300_000
 _STEPS_PER_MEMBER = 1_000
 
 
-class Verdict(msgspec.Struct, frozen=True):
+class AdmissionDecision(msgspec.Struct, frozen=True):
     gang: Gang
-    seats: tuple[Seat, ...] | None = None
+    assignments: tuple[PodAssignment, ...] | None = None
     reasons: tuple[Reason, ...] = ()
 
 
-def place_gang(world: Cluster, gang: Gang, effort: Effort) -> tuple[Seat, ...] | None:
-    """Seats for all the members that have no node. May raise Refused or Exhausted.
+def place_gang(world: Cluster, gang: Gang, steps: StepLimit) -> tuple[PodAssignment, ...] | None:
+    """Assignments for all the members that have no node. May raise Refused or Exhausted.
 
     `world` is left as it was.
     """
-    return seat_all(world, _demands(gang), effort)
+    return assign_all(world, _demands(gang), steps)
 
 
-def admitted_bookings(cluster: Cluster) -> dict[str, Booking]:
+def admitted_reservations(cluster: Cluster) -> dict[str, Reservation]:
     """The room that admitted Workloads are yet to take, by owner."""
     return {
-        workload_owner(workload.uid): booking
+        workload_owner(workload.uid): reservation
         for workload in cluster.indexed(Workload, "admitted").values()
-        if (booking := booking_for(gang_from(cluster, workload)))
+        if (reservation := reservation_for(gang_from(cluster, workload)))
     }
 
 
-def effort_for(gang: Gang) -> Effort:
-    return Effort(_BASE_STEPS + _STEPS_PER_MEMBER * sum(pod_set.count for pod_set in gang.sets))
+def step_limit_for(gang: Gang) -> StepLimit:
+    return StepLimit(_BASE_STEPS + _STEPS_PER_MEMBER * sum(pod_set.count for pod_set in gang.sets))
 
 
 def other_gate(pod: Pod) -> str:
-    """A gate that someone else has to remove. A pod that has one could sit on a seat for good."""
+    """A gate that someone else has to remove. Its pod could keep a node reserved for good."""
     return next((g for g in pod.gates if g not in (keys.WORKLOAD_GATE, keys.PLACEMENT_GATE)), "")
 
 
@@ -69,26 +69,28 @@ def hindrance(gang: Gang, now: float) -> tuple[str, str] | None:
     return None
 
 
-def plan_admissions(situation: Situation) -> list[Verdict]:
+def plan_admissions(snapshot: Snapshot) -> list[AdmissionDecision]:
     """A verdict for each Workload that is ready to start, highest priority first, then oldest.
 
     One that will fit once stopping pods have gone keeps that room from those behind it. One that
     will not holds nobody up.
     """
-    cluster = situation.cluster
+    cluster = snapshot.cluster
     waiting = (gang_from(cluster, w) for w in cluster.indexed(Workload, "waiting").values())
-    gangs = [gang for gang in waiting if hindrance(gang, situation.now) is None]
+    gangs = [gang for gang in waiting if hindrance(gang, snapshot.now) is None]
     if not gangs:
         return []
-    queue = _Queue(situation)
+    queue = _Queue(snapshot)
     return [queue.consider(gang) for gang in sorted(gangs, key=_turn)]
 
 
-def confirm(situation: Situation, gang: Gang, seats: Iterable[Seat]) -> tuple[Seat, ...] | None:
-    """The same members on the same nodes, if they fit there in this situation."""
-    world = world_with(situation.cluster, seats=situation.seats(mine=gang.members))
+def confirm(
+    snapshot: Snapshot, gang: Gang, assignments: Iterable[PodAssignment]
+) -> tuple[PodAssignment, ...] | None:
+    """The same members on the same nodes, if they fit there in this snapshot."""
+    world = world_with(snapshot.cluster, assignments=snapshot.assignments(mine=gang.members))
     try:
-        return _reseat(world, gang, list(seats), effort_for(gang))
+        return _reassign(world, gang, list(assignments), step_limit_for(gang))
     except (Refused, Exhausted):
         return None
 
@@ -96,69 +98,80 @@ def confirm(situation: Situation, gang: Gang, seats: Iterable[Seat]) -> tuple[Se
 class _Queue:
     """The room that is left as the waiting gangs take their turns."""
 
-    def __init__(self, situation: Situation) -> None:
-        self._situation = situation
-        self._booked = {s.pod.key: s for booking in situation.bookings for s in booking.seats}
-        self._leaving = _leaving(situation)
-        self._present = present_world(situation)
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._reserved = {
+            s.pod.key: s for reservation in snapshot.reservations for s in reservation.assignments
+        }
+        self._leaving = _leaving(snapshot)
+        self._present = present_world(snapshot)
         self._soon: Cluster | None = None
-        self._taken: list[Seat] = []
+        self._taken: list[PodAssignment] = []
         self._hopeless: dict[Hashable, tuple[Reason, ...]] = {}
 
-    def consider(self, gang: Gang) -> Verdict:
-        effort = effort_for(gang)
-        promised = [self._booked[pod.key] for pod in gang.members if pod.key in self._booked]
+    def consider(self, gang: Gang) -> AdmissionDecision:
+        steps = step_limit_for(gang)
+        promised = [self._reserved[pod.key] for pod in gang.members if pod.key in self._reserved]
         try:
             if promised:
-                return self._consider_preemptor(gang, promised, effort)
-            return self._consider(gang, effort)
+                return self._consider_preemptor(gang, promised, steps)
+            return self._consider(gang, steps)
         except Refused as refusal:
-            return Verdict(gang, reasons=(refusal.reason,))
+            return AdmissionDecision(gang, reasons=(refusal.reason,))
         except Exhausted:
-            return Verdict(gang, reasons=(Reason(Code.TOO_COMPLEX, "the members' places"),))
+            return AdmissionDecision(
+                gang, reasons=(Reason(Code.TOO_COMPLEX, "the members' places"),)
+            )
 
-    def _consider(self, gang: Gang, effort: Effort) -> Verdict:
-        likeness = _likeness(self._present, gang, effort)
+    def _consider(self, gang: Gang, steps: StepLimit) -> AdmissionDecision:
+        likeness = _likeness(self._present, gang, steps)
         if likeness in self._hopeless:
-            return Verdict(gang, reasons=self._hopeless[likeness])
-        if seats := place_gang(self._present, gang, effort):
-            self._take(seats, effort)
-            return Verdict(gang, seats)
-        if self._leaving and (seats := place_gang(self._soon_world(), gang, effort)):
-            self._take(seats, effort)
-            return Verdict(gang, reasons=(Reason(Code.ROOM_COMING),))
-        reasons = self._hopeless[likeness] = why_not(self._present, _demands(gang), effort)
-        return Verdict(gang, reasons=reasons)
+            return AdmissionDecision(gang, reasons=self._hopeless[likeness])
+        if assignments := place_gang(self._present, gang, steps):
+            self._take(assignments, steps)
+            return AdmissionDecision(gang, assignments)
+        if self._leaving and (assignments := place_gang(self._soon_world(), gang, steps)):
+            self._take(assignments, steps)
+            return AdmissionDecision(gang, reasons=(Reason(Code.ROOM_COMING),))
+        reasons = self._hopeless[likeness] = why_not(self._present, _demands(gang), steps)
+        return AdmissionDecision(gang, reasons=reasons)
 
-    def _consider_preemptor(self, gang: Gang, promised: Sequence[Seat], effort: Effort) -> Verdict:
-        others = (*self._situation.seats(mine=gang.members), *self._taken)
-        world = world_with(self._situation.cluster, seats=others)
-        seats = _reseat(world.fork(), gang, promised, effort) or place_gang(world, gang, effort)
-        if seats is None:
-            return Verdict(gang, reasons=(Reason(Code.ROOM_COMING),))
-        # The next gang must see these seats in place of the promised ones.
-        self._taken += seats
-        self._present, self._soon = world_with(world, seats=seats), None
-        return Verdict(gang, seats)
+    def _consider_preemptor(
+        self, gang: Gang, promised: Sequence[PodAssignment], steps: StepLimit
+    ) -> AdmissionDecision:
+        others = (*self._snapshot.assignments(mine=gang.members), *self._taken)
+        world = world_with(self._snapshot.cluster, assignments=others)
+        assignments = _reassign(world.fork(), gang, promised, steps) or place_gang(
+            world, gang, steps
+        )
+        if assignments is None:
+            return AdmissionDecision(gang, reasons=(Reason(Code.ROOM_COMING),))
+        # The next gang must see these assignments in place of the promised ones.
+        self._taken += assignments
+        self._present, self._soon = world_with(world, assignments=assignments), None
+        return AdmissionDecision(gang, assignments)
 
     def _soon_world(self) -> Cluster:
         if self._soon is None:
-            seats = {seat.pod.key: seat for seat in (*self._situation.seats(), *self._taken)}
-            self._soon = world_with(self._situation.cluster, self._leaving, seats.values())
+            assignments = {
+                assignment.pod.key: assignment
+                for assignment in (*self._snapshot.assignments(), *self._taken)
+            }
+            self._soon = world_with(self._snapshot.cluster, self._leaving, assignments.values())
         return self._soon
 
-    def _take(self, seats: Sequence[Seat], effort: Effort) -> None:
-        self._taken += seats
-        for seat in seats:
-            take_seat(self._present, seat, effort)
+    def _take(self, assignments: Sequence[PodAssignment], steps: StepLimit) -> None:
+        self._taken += assignments
+        for assignment in assignments:
+            assume(self._present, assignment, steps)
             if self._soon is not None:
-                take_seat(self._soon, seat, effort)
+                assume(self._soon, assignment, steps)
 
 
-def _demands(gang: Gang) -> list[Demand]:
+def _demands(gang: Gang) -> list[PodSetRequest]:
     # Kueue has chosen its members' domain already, and written it into their node selectors.
     return [
-        Demand(
+        PodSetRequest(
             pods=pods,
             required="" if gang.kueue else pod_set.required,
             preferred="" if gang.kueue else pod_set.preferred,
@@ -168,33 +181,38 @@ def _demands(gang: Gang) -> list[Demand]:
     ]
 
 
-def _reseat(
-    world: Cluster, gang: Gang, seats: Sequence[Seat], effort: Effort
-) -> tuple[Seat, ...] | None:
+def _reassign(
+    world: Cluster, gang: Gang, assignments: Sequence[PodAssignment], steps: StepLimit
+) -> tuple[PodAssignment, ...] | None:
     members = {pod.key: pod for pod in gang.members}
-    if members.keys() != {seat.pod.key for seat in seats}:
+    if members.keys() != {assignment.pod.key for assignment in assignments}:
         return None
     found = []
-    for seat in seats:
-        if (again := seat_on(world, members[seat.pod.key], [seat.node], effort)) is None:
+    for assignment in assignments:
+        if (
+            again := assign_first_fit(world, members[assignment.pod.key], [assignment.node], steps)
+        ) is None:
             return None
         found.append(again)
     return tuple(found)
 
 
-def _leaving(situation: Situation) -> list[Pod]:
+def _leaving(snapshot: Snapshot) -> list[Pod]:
     """The pods that are stopping, and the rest of the gangs that have begun to."""
-    cluster = situation.cluster
+    cluster = snapshot.cluster
     stopping = cluster.indexed(Workload, "evicting").values()
-    return [*situation.leaving(), *(p for w in stopping for p in gang_from(cluster, w).released)]
+    return [
+        *snapshot.leaving(),
+        *(p for w in stopping for p in gang_from(cluster, w).pods_to_evict),
+    ]
 
 
-def _likeness(world: Cluster, gang: Gang, effort: Effort) -> Hashable:
+def _likeness(world: Cluster, gang: Gang, steps: StepLimit) -> Hashable:
     """Equal for gangs of which none fits where one does not."""
     parts: list[Hashable] = [gang.source.namespace]
     for demand in _demands(gang):
         first = demand.pods[0]
-        fitter = Fitter(world, first, effort)
+        fitter = Fitter(world, first, steps)
         if fitter.context is None or any(pod.needs is not first.needs for pod in demand.pods):
             return gang.source.uid
         parts.append((fitter.shape, len(demand.pods), demand.required))

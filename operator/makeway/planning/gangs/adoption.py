@@ -14,18 +14,18 @@ from makeway.model import keys
 from makeway.model.cluster import Cluster
 from makeway.model.gangs import Gang, GangSet, Place
 from makeway.model.pod import Pod
-from makeway.model.reservations import Seat
+from makeway.model.reservations import PodAssignment
 from makeway.model.workloads import PodSetAssignment
-from makeway.planning.gangs.admission import effort_for, hindrance
-from makeway.planning.gangs.assignment import Demand, seat_all
+from makeway.planning.gangs.admission import hindrance, step_limit_for
+from makeway.planning.gangs.assignment import PodSetRequest, assign_all
 from makeway.planning.gangs.reassignment import Move, assignment_after, assignment_of
-from makeway.planning.snapshot import Situation, world_with
+from makeway.planning.snapshot import Snapshot, world_with
 
 
 class Adoption(msgspec.Struct, frozen=True):
     pods: tuple[Pod, ...]
     assignment: tuple[PodSetAssignment, ...]
-    seats: tuple[Seat, ...] = ()
+    assignments: tuple[PodAssignment, ...] = ()
     """For the gated members that are admitted along with them."""
 
 
@@ -50,7 +50,7 @@ def adoptable(gang: Gang) -> dict[str, list[Pod]]:
     return found
 
 
-def plan_adoption(situation: Situation, gang: Gang) -> Adoption | None:
+def plan_adoption(snapshot: Snapshot, gang: Gang) -> Adoption | None:
     """The pods stay where they run. A waiting gang takes them only if it can then start whole."""
     by_set = adoptable(gang)
     pods = tuple(pod for each in by_set.values() for pod in each)
@@ -62,17 +62,19 @@ def plan_adoption(situation: Situation, gang: Gang) -> Adoption | None:
 
     sets = tuple(replace(s, members=(*s.members, *by_set.get(s.name, ()))) for s in gang.sets)
     whole = replace(gang, sets=sets)
-    if hindrance(whole, situation.now):
+    if hindrance(whole, snapshot.now):
         return None
-    world = world_with(situation.cluster, seats=situation.seats(mine=whole.members))
+    world = world_with(snapshot.cluster, assignments=snapshot.assignments(mine=whole.members))
     try:
-        seats = seat_all(world, [_demand(world, pod_set) for pod_set in sets], effort_for(gang))
+        assignments = assign_all(
+            world, [_demand(world, pod_set) for pod_set in sets], step_limit_for(gang)
+        )
     except (Refused, Exhausted):
         return None
-    if seats is None:
+    if assignments is None:
         return None
-    staying = (Seat(pod, pod.node) for pod in pods)
-    return Adoption(pods, assignment_of(whole, (*seats, *staying)), seats)
+    staying = (PodAssignment(pod, pod.node) for pod in pods)
+    return Adoption(pods, assignment_of(whole, (*assignments, *staying)), assignments)
 
 
 def _owner(pod: Pod) -> str:
@@ -86,16 +88,16 @@ def _moves(pod_set: GangSet, pods: list[Pod]) -> list[Move]:
     for pod in sorted(pods, key=lambda pod: pod.node not in empty):
         node = pod.node if empty[pod.node] > 0 else next(empty.elements())
         empty[node] -= 1
-        moves.append(Move(Place(pod_set.name, node), Seat(pod, pod.node)))
+        moves.append(Move(Place(pod_set.name, node), PodAssignment(pod, pod.node)))
     return moves
 
 
-def _demand(cluster: Cluster, pod_set: GangSet) -> Demand:
+def _demand(cluster: Cluster, pod_set: GangSet) -> PodSetRequest:
     """The gated members, in the domain that most of the others are in."""
     key = pod_set.required or pod_set.preferred
     nodes = (node for pod in pod_set.members if (node := cluster.nodes.get(pod.node)))
     domains = Counter(node.labels[key] for node in nodes if key in node.labels)
-    return Demand(
+    return PodSetRequest(
         pods=pod_set.gated,
         required=pod_set.required,
         preferred=pod_set.preferred,

@@ -1,4 +1,4 @@
-"""Finding seats for groups of pods, all or none, each group within its topology.
+"""Finding assignments for groups of pods, all or none, each group within its topology.
 
 The search is greedy within a domain, and backtracks over domains and the order of the groups.
 Whatever it finds fits. It may miss an arrangement that only a cleverer packing of unlike pods has.
@@ -12,13 +12,13 @@ from itertools import chain
 import msgspec
 
 from makeway.fit.fitter import Fitter
-from makeway.fit.obstacle import Effort
-from makeway.fit.whatif import take_seat
+from makeway.fit.obstacle import StepLimit
+from makeway.fit.whatif import assume
 from makeway.model.cluster import Cluster, NodeState
 from makeway.model.node import Node
 from makeway.model.pod import Pod
 from makeway.model.reasons import Code, Reason
-from makeway.model.reservations import Seat
+from makeway.model.reservations import PodAssignment
 from makeway.model.selectors import tolerated
 from makeway.planning.recovery.node_failures import tolerated_for
 
@@ -26,8 +26,8 @@ _STEPS_PER_POD = 10
 _NODES_TO_EXPLAIN = 50
 
 
-class Demand(msgspec.Struct, frozen=True, kw_only=True):
-    """Pods that are to be seated together."""
+class PodSetRequest(msgspec.Struct, frozen=True, kw_only=True):
+    """Pods that are to be assigned together."""
 
     pods: tuple[Pod, ...]
     required: str = ""
@@ -44,29 +44,33 @@ class _Offer(msgspec.Struct, frozen=True):
     liking: tuple[int, int]
 
 
-def seat_all(world: Cluster, demands: Iterable[Demand], effort: Effort) -> tuple[Seat, ...] | None:
-    """A seat for every pod. `world` is left as it was. May raise Refused or Exhausted."""
+def assign_all(
+    world: Cluster, demands: Iterable[PodSetRequest], steps: StepLimit
+) -> tuple[PodAssignment, ...] | None:
+    """An assignment for every pod. `world` is left as it was. May raise Refused or Exhausted."""
     order = sorted((d for d in demands if d.pods), key=_hardest_first)
-    seats = _search(world, order, effort)
-    if seats is None and len(order) > 1:
+    assignments = _search(world, order, steps)
+    if assignments is None and len(order) > 1:
         # An earlier group may have taken the only nodes that a later one can use.
         for first in range(1, len(order)):
-            seats = _search(world, [order[first], *order[:first], *order[first + 1 :]], effort)
-            if seats is not None:
+            assignments = _search(world, [order[first], *order[:first], *order[first + 1 :]], steps)
+            if assignments is not None:
                 break
-    return seats
+    return assignments
 
 
-def seat_on(world: Cluster, pod: Pod, nodes: Iterable[str], effort: Effort) -> Seat | None:
-    """Take a seat in `world` on the first of the nodes that has one."""
-    effort.spend(_STEPS_PER_POD)
-    fitter = Fitter(world, pod, effort)
+def assign_first_fit(
+    world: Cluster, pod: Pod, nodes: Iterable[str], steps: StepLimit
+) -> PodAssignment | None:
+    """Take an assignment in `world` on the first of the nodes that has one."""
+    steps.spend(_STEPS_PER_POD)
+    fitter = Fitter(world, pod, steps)
     for name in nodes:
-        effort.spend()
+        steps.spend()
         state = world.states.get(name)
-        if state and (seat := fitter.seat(state)) and dependable(state.node, pod):
-            take_seat(world, seat, effort)
-            return seat
+        if state and (assignment := fitter.assign(state)) and dependable(state.node, pod):
+            assume(world, assignment, steps)
+            return assignment
     return None
 
 
@@ -75,45 +79,51 @@ def dependable(node: Node, pod: Pod) -> bool:
     return node.ready and tolerated_for(node.taints, pod) == math.inf
 
 
-def why_not(world: Cluster, demands: Sequence[Demand], effort: Effort) -> tuple[Reason, ...]:
-    """What most often stands in the way of demands that `seat_all` could not meet."""
+def why_not(
+    world: Cluster, demands: Sequence[PodSetRequest], steps: StepLimit
+) -> tuple[Reason, ...]:
+    """What most often stands in the way of demands that `assign_all` could not meet."""
     world = world.fork()
     for demand in demands:
-        nodes = [offer.node.name for offer in _offers(world, demand, effort)]
-        seats = _fill(world, demand.pods, nodes, effort)
-        if len(seats) < len(demand.pods):
-            return _obstacles(world, _largest_first(demand.pods)[len(seats)], effort)
+        nodes = [offer.node.name for offer in _offers(world, demand, steps)]
+        assignments = _fill(world, demand.pods, nodes, steps)
+        if len(assignments) < len(demand.pods):
+            return _obstacles(world, _largest_first(demand.pods)[len(assignments)], steps)
     return tuple(Reason(Code.TOPOLOGY, key) for key in sorted({d.required for d in demands} - {""}))
 
 
-def _search(world: Cluster, demands: Sequence[Demand], effort: Effort) -> tuple[Seat, ...] | None:
+def _search(
+    world: Cluster, demands: Sequence[PodSetRequest], steps: StepLimit
+) -> tuple[PodAssignment, ...] | None:
     if not demands:
         return ()
-    for tried, (trial, seats) in enumerate(_arrangements(world, demands[0], effort)):
-        rest = _search(trial, demands[1:], effort)
+    for tried, (trial, assignments) in enumerate(_arrangements(world, demands[0], steps)):
+        rest = _search(trial, demands[1:], steps)
         if rest is not None:
-            return (*seats, *rest)
-        if not tried and _search(world, demands[1:], effort) is None:
+            return (*assignments, *rest)
+        if not tried and _search(world, demands[1:], steps) is None:
             return None  # It is not this group that is in their way.
     return None
 
 
 def _arrangements(
-    world: Cluster, demand: Demand, effort: Effort
-) -> Iterator[tuple[Cluster, list[Seat]]]:
-    """Ways to seat one group, best first, each with the world that results."""
+    world: Cluster, demand: PodSetRequest, steps: StepLimit
+) -> Iterator[tuple[Cluster, list[PodAssignment]]]:
+    """Ways to assignment one group, best first, each with the world that results."""
     wanted = len(demand.pods)
-    offers = _offers(world, demand, effort)
+    offers = _offers(world, demand, steps)
     if key := demand.required or demand.preferred:
         domains = _domains(offers, key, demand)
         takes = {value: sum(offer.room for offer in inside) for value, inside in domains.items()}
         for value, inside in domains.items():
             if takes[value] >= wanted:
                 trial = world.fork()
-                seats = _fill(trial, demand.pods, [offer.node.name for offer in inside], effort)
-                takes[value] = len(seats)
-                if len(seats) == wanted:
-                    yield trial, seats
+                assignments = _fill(
+                    trial, demand.pods, [offer.node.name for offer in inside], steps
+                )
+                takes[value] = len(assignments)
+                if len(assignments) == wanted:
+                    yield trial, assignments
         if demand.required:
             return
 
@@ -124,12 +134,12 @@ def _arrangements(
         offers.sort(key=roomiest_domain)
     if sum(offer.room for offer in offers) >= wanted:
         trial = world.fork()
-        seats = _fill(trial, demand.pods, [offer.node.name for offer in offers], effort)
-        if len(seats) == wanted:
-            yield trial, seats
+        assignments = _fill(trial, demand.pods, [offer.node.name for offer in offers], steps)
+        if len(assignments) == wanted:
+            yield trial, assignments
 
 
-def _domains(offers: Iterable[_Offer], key: str, demand: Demand) -> dict[str, list[_Offer]]:
+def _domains(offers: Iterable[_Offer], key: str, demand: PodSetRequest) -> dict[str, list[_Offer]]:
     """Home first, then the best liked, then the tightest, which keeps large domains whole."""
     domains = defaultdict(list)
     for offer in offers:
@@ -143,10 +153,10 @@ def _domains(offers: Iterable[_Offer], key: str, demand: Demand) -> dict[str, li
     return {value: domains[value] for value in order}
 
 
-def _offers(world: Cluster, demand: Demand, effort: Effort) -> list[_Offer]:
+def _offers(world: Cluster, demand: PodSetRequest, steps: StepLimit) -> list[_Offer]:
     """The nodes worth trying: the best liked first, then so as to use few, then the fullest."""
     first, wanted = demand.pods[0], len(demand.pods)
-    fitter = Fitter(world, first, effort)
+    fitter = Fitter(world, first, steps)
     fitter.screen()
     alike = all(pod.needs is first.needs for pod in demand.pods)
     least = {
@@ -154,7 +164,7 @@ def _offers(world: Cluster, demand: Demand, effort: Effort) -> list[_Offer]:
         for resource in first.needs.requests
         if (amount := min(pod.needs.requests.get(resource, 0) for pod in demand.pods))
     }
-    effort.spend(len(world.states) // 2)
+    steps.spend(len(world.states) // 2)
     offers = [
         _Offer(state.node, room, _liking(state.node, first))
         for name, state in world.states.items()
@@ -185,24 +195,26 @@ def _liking(node: Node, pod: Pod) -> tuple[int, int]:
     return -weight, sum(not t.blocks and not tolerated(t, needs.tolerations) for t in node.taints)
 
 
-def _fill(world: Cluster, pods: Sequence[Pod], nodes: Sequence[str], effort: Effort) -> list[Seat]:
-    """Seat pods in `world` until one finds no seat."""
-    seats: list[Seat] = []
+def _fill(
+    world: Cluster, pods: Sequence[Pod], nodes: Sequence[str], steps: StepLimit
+) -> list[PodAssignment]:
+    """Assign pods in `world` until one fits nowhere."""
+    assignments: list[PodAssignment] = []
     position = {name: index for index, name in enumerate(nodes)}
     for pod in _largest_first(pods):
         # The nodes that turned its twin away are asked last.
-        twin = seats and seats[-1].pod.needs.requests == pod.needs.requests
-        start = position[seats[-1].node] if twin else 0
+        twin = assignments and assignments[-1].pod.needs.requests == pod.needs.requests
+        start = position[assignments[-1].node] if twin else 0
         order = map(nodes.__getitem__, chain(range(start, len(nodes)), range(start)))
-        if (seat := seat_on(world, pod, order, effort)) is None:
+        if (assignment := assign_first_fit(world, pod, order, steps)) is None:
             break
-        seats.append(seat)
-    return seats
+        assignments.append(assignment)
+    return assignments
 
 
-def _obstacles(world: Cluster, pod: Pod, effort: Effort) -> tuple[Reason, ...]:
+def _obstacles(world: Cluster, pod: Pod, steps: StepLimit) -> tuple[Reason, ...]:
     """On the nodes that the pod could use, or else why it can use none."""
-    fitter = Fitter(world, pod, effort)
+    fitter = Fitter(world, pod, steps)
     excluded: Counter[Reason] = Counter()
     found: Counter[Reason] = Counter()
     asked = 0
@@ -229,6 +241,6 @@ def _largest_first(pods: Iterable[Pod]) -> list[Pod]:
     return sorted(pods, key=_size, reverse=True)
 
 
-def _hardest_first(demand: Demand) -> tuple[object, ...]:
+def _hardest_first(demand: PodSetRequest) -> tuple[object, ...]:
     size = max(map(_size, demand.pods))
     return not demand.required, tuple(-part for part in size), -len(demand.pods)

@@ -10,17 +10,17 @@ from makeway.model.cluster import Cluster
 from makeway.model.gangs import Gang, GangSet, Place
 from makeway.model.pod import Pod
 from makeway.model.reasons import Code, Reason
-from makeway.model.reservations import Booking, Seat
+from makeway.model.reservations import PodAssignment, Reservation
 from makeway.model.workloads import AssignedNode, PodSetAssignment
-from makeway.planning.gangs.admission import effort_for
-from makeway.planning.gangs.assignment import Demand, seat_all, why_not
-from makeway.planning.gangs.unfilled_slots import booking_for, successor
-from makeway.planning.snapshot import Situation, world_with
+from makeway.planning.gangs.admission import step_limit_for
+from makeway.planning.gangs.assignment import PodSetRequest, assign_all, why_not
+from makeway.planning.gangs.unfilled_slots import reservation_for, successor
+from makeway.planning.snapshot import Snapshot, world_with
 
 
 class Move(msgspec.Struct, frozen=True):
     place: Place
-    seat: Seat
+    assignment: PodAssignment
 
 
 class Swap(msgspec.Struct, frozen=True):
@@ -32,11 +32,11 @@ class Swap(msgspec.Struct, frozen=True):
 
 
 def plan_swap(
-    situation: Situation, gang: Gang, places: Sequence[Place], earlier: Booking | None
+    snapshot: Snapshot, gang: Gang, places: Sequence[Place], earlier: Reservation | None
 ) -> Swap:
     """New nodes for all of these places, each of which has its member or the pod that is to come.
 
-    `situation` leaves out the gang's own booking, which is `earlier`.
+    `snapshot` leaves out the gang's own reservation, which is `earlier`.
     """
     members = {place.pod.key for place in gang.places if place.pod}
     coming: dict[str, tuple[Place, Pod]] = {}
@@ -48,33 +48,37 @@ def plan_swap(
             going.append(pod)
             pod = successor(gang, place, f"moved:{index}")
         coming[pod.key] = place, pod
-    going += [p for s in gang.sets for p in s.former if not situation.overdue(p)]
+    going += [p for s in gang.sets for p in s.former if not snapshot.overdue(p)]
 
     moving = {place.pod.key for place in places if place.pod}
-    own = booking_for(gang, earlier)
-    seats = situation.seats(mine=gang.members)
-    seats += [seat for seat in (own.seats if own else ()) if seat.pod.key not in moving]
-    demands = [_demand(situation.cluster, pod_set, coming.values()) for pod_set in gang.sets]
-    effort = effort_for(gang)
+    own = reservation_for(gang, earlier)
+    assignments = snapshot.assignments(mine=gang.members)
+    assignments += [
+        assignment
+        for assignment in (own.assignments if own else ())
+        if assignment.pod.key not in moving
+    ]
+    demands = [_demand(snapshot.cluster, pod_set, coming.values()) for pod_set in gang.sets]
+    steps = step_limit_for(gang)
     try:
-        world = world_with(situation.cluster, going, seats)
-        found = seat_all(world, demands, effort)
-        if found is None and (leaving := situation.leaving()):
+        world = world_with(snapshot.cluster, going, assignments)
+        found = assign_all(world, demands, steps)
+        if found is None and (leaving := snapshot.leaving()):
             # Waiting for a stopping pod's room costs less than evicting the gang.
-            world = world_with(situation.cluster, (*going, *leaving), seats)
-            found = seat_all(world, demands, effort)
+            world = world_with(snapshot.cluster, (*going, *leaving), assignments)
+            found = assign_all(world, demands, steps)
         if found is None:
-            return Swap(reasons=why_not(world, [d for d in demands if d.pods], effort))
+            return Swap(reasons=why_not(world, [d for d in demands if d.pods], steps))
     except Refused as refusal:
         return Swap(reasons=(refusal.reason,), unknown=True)
     except Exhausted:
         return Swap(reasons=(Reason(Code.TOO_COMPLEX, "a replacement"),), unknown=True)
-    return Swap(tuple(Move(coming[seat.pod.key][0], seat) for seat in found))
+    return Swap(tuple(Move(coming[assignment.pod.key][0], assignment) for assignment in found))
 
 
-def assignment_of(gang: Gang, seats: Iterable[Seat]) -> tuple[PodSetAssignment, ...]:
-    """The assignment that puts each member on its seat."""
-    node = {seat.pod.key: seat.node for seat in seats}
+def assignment_of(gang: Gang, assignments: Iterable[PodAssignment]) -> tuple[PodSetAssignment, ...]:
+    """The assignment that puts each member on its assignment."""
+    node = {assignment.pod.key: assignment.node for assignment in assignments}
     return tuple(_entry(s.name, Counter(node[pod.key] for pod in s.members)) for s in gang.sets)
 
 
@@ -82,12 +86,12 @@ def assignment_after(gang: Gang, moves: Iterable[Move]) -> tuple[PodSetAssignmen
     counts = {name: Counter(nodes) for name, nodes in gang.assignment.items()}
     for move in moves:
         counts[move.place.pod_set][move.place.node] -= 1
-        counts[move.place.pod_set][move.seat.node] += 1
+        counts[move.place.pod_set][move.assignment.node] += 1
     return tuple(_entry(name, nodes) for name, nodes in counts.items())
 
 
 def describe_moves(moves: Sequence[Move]) -> str:
-    old, new = {move.place.node for move in moves}, {move.seat.node for move in moves}
+    old, new = {move.place.node for move in moves}, {move.assignment.node for move in moves}
     return f"{len(moves)} member{'s' * (len(moves) > 1)} from {some_of(old)} to {some_of(new)}"
 
 
@@ -101,14 +105,16 @@ def _entry(name: str, counts: Counter[str]) -> PodSetAssignment:
     return PodSetAssignment(name=name, count=sum(node.count for node in nodes), nodes=nodes)
 
 
-def _demand(cluster: Cluster, pod_set: GangSet, coming: Iterable[tuple[Place, Pod]]) -> Demand:
+def _demand(
+    cluster: Cluster, pod_set: GangSet, coming: Iterable[tuple[Place, Pod]]
+) -> PodSetRequest:
     coming = [(place, pod) for place, pod in coming if place.pod_set == pod_set.name]
     avoid = {place.node for place, _ in coming}
     key = pod_set.required or pod_set.preferred
     nodes = [node for place in pod_set.places if (node := cluster.nodes.get(place.node))]
     staying = [node for node in nodes if node.name not in avoid]
     domains = Counter(node.labels[key] for node in staying or nodes if key in node.labels)
-    return Demand(
+    return PodSetRequest(
         pods=tuple(pod for _, pod in coming),
         required=pod_set.required,
         preferred=pod_set.preferred,

@@ -5,19 +5,19 @@ from collections import Counter
 
 import msgspec
 
-from makeway.fit.obstacle import Effort, Exhausted, Refused
+from makeway.fit.obstacle import Exhausted, Refused, StepLimit
 from makeway.model.cluster import Cluster
 from makeway.model.gangs import Gang, Place
 from makeway.model.pod import Pod
 from makeway.model.reasons import Reason
-from makeway.model.reservations import Booking, Seat
+from makeway.model.reservations import PodAssignment, Reservation
 from makeway.model.workloads import Workload
-from makeway.planning.gangs.admission import effort_for, other_gate
-from makeway.planning.gangs.assignment import seat_on
+from makeway.planning.gangs.admission import other_gate, step_limit_for
+from makeway.planning.gangs.assignment import assign_first_fit
 from makeway.planning.gangs.reassignment import Move, plan_swap
 from makeway.planning.gangs.unfilled_slots import vacancies
-from makeway.planning.recovery.node_failures import policy_for, terms_of, trouble
-from makeway.planning.snapshot import Situation, world_with
+from makeway.planning.recovery.node_failures import policy_for, taint_rules, trouble
+from makeway.planning.snapshot import Snapshot, world_with
 
 _FIRST_WAIT = 2.0
 _LONGEST_WAIT = 600.0
@@ -26,7 +26,7 @@ _BENEFIT_OF_DOUBT = 30.0
 
 
 class Upkeep(msgspec.Struct, frozen=True, kw_only=True):
-    pins: tuple[Seat, ...] = ()
+    pins: tuple[PodAssignment, ...] = ()
     moves: tuple[Move, ...] = ()
     stuck: bool = False
     """Whether a member has no room in its place, and none is coming."""
@@ -47,64 +47,66 @@ def needs_upkeep(gang: Gang) -> bool:
     return not all(map(other_gate, gated)) or bool(_turned_away(gang))
 
 
-def plan_upkeep(situation: Situation, gang: Gang, earlier: Booking | None) -> Upkeep:
-    """`situation` leaves out the gang's own booking, which is `earlier`."""
-    effort = effort_for(gang)
+def plan_upkeep(snapshot: Snapshot, gang: Gang, earlier: Reservation | None) -> Upkeep:
+    """`snapshot` leaves out the gang's own reservation, which is `earlier`."""
+    steps = step_limit_for(gang)
     turned_away = _turned_away(gang)
     unhindered = {place.pod.key: place for place in gang.places if place.pod and not place.pod.node}
     for place in turned_away:
         del unhindered[_pod(place).key]
-    seats = situation.seats(gang.priority, mine=gang.members)
-    seats += [Seat(_pod(place), place.node) for place in unhindered.values()]
-    world = world_with(situation.cluster, seats=seats)
+    assignments = snapshot.assignments(gang.priority, mine=gang.members)
+    assignments += [PodAssignment(_pod(place), place.node) for place in unhindered.values()]
+    world = world_with(snapshot.cluster, assignments=assignments)
     for place in turned_away:
-        _try_seat(world, _pod(place), [place.node], effort)
-    pins, unseated = _fill_vacancies(world, gang, earlier, effort)
+        _try_assign(world, _pod(place), [place.node], steps)
+    pins, unassigned = _fill_vacancies(world, gang, earlier, steps)
 
     stuck: list[Place] = []
-    if unseated or turned_away:
-        soon = world_with(situation.cluster, situation.leaving(), (*seats, *pins))
-        stuck += [place for place in turned_away if _hopeless(situation, gang, soon, place, effort)]
-        stuck += [p for p in unseated if not _try_seat(soon, _pod(p), [p.node], effort)]
-    if unseated and not any(place.pod for place in gang.places):
+    if unassigned or turned_away:
+        soon = world_with(snapshot.cluster, snapshot.leaving(), (*assignments, *pins))
+        stuck += [place for place in turned_away if _hopeless(snapshot, gang, soon, place, steps)]
+        stuck += [p for p in unassigned if not _try_assign(soon, _pod(p), [p.node], steps)]
+    if unassigned and not any(place.pod for place in gang.places):
         return Upkeep(withdraw=bool(stuck))
     if pins:
         return Upkeep(pins=tuple(pins))  # The rest is planned around them, once they are pinned.
-    movable = _not_for_a_policy(situation, gang, stuck)
+    movable = _not_for_a_policy(snapshot, gang, stuck)
     if not movable:
         return Upkeep(stuck=bool(stuck))
-    swap = plan_swap(situation, gang, movable, earlier)
+    swap = plan_swap(snapshot, gang, movable, earlier)
     return Upkeep(moves=swap.moves, stuck=True, reasons=swap.reasons)
 
 
 def _fill_vacancies(
-    world: Cluster, gang: Gang, earlier: Booking | None, effort: Effort
-) -> tuple[list[Seat], list[Place]]:
-    """Seats for the gated members that fit an empty place now, and a place for each other one."""
+    world: Cluster, gang: Gang, earlier: Reservation | None, steps: StepLimit
+) -> tuple[list[PodAssignment], list[Place]]:
+    """Assignments for the gated members that fit an empty place now, and places for the rest."""
     empty = {s.name: Counter(p.node for p in s.places if p.pod is None) for s in gang.sets}
-    order = {seat.pod.key: n for n, seat in enumerate(earlier.seats if earlier else ())}
+    order = {
+        assignment.pod.key: n for n, assignment in enumerate(earlier.assignments if earlier else ())
+    }
     gated = [p for p in vacancies(gang, earlier) if p.pod and p.pod.uid and not other_gate(p.pod)]
     pins, misfits = [], []
     # In the order in which they were placed: one may need affinity to another.
     for place in sorted(gated, key=lambda place: order.get(_pod(place).key, math.inf)):
-        if seat := _try_seat(world, _pod(place), [place.node], effort):
-            empty[place.pod_set][seat.node] -= 1
-            pins.append(seat)
+        if assignment := _try_assign(world, _pod(place), [place.node], steps):
+            empty[place.pod_set][assignment.node] -= 1
+            pins.append(assignment)
         else:
             misfits.append(place)
-    unseated = []
+    unassigned = []
     for place in misfits:
-        if seat := _try_seat(world, _pod(place), list(+empty[place.pod_set]), effort):
-            empty[place.pod_set][seat.node] -= 1
-            pins.append(seat)
+        if assignment := _try_assign(world, _pod(place), list(+empty[place.pod_set]), steps):
+            empty[place.pod_set][assignment.node] -= 1
+            pins.append(assignment)
         else:
-            unseated.append(place)
-    for index, place in enumerate(unseated):
+            unassigned.append(place)
+    for index, place in enumerate(unassigned):
         left = empty[place.pod_set]
         node = place.node if left[place.node] > 0 else next(left.elements())
         left[node] -= 1
-        unseated[index] = Place(place.pod_set, node, place.pod)
-    return pins, unseated
+        unassigned[index] = Place(place.pod_set, node, place.pod)
+    return pins, unassigned
 
 
 def _turned_away(gang: Gang) -> list[Place]:
@@ -117,35 +119,39 @@ def _turned_away(gang: Gang) -> list[Place]:
 
 
 def _hopeless(
-    situation: Situation, gang: Gang, soon: Cluster, place: Place, effort: Effort
+    snapshot: Snapshot, gang: Gang, soon: Cluster, place: Place, steps: StepLimit
 ) -> bool:
     """Whether to give up on a pinned member. That costs a pod, so each move waits longer."""
     pod, workload = _pod(place), gang.source
     assert isinstance(workload, Workload) and workload.status.admission
-    waited = situation.now - (pod.unschedulable_since or 0)
+    waited = snapshot.now - (pod.unschedulable_since or 0)
     patience = backoff(workload.status.admission.moves + 1)
-    if _try_seat(soon, pod, [place.node], effort):
-        stopping = any(other.node == place.node for other in situation.leaving())
+    if _try_assign(soon, pod, [place.node], steps):
+        stopping = any(other.node == place.node for other in snapshot.leaving())
         return not stopping and waited >= patience + _BENEFIT_OF_DOUBT
-    preempting = any(seat.pod.key == pod.key for b in situation.bookings for seat in b.seats)
+    preempting = any(
+        assignment.pod.key == pod.key for b in snapshot.reservations for assignment in b.assignments
+    )
     return not preempting and waited >= patience
 
 
-def _not_for_a_policy(situation: Situation, gang: Gang, stuck: list[Place]) -> list[Place]:
+def _not_for_a_policy(snapshot: Snapshot, gang: Gang, stuck: list[Place]) -> list[Place]:
     """Lost nodes are left to the enforced TaintPolicy, which may want a delay, or no swap."""
-    cluster = situation.cluster
+    cluster = snapshot.cluster
     if cluster.paused:
         stuck = [place for place in stuck if _pod(place).gates]
     policy = policy_for(cluster, gang, "Enforce") if stuck else None
     if policy is None:
         return stuck
-    terms = terms_of(policy, situation.settings)
-    return [p for p in stuck if not trouble(cluster.nodes.get(p.node), p.pod, terms)]
+    rules = taint_rules(policy, snapshot.settings)
+    return [p for p in stuck if not trouble(cluster.nodes.get(p.node), p.pod, rules)]
 
 
-def _try_seat(world: Cluster, pod: Pod, nodes: list[str], effort: Effort) -> Seat | None:
+def _try_assign(
+    world: Cluster, pod: Pod, nodes: list[str], steps: StepLimit
+) -> PodAssignment | None:
     try:
-        return seat_on(world, pod, nodes, effort)
+        return assign_first_fit(world, pod, nodes, steps)
     except (Refused, Exhausted):
         return None
 

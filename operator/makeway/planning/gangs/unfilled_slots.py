@@ -1,4 +1,4 @@
-"""Who is to fill the empty places of an admitted Workload, and the room booked for them."""
+"""Who is to fill the empty places of an admitted Workload, and the room reserved for them."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,46 +7,53 @@ from makeway.model.gangs import Gang, GangSet, Place
 from makeway.model.meta import find_condition
 from makeway.model.pins import node_of, stand_in
 from makeway.model.pod import Pod
-from makeway.model.reservations import Booking, Seat
+from makeway.model.reservations import PodAssignment, Reservation
 from makeway.model.workloads import MEMBERS_MISSING, PODS_READY
 
 
 def workload_owner(uid: str) -> str:
-    """The name under which an admitted Workload's room is booked."""
+    """The name under which an admitted Workload's room is reserved."""
     return f"workload/{uid}"
 
 
-def vacancies(gang: Gang, earlier: Booking | None = None) -> list[Place]:
+def vacancies(gang: Gang, earlier: Reservation | None = None) -> list[Place]:
     """The empty places that are still needed, each with a gated member or a stand-in for one.
 
-    A place has neither if no pod of its set is left to go by. The gang's `earlier` booking
+    A place has neither if no pod of its set is left to go by. The gang's `earlier` reservation
     remembers such pods, and which member was meant for which node.
     """
-    seats = {seat.pod.key: seat for seat in (earlier.seats if earlier else ())}
-    return [place for pod_set in gang.sets for place in _set_vacancies(gang, pod_set, seats)]
+    assignments = {
+        assignment.pod.key: assignment for assignment in (earlier.assignments if earlier else ())
+    }
+    return [place for pod_set in gang.sets for place in _set_vacancies(gang, pod_set, assignments)]
 
 
-def booking_for(gang: Gang, earlier: Booking | None = None) -> Booking | None:
-    """Seats for the members of an admitted gang that are not bound, or not even created."""
+def reservation_for(gang: Gang, earlier: Reservation | None = None) -> Reservation | None:
+    """Assignments for the members of an admitted gang that are not bound, or not even created."""
     if gang.evicting or not gang.active:
         return None
     ready = find_condition(gang.source.status.conditions, PODS_READY)
     given_up = ready is not None and ready.reason == MEMBERS_MISSING
-    seats = tuple(
-        Seat(place.pod, place.node)
+    assignments = tuple(
+        PodAssignment(place.pod, place.node)
         for place in (*gang.places, *vacancies(gang, earlier))
         if place.pod and not place.pod.node and (place.pod.uid or not given_up)
     )
-    if not seats:
+    if not assignments:
         return None
-    return Booking(priority=min(seat.pod.priority for seat in seats), seats=seats)
+    return Reservation(
+        priority=min(assignment.pod.priority for assignment in assignments), assignments=assignments
+    )
 
 
-def book_moves(earlier: Booking | None, seats: Sequence[Seat]) -> Booking:
-    """The booking with the seats of a swap added, for as long as the swap is not yet written."""
-    joined = {seat.pod.key: seat for seat in (*(earlier.seats if earlier else ()), *seats)}
-    priority = min(seat.pod.priority for seat in joined.values())
-    return Booking(priority=priority, seats=tuple(joined.values()))
+def reserve_moves(earlier: Reservation | None, assignments: Sequence[PodAssignment]) -> Reservation:
+    """The reservation with the assignments of a swap added, until the swap is written."""
+    joined = {
+        assignment.pod.key: assignment
+        for assignment in (*(earlier.assignments if earlier else ()), *assignments)
+    }
+    priority = min(assignment.pod.priority for assignment in joined.values())
+    return Reservation(priority=priority, assignments=tuple(joined.values()))
 
 
 def successor(gang: Gang, place: Place, tag: object) -> Pod:
@@ -55,7 +62,9 @@ def successor(gang: Gang, place: Place, tag: object) -> Pod:
     return stand_in(place.pod, f"{_prefix(gang, place.pod_set)}{tag}", same_volumes=True)
 
 
-def _set_vacancies(gang: Gang, pod_set: GangSet, seats: Mapping[str, Seat]) -> Iterator[Place]:
+def _set_vacancies(
+    gang: Gang, pod_set: GangSet, assignments: Mapping[str, PodAssignment]
+) -> Iterator[Place]:
     empty = Counter(place.node for place in pod_set.places if place.pod is None)
     needed = pod_set.count - (len(pod_set.places) - empty.total())
     if not empty or needed <= 0:
@@ -63,26 +72,26 @@ def _set_vacancies(gang: Gang, pod_set: GangSet, seats: Mapping[str, Seat]) -> I
 
     unplaced = []
     for pod in pod_set.gated:
-        seat = seats.get(pod.key)
-        if seat and empty[seat.node] > 0:
-            empty[seat.node] -= 1
+        assignment = assignments.get(pod.key)
+        if assignment and empty[assignment.node] > 0:
+            empty[assignment.node] -= 1
             needed -= 1
-            yield Place(pod_set.name, seat.node, pod)
+            yield Place(pod_set.name, assignment.node, pod)
         else:
             unplaced.append(pod)
 
     done = {pod.node for pod in pod_set.former if pod.phase == "Succeeded" and not pod.terminating}
     prefix = _prefix(gang, pod_set.name)
-    booked = {s.node: s.pod for s in seats.values() if s.pod.name.startswith(prefix)}
+    reserved = {s.node: s.pod for s in assignments.values() if s.pod.name.startswith(prefix)}
     left = {node_of(pod): pod for pod in pod_set.former}
-    known = {*booked, *left}
+    known = {*reserved, *left}
     wanted = sorted(empty.elements(), key=lambda node: (node in done, node not in known))[:needed]
-    sibling = next(iter((*pod_set.members, *pod_set.former, *booked.values())), None)
+    sibling = next(iter((*pod_set.members, *pod_set.former, *reserved.values())), None)
     for index, node in enumerate(wanted):
         name = f"{prefix}{node}:{index}"
         if index < len(unplaced):
             yield Place(pod_set.name, node, unplaced[index])
-        elif model := booked.get(node) or left.get(node):
+        elif model := reserved.get(node) or left.get(node):
             yield Place(pod_set.name, node, stand_in(model, name, same_volumes=True))
         elif sibling:
             shared = sibling.controller is not None and sibling.controller.kind != "StatefulSet"

@@ -10,7 +10,7 @@ from makeway.model.meta import key_of
 from makeway.model.owners import OWNER_KINDS, Owner, Service
 from makeway.model.pod import Pod
 from makeway.model.podspec import SpreadConstraint
-from makeway.model.policies import PlacementPolicy
+from makeway.model.policies.placement import PlacementPolicy
 from makeway.model.selectors import LabelSelector
 from makeway.model.workloads import Workload
 

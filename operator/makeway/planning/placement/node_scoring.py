@@ -9,7 +9,7 @@ from makeway.model import keys
 from makeway.model.node import Node
 from makeway.model.pod import Pod, fingerprint
 from makeway.model.podspec import PreferredTerm
-from makeway.model.policies import PlacementPolicy
+from makeway.model.policies.placement import PlacementPolicy
 from makeway.model.selectors import Toleration, tolerated
 from makeway.model.settings import Settings
 

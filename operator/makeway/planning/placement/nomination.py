@@ -7,18 +7,18 @@ from random import Random
 import msgspec
 
 from makeway.fit.fitter import Fitter
-from makeway.fit.obstacle import Effort, Exhausted, Refused
-from makeway.fit.whatif import take_seat
+from makeway.fit.obstacle import Exhausted, Refused, StepLimit
+from makeway.fit.whatif import assume
 from makeway.model.cluster import Cluster
 from makeway.model.pod import Pod, fingerprint
-from makeway.model.reservations import Seat
+from makeway.model.reservations import PodAssignment
 from makeway.planning.placement.node_scoring import Preference, Rankings, Tiers
-from makeway.planning.snapshot import Situation, present_world
+from makeway.planning.snapshot import Snapshot, present_world
 
-_EFFORT_PER_POD = 50_000
+_STEPS_PER_POD = 50_000
 
 
-class Verdict(StrEnum):
+class PlacementOutcome(StrEnum):
     NOMINATED = "Nominated"
     NO_PREFERRED_NODE = "NoPreferredNode"
     """No node is preferred to any other."""
@@ -31,8 +31,8 @@ class Verdict(StrEnum):
 
 class Placement(msgspec.Struct, frozen=True):
     pod: Pod
-    verdict: Verdict
-    seat: Seat | None = None
+    verdict: PlacementOutcome
+    assignment: PodAssignment | None = None
     """None leaves the choice to the scheduler."""
     message: str = ""
 
@@ -44,35 +44,37 @@ class Placer:
     that was made for it would cost a second set of victims.
     """
 
-    def __init__(self, situation: Situation, rankings: Rankings, random: Random) -> None:
-        self._situation = situation
+    def __init__(self, snapshot: Snapshot, rankings: Rankings, random: Random) -> None:
+        self._snapshot = snapshot
         self._rankings = rankings
         self._random = random
         self._untried: dict[tuple[bytes, bytes], list[list[str]]] = {}
 
     @cached_property
     def _world(self) -> Cluster:
-        return present_world(self._situation)
+        return present_world(self._snapshot)
 
     def place(self, pod: Pod, preference: Preference) -> Placement:
-        tiers = self._rankings.tiers(self._situation.cluster.nodes, preference)
+        tiers = self._rankings.tiers(self._snapshot.cluster.nodes, preference)
         if not tiers:
             return Placement(
-                pod, Verdict.NO_PREFERRED_NODE, message="it prefers no node to another"
+                pod, PlacementOutcome.NO_PREFERRED_NODE, message="it prefers no node to another"
             )
         try:
-            fitter = Fitter(self._world, pod, Effort(_EFFORT_PER_POD))
-            seat = self._first_seat(fitter, self._candidates(fitter, preference, tiers))
+            fitter = Fitter(self._world, pod, StepLimit(_STEPS_PER_POD))
+            assignment = self._first_fit(fitter, self._candidates(fitter, preference, tiers))
         except Refused as refused:
-            return Placement(pod, Verdict.UNPREDICTABLE, message=refused.reason.message())
+            return Placement(pod, PlacementOutcome.UNPREDICTABLE, message=refused.reason.message())
         except Exhausted:
             return Placement(
-                pod, Verdict.UNPREDICTABLE, message="the search for a node is too long"
+                pod, PlacementOutcome.UNPREDICTABLE, message="the search for a node is too long"
             )
-        if seat is None:
-            return Placement(pod, Verdict.PREFERRED_NODES_FULL, message="no preferred node fits it")
-        take_seat(self._world, seat, Effort(_EFFORT_PER_POD))
-        return Placement(pod, Verdict.NOMINATED, seat)
+        if assignment is None:
+            return Placement(
+                pod, PlacementOutcome.PREFERRED_NODES_FULL, message="no preferred node fits it"
+            )
+        assume(self._world, assignment, StepLimit(_STEPS_PER_POD))
+        return Placement(pod, PlacementOutcome.NOMINATED, assignment)
 
     def _candidates(self, fitter: Fitter, preference: Preference, tiers: Tiers) -> list[list[str]]:
         # The world only fills up, so a node that refused one pod refuses its equals too, unless
@@ -84,14 +86,14 @@ class Placer:
             self._untried[key] = [list(tier) for tier in tiers]
         return self._untried[key]
 
-    def _first_seat(self, fitter: Fitter, tiers: list[list[str]]) -> Seat | None:
+    def _first_fit(self, fitter: Fitter, tiers: list[list[str]]) -> PodAssignment | None:
         """Draws nodes at random from the best tier, and drops those that do not fit."""
         for names in tiers:
             while names:
                 index = self._random.randrange(len(names))
                 state = self._world.states[names[index]]
-                if state.node.ready and (seat := fitter.seat(state)):
-                    return seat
+                if state.node.ready and (assignment := fitter.assign(state)):
+                    return assignment
                 names[index] = names[-1]
                 names.pop()
         return None

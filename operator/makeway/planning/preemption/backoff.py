@@ -5,19 +5,19 @@ from datetime import UTC, datetime
 from itertools import takewhile
 
 from makeway.model.cluster import Cluster
-from makeway.model.policies import PreemptionPolicy
-from makeway.model.preemption import Phase, Preemption, Preemptor
+from makeway.model.policies.preemption import PreemptionPolicy
+from makeway.model.preemption import Phase, Preemption, PreemptorRef
 from makeway.model.reasons import Code, Reason
 from makeway.model.units import format_time
 from makeway.planning.preemption.plan import Decision, blocked
-from makeway.planning.snapshot import Situation
+from makeway.planning.snapshot import Snapshot
 
 MAX_TRIES = 5
 _LONGEST_BACKOFF = 20  # times the first: 30 s grows to 10 m
 _NEVER = datetime.min.replace(tzinfo=UTC)
 
 
-def failures(cluster: Cluster, preemptor: Preemptor) -> list[Preemption]:
+def failures(cluster: Cluster, preemptor: PreemptorRef) -> list[Preemption]:
     """The failed tries since the last success, newest first."""
     records = cluster.indexed(Preemption, ("controller", preemptor.controller_uid or preemptor.uid))
     ended = [r for r in records.values() if r.status.retry_at or r.status.phase == Phase.SUCCEEDED]
@@ -25,10 +25,10 @@ def failures(cluster: Cluster, preemptor: Preemptor) -> list[Preemption]:
     return list(takewhile(lambda record: record.status.retry_at, ended))
 
 
-def next_backoff(situation: Situation, preemptor: Preemptor) -> float:
+def next_backoff(snapshot: Snapshot, preemptor: PreemptorRef) -> float:
     """How long to wait if the try that is now open fails."""
-    doublings = min(len(failures(situation.cluster, preemptor)), _LONGEST_BACKOFF)
-    return situation.settings.backoff * min(1 << doublings, _LONGEST_BACKOFF)
+    doublings = min(len(failures(snapshot.cluster, preemptor)), _LONGEST_BACKOFF)
+    return snapshot.settings.backoff * min(1 << doublings, _LONGEST_BACKOFF)
 
 
 def circumstances(cluster: Cluster) -> str:
@@ -39,13 +39,13 @@ def circumstances(cluster: Cluster) -> str:
     return hashlib.sha256(" ".join(sorted(parts)).encode()).hexdigest()[:16]
 
 
-def backing_off(situation: Situation, preemptor: Preemptor) -> Decision | None:
+def backing_off(snapshot: Snapshot, preemptor: PreemptorRef) -> Decision | None:
     """A try that evicted nobody did no harm: it is backed off, but does not count to the limit."""
-    failed = [record.status for record in failures(situation.cluster, preemptor)]
+    failed = [record.status for record in failures(snapshot.cluster, preemptor)]
     harmful = [status.circumstances for status in failed if status.evictions]
-    if len(harmful) >= MAX_TRIES and harmful.count(circumstances(situation.cluster)) >= MAX_TRIES:
+    if len(harmful) >= MAX_TRIES and harmful.count(circumstances(snapshot.cluster)) >= MAX_TRIES:
         return blocked(Reason(Code.TRIES_EXHAUSTED))
     retry_at = max((status.retry_at.timestamp() for status in failed if status.retry_at), default=0)
-    if situation.now < retry_at:
+    if snapshot.now < retry_at:
         return blocked(Reason(Code.BACKOFF, format_time(retry_at)), wake_at=retry_at)
     return None

@@ -3,18 +3,15 @@
 from collections.abc import Iterator
 
 from makeway.fit.fitter import DEVICE_CODES, Fitter
-from makeway.fit.obstacle import Effort
+from makeway.fit.obstacle import StepLimit
 from makeway.model.pod import Pod
 from makeway.model.reasons import Code, Reason
 from makeway.planning.policy import Policies, after
-from makeway.planning.preemption.default_preemption import (
-    Guard,
-    scheduler_victims_leaving,
-    stock_victims,
-)
+from makeway.planning.preemption.default_preemption import scheduler_victims_leaving, stock_victims
+from makeway.planning.preemption.guard import Guard
 from makeway.planning.preemption.plan import Decision, blocked
 from makeway.planning.preemption.victims.node_pruning import Survey
-from makeway.planning.snapshot import Situation
+from makeway.planning.snapshot import Snapshot
 
 _SCHEDULER_FIRST = 1.0
 """How long the scheduler gets to find victims that the guard lets go."""
@@ -27,30 +24,30 @@ class Trigger:
     """For a pod that the stock scheduler may preempt for. If both act, two sets of victims go."""
 
     def __init__(
-        self, situation: Situation, policies: Policies, survey: Survey, effort: Effort
+        self, snapshot: Snapshot, policies: Policies, survey: Survey, steps: StepLimit
     ) -> None:
-        self._situation = situation
+        self._snapshot = snapshot
         self._guarding = policies.guarding
-        self._guard = Guard(situation, policies)
+        self._guard = Guard(snapshot, policies)
         self._pod = survey.fitter.pod
         self._survey = survey
-        self._fitter = Fitter(situation.cluster, self._pod, effort)
+        self._fitter = Fitter(snapshot.cluster, self._pod, steps)
         self._guarded = False
 
     def scheduler_acts(self) -> Decision | None:
         """The decision to stand back, if the scheduler is making room or can."""
-        situation, pod = self._situation, self._pod
-        if leaving := scheduler_victims_leaving(situation, pod):
+        snapshot, pod = self._snapshot, self._pod
+        if leaving := scheduler_victims_leaving(snapshot, pod):
             last = max(victim.gone_by or 0 for victim in leaving)
             return blocked(
-                Reason(Code.ROOM_COMING), wake_at=last + situation.settings.release_margin
+                Reason(Code.ROOM_COMING), wake_at=last + snapshot.settings.release_margin
             )
-        stand_back = blocked(LEFT_TO_SCHEDULER, wake_at=situation.now + LOOK_AGAIN)
+        stand_back = blocked(LEFT_TO_SCHEDULER, wake_at=snapshot.now + LOOK_AGAIN)
         sets = self._victim_sets()
         if not self._guarding:
             return stand_back if next(sets, None) else None
         turn_ends = after(pod.unschedulable_since or 0, _SCHEDULER_FIRST)
-        if situation.now < turn_ends:
+        if snapshot.now < turn_ends:
             return blocked(LEFT_TO_SCHEDULER, wake_at=turn_ends) if next(sets, None) else None
         # The scheduler keeps asking for the one node that it likes best, so it is stuck if the
         # guard refuses that one, whatever the others offer.
@@ -68,15 +65,15 @@ class Trigger:
         """Whether devices or the guard are what makes a plan for that node necessary."""
         if self._guarded or self._survey.look(node).devices_block:
             return True
-        state = self._situation.cluster.states[node]
-        hold = frozenset({self._situation.settings.hold_taint_key})
-        fitter = Fitter(self._situation.cluster, self._pod, Effort(10_000), ignore_taints=hold)
+        state = self._snapshot.cluster.states[node]
+        hold = frozenset({self._snapshot.settings.hold_taint_key})
+        fitter = Fitter(self._snapshot.cluster, self._pod, StepLimit(10_000), ignore_taints=hold)
         return any(obstacle.reason.code in DEVICE_CODES for obstacle in fitter.obstacles(state))
 
     def _victim_sets(self) -> Iterator[tuple[str, list[Pod]]]:
         """The nodes on which the scheduler could make room, its nominee first."""
         nodes = self._survey.not_blocked_by_devices()
         for name in sorted(nodes, key=lambda name: (name != self._pod.nominated_node, name)):
-            state = self._situation.cluster.states[name]
+            state = self._snapshot.cluster.states[name]
             if victims := stock_victims(self._fitter, state, self._guard.budgets):
                 yield name, victims

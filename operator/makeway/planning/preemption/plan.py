@@ -6,7 +6,7 @@ import msgspec
 
 from makeway.model.pod import Pod
 from makeway.model.reasons import Code, Reason
-from makeway.model.reservations import Seat
+from makeway.model.reservations import PodAssignment
 
 
 class Outcome(StrEnum):
@@ -31,7 +31,7 @@ class Victim(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Plan(msgspec.Struct, frozen=True, kw_only=True):
-    seats: tuple[Seat, ...]
+    assignments: tuple[PodAssignment, ...]
     victims: tuple[Victim, ...]
     """Those under a budget first. None if pods that are already leaving make the room."""
     policy: str

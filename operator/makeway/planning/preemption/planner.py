@@ -7,16 +7,17 @@ import msgspec
 
 from makeway.fit.dra import release_orphans
 from makeway.fit.fitter import DEVICE_CODES, Fitter
-from makeway.fit.obstacle import Effort, Exhausted, Refused
+from makeway.fit.obstacle import Exhausted, Refused, StepLimit
 from makeway.fit.pod_affinity import retried_late
 from makeway.model.cluster import Cluster
 from makeway.model.devices import ResourceClaim, ResourceSlice
 from makeway.model.gangs import Gang, nodes_unsafe_to_hold
 from makeway.model.meta import key_of
 from makeway.model.pod import Pod
-from makeway.model.policies import Mode, PreemptionPolicy
+from makeway.model.policies.common import Mode
+from makeway.model.policies.preemption import PreemptionPolicy
 from makeway.model.reasons import Code, Reason
-from makeway.model.reservations import Seat
+from makeway.model.reservations import PodAssignment
 from makeway.model.units import parse_duration
 from makeway.planning.gangs.admission import place_gang
 from makeway.planning.policy import Grant, Policies, after
@@ -24,51 +25,51 @@ from makeway.planning.preemption.backoff import backing_off
 from makeway.planning.preemption.eligibility import LEFT_TO_SCHEDULER, LOOK_AGAIN, Trigger
 from makeway.planning.preemption.gang import GangSearch
 from makeway.planning.preemption.plan import Decision, Outcome, Plan, blocked
-from makeway.planning.preemption.preemptor import Subject, subject_of, tolerates_any_hold
-from makeway.planning.preemption.reprieve import SeatCheck
-from makeway.planning.preemption.reserved_nodes import spoken_for
-from makeway.planning.preemption.victims.candidates import Candidates, Unit, pods_of
+from makeway.planning.preemption.preemptor import Preemptor, preemptor_of, tolerates_any_hold
+from makeway.planning.preemption.reprieve import AssignmentCheck
+from makeway.planning.preemption.reserved_nodes import fully_reserved
+from makeway.planning.preemption.victims.candidates import Candidates, VictimGroup, pods_of
 from makeway.planning.preemption.victims.cost import FREE
 from makeway.planning.preemption.victims.eviction_order import list_victims
 from makeway.planning.preemption.victims.lower_bounds import ANY_DEVICE
 from makeway.planning.preemption.victims.node_pruning import Survey, floors
 from makeway.planning.preemption.victims.select_node import Choice, choose_victims, tally
-from makeway.planning.snapshot import Situation, world_with
+from makeway.planning.snapshot import Snapshot, world_with
 
-FULL_EFFORT = 300_000
+FULL_STEPS = 300_000
 """The bound on each stage of a plan: about three seconds."""
 
 _MOMENT = 2.0
 
 
 def decide(
-    situation: Situation,
-    subject: Pod | Gang | Subject,
+    snapshot: Snapshot,
+    preemptor: Pod | Gang | Preemptor,
     *,
     mode: Mode = "Enforce",
-    effort: Effort | None = None,
+    steps: StepLimit | None = None,
     replanning: bool = False,
-    shunned: Collection[str] = (),
+    refused: Collection[str] = (),
 ) -> Decision:
-    """Whether the subject fits, whom to evict so that it does, or why nobody may be.
+    """Whether the preemptor fits, whom to evict so that it does, or why nobody may be.
 
-    The situation's bookings must leave out the subject's own. `replanning` is for a Preemption that
-    is open already, and `shunned` has the UIDs of pods that the API server has refused to evict.
+    The snapshot must leave out the preemptor's own reservation. `replanning` is for a Preemption
+    that is open already, and `refused` has the UIDs of pods that the API server would not evict.
     """
-    subject = subject if isinstance(subject, Subject) else subject_of(subject)
-    policies = Policies(situation.cluster, mode)
-    planner = _Planner(situation, subject, policies, effort or Effort(FULL_EFFORT), replanning)
+    preemptor = preemptor if isinstance(preemptor, Preemptor) else preemptor_of(preemptor)
+    policies = Policies(snapshot.cluster, mode)
+    planner = _Planner(snapshot, preemptor, policies, steps or StepLimit(FULL_STEPS), replanning)
     try:
-        return planner.decide(shunned)
+        return planner.decide(refused)
     except Refused as refusal:
         return blocked(refusal.reason)
     except Exhausted:
         return blocked(Reason(Code.TOO_COMPLEX, "a place"))
 
 
-def prepare(situation: Situation) -> None:
+def prepare(snapshot: Snapshot) -> None:
     """Work out the summaries of the nodes that have changed, so that the next plan need not."""
-    cluster, policies = situation.cluster, Policies(situation.cluster)
+    cluster, policies = snapshot.cluster, Policies(snapshot.cluster)
     # Summaries reach as far as they are asked to, and few pods ask for more than this.
     requests = {"cpu": 8000, "memory": 2**35}
     if cluster.all(ResourceSlice):
@@ -76,16 +77,16 @@ def prepare(situation: Situation) -> None:
     for policy in policies.in_force:
         if rule := policy.spec.preempt:
             grants = [Grant(policy.name, rule, policy.spec.mode)]
-            candidates = Candidates(situation, policies, grants, 2**31)
+            candidates = Candidates(snapshot, policies, grants, 2**31)
             floors(cluster, cluster.states, requests, candidates)
 
 
-def permitted(policies: Policies, subject: Subject) -> list[Grant] | Reason:
-    """The grants under which the subject may preempt, now or after their delay."""
-    grants = policies.grants(subject.pods)
+def permitted(policies: Policies, preemptor: Preemptor) -> list[Grant] | Reason:
+    """The grants under which the preemptor may preempt, now or after their delay."""
+    grants = policies.grants(preemptor.pods)
     if not grants:
         return Reason(Code.NO_POLICY)
-    never = [pod for pod in subject.pods if pod.never_preempts]
+    never = [pod for pod in preemptor.pods if pod.never_preempts]
     grants = [grant for grant in grants if all(map(grant.takes_over, never))]
     return grants or Reason(Code.NEVER_PREEMPTS)
 
@@ -99,98 +100,102 @@ def unreadable_policy(cluster: Cluster) -> Reason | None:
 class _Planner:
     def __init__(
         self,
-        situation: Situation,
-        subject: Subject,
+        snapshot: Snapshot,
+        preemptor: Preemptor,
         policies: Policies,
-        effort: Effort,
+        steps: StepLimit,
         replanning: bool,
     ) -> None:
-        self._situation = situation
-        self._subject = subject
+        self._snapshot = snapshot
+        self._preemptor = preemptor
         self._policies = policies
-        self._effort = effort
-        self._allowance = effort.left
+        self._steps = steps
+        self._allowance = steps.left
         self._replanning = replanning
-        self._hold_key = situation.settings.hold_taint_key
+        self._hold_key = snapshot.settings.hold_taint_key
         self._delayed: list[tuple[float, Reason]] = []
 
-    def decide(self, shunned: Collection[str]) -> Decision:
-        situation, subject = self._situation, self._subject
-        if nodes := subject.bound_to:
+    def decide(self, refused: Collection[str]) -> Decision:
+        snapshot, preemptor = self._snapshot, self._preemptor
+        if nodes := preemptor.bound_to:
             return Decision(Outcome.FITS, node=min(nodes))
-        if reason := subject.not_ready(situation.settings):
+        if reason := preemptor.not_ready(snapshot.settings):
             return blocked(reason)
-        if not subject.pods:
+        if not preemptor.pods:
             return blocked(Reason(Code.INCOMPLETE, "has no pod that waits"))
 
         grants, veto = self._authority()
-        self._candidates = Candidates(situation, self._policies, grants, subject.priority, shunned)
-        self._seats = situation.seats(subject.priority, mine=subject.pods)
-        self._leaving = [*situation.leaving(), *situation.doomed(subject.priority)]
-        self._spoken_for: set[str] = set()
-        if not subject.gang:
-            pod = subject.pods[0]
-            self._spoken_for = spoken_for(situation.cluster, pod, self._seats, self._effort)
-        self._world = self._world_after(self._seats)
-        return self._for_gang(subject.gang, veto) if subject.gang else self._for_pod(veto)
+        self._candidates = Candidates(snapshot, self._policies, grants, preemptor.priority, refused)
+        self._assignments = snapshot.assignments(preemptor.priority, mine=preemptor.pods)
+        self._leaving = [*snapshot.leaving(), *snapshot.planned_victims(preemptor.priority)]
+        self._fully_reserved: set[str] = set()
+        if not preemptor.gang:
+            pod = preemptor.pods[0]
+            self._fully_reserved = fully_reserved(
+                snapshot.cluster, pod, self._assignments, self._steps
+            )
+        self._world = self._world_after(self._assignments)
+        return self._for_gang(preemptor.gang, veto) if preemptor.gang else self._for_pod(veto)
 
     def _authority(self) -> tuple[list[Grant], Decision | None]:
         """The grants that hold now, and what forbids any eviction."""
-        situation, subject = self._situation, self._subject
-        allowed = permitted(self._policies, subject)
+        snapshot, preemptor = self._snapshot, self._preemptor
+        allowed = permitted(self._policies, preemptor)
         if isinstance(allowed, Reason):
             return [], blocked(allowed)
         grants = []
         for grant in allowed:
-            due = after(subject.waiting_since, parse_duration(grant.rule.delay))
-            if situation.now < due and subject.source.uid and not self._replanning:
+            due = after(preemptor.waiting_since, parse_duration(grant.rule.delay))
+            if snapshot.now < due and preemptor.source.uid and not self._replanning:
                 self._delayed.append((due, Reason(Code.DELAY, grant.policy)))
             else:
                 grants.append(grant)
         if not grants:
             return [], self._blocked(Counter())
-        if situation.cluster.paused:
+        if snapshot.cluster.paused:
             return grants, blocked(Reason(Code.PAUSED))
-        reason = unreadable_policy(situation.cluster)
-        if reason := reason or subject.cannot_be_held_for(situation.settings):
+        reason = unreadable_policy(snapshot.cluster)
+        if reason := reason or preemptor.cannot_be_held_for(snapshot.settings):
             return grants, blocked(reason)
-        return grants, None if self._replanning else backing_off(situation, subject.reference())
+        return grants, None if self._replanning else backing_off(snapshot, preemptor.reference())
 
-    def _world_after(self, seats: Sequence[Seat]) -> Cluster:
+    def _world_after(self, assignments: Sequence[PodAssignment]) -> Cluster:
         """The cluster once what is leaving has left, and what is promised has arrived."""
-        leaving = (pod for pod in self._leaving if pod.node not in self._spoken_for)
-        world = world_with(self._situation.cluster, leaving)
-        if self._subject.uses_devices:
+        leaving = (pod for pod in self._leaving if pod.node not in self._fully_reserved)
+        world = world_with(self._snapshot.cluster, leaving)
+        if self._preemptor.uses_devices:
             release_orphans(world)
-        return world_with(world, seats=(s for s in seats if s.node not in self._spoken_for))
+        return world_with(
+            world, assignments=(s for s in assignments if s.node not in self._fully_reserved)
+        )
 
-    def _refreshed(self, extra: int = 0) -> Effort:
-        self._effort.left = self._allowance + extra
-        return self._effort
+    def _refreshed(self, extra: int = 0) -> StepLimit:
+        self._steps.left = self._allowance + extra
+        return self._steps
 
     def _fitter(self, world: Cluster, pod: Pod) -> Fitter:
-        return Fitter(world, pod, self._effort, ignore_taints=frozenset({self._hold_key}))
+        return Fitter(world, pod, self._steps, ignore_taints=frozenset({self._hold_key}))
 
     def _survey(self, pod: Pod) -> Survey:
         fitter = self._fitter(self._world, pod)
         survey = Survey(self._world, fitter, self._candidates, self._for_all_nodes())
         fitter.screen()
         survey.cover(self._world.states)
-        for name in self._spoken_for:
+        for name in self._fully_reserved:
             reason = fitter.excluded(self._world.nodes[name])
             survey.rule_out(name, reason or Reason(Code.PROMISED))
         return survey
 
-    def _for_all_nodes(self, doubled_at: int = 1000) -> Effort:
+    def _for_all_nodes(self, doubled_at: int = 1000) -> StepLimit:
         """An allowance that grows with the cluster, and has doubled at that many nodes."""
         return self._refreshed(self._allowance * len(self._world.states) // doubled_at)
 
     def _unsafe_nodes(self) -> set[str]:
-        unsafe = nodes_unsafe_to_hold(self._situation.cluster, but=self._subject.source.uid)
+        unsafe = nodes_unsafe_to_hold(self._snapshot.cluster, but=self._preemptor.source.uid)
         return {name for name in unsafe if name in self._world.states}
 
     def _for_pod(self, veto: Decision | None) -> Decision:
-        situation, pod = self._situation, self._subject.pods[0]
+        snapshot, pod = self._snapshot, self._preemptor.pods[0]
         survey = self._survey(pod)
         likely = [name for name, bound in survey.bounds.items() if bound is FREE]
         if node := self._fits_now(pod, likely):
@@ -200,7 +205,7 @@ class _Planner:
 
         trigger = None
         if not (pod.never_preempts or self._replanning):
-            trigger = Trigger(situation, self._policies, survey, self._for_all_nodes())
+            trigger = Trigger(snapshot, self._policies, survey, self._for_all_nodes())
             if decision := trigger.scheduler_acts():
                 return decision
         for name in self._unsafe_nodes():
@@ -209,20 +214,22 @@ class _Planner:
         if choice.selection is None:
             self._for_all_nodes()
             return self._blocked(choice.reasons + survey.reasons())
-        if trigger and choice.selection.units and not trigger.fires(choice.node):
-            return blocked(LEFT_TO_SCHEDULER, wake_at=situation.now + LOOK_AGAIN)
-        held = situation.cluster.nodes[choice.node].taint(self._hold_key)
+        if trigger and choice.selection.groups and not trigger.fires(choice.node):
+            return blocked(LEFT_TO_SCHEDULER, wake_at=snapshot.now + LOOK_AGAIN)
+        held = snapshot.cluster.nodes[choice.node].taint(self._hold_key)
         if trigger and not held and not trigger.fires(choice.node):
-            return blocked(Reason(Code.ROOM_COMING), wake_at=situation.now + _MOMENT)
-        return self._planned([Seat(pod, choice.node)], choice.selection.units, choice.cut_short)
+            return blocked(Reason(Code.ROOM_COMING), wake_at=snapshot.now + _MOMENT)
+        return self._planned(
+            [PodAssignment(pod, choice.node)], choice.selection.groups, choice.cut_short
+        )
 
     def _fits_now(self, pod: Pod, nodes: Sequence[str]) -> str:
         if not nodes:
             return ""
-        cluster = self._situation.cluster
-        present = world_with(cluster, seats=self._seats)
+        cluster = self._snapshot.cluster
+        present = world_with(cluster, assignments=self._assignments)
         # Like the scheduler: with those that are promised room, and without them.
-        checks = [(world, Fitter(world, pod, self._effort)) for world in (present, cluster)]
+        checks = [(world, Fitter(world, pod, self._steps)) for world in (present, cluster)]
         for node in sorted(nodes):
             if all(fitter.fits(world.states[node]) for world, fitter in checks):
                 return node
@@ -231,7 +238,7 @@ class _Planner:
     def _choose(self, survey: Survey) -> Choice:
         arguments = survey, self._candidates
         choice = choose_victims(*arguments, self._for_all_nodes(10_000))
-        if choice.selection and not all(map(self._stays_away, choice.selection.units)):
+        if choice.selection and not all(map(self._stays_away, choice.selection.groups)):
             safer = choose_victims(
                 *arguments, self._for_all_nodes(10_000), acceptable=self._stays_away
             )
@@ -239,11 +246,11 @@ class _Planner:
                 return safer
         return choice
 
-    def _stays_away(self, unit: Unit) -> bool:
+    def _stays_away(self, group: VictimGroup) -> bool:
         """Whether the hold keeps a victim's replacement from taking the devices back."""
-        if not self._subject.uses_devices or unit.workload:
+        if not self._preemptor.uses_devices or group.workload:
             return True
-        cluster, pod = self._situation.cluster, unit.pods[0]
+        cluster, pod = self._snapshot.cluster, group.pods[0]
         if pod.controller is None:
             return True
         claims = (cluster.get(ResourceClaim, key_of(pod.namespace, n)) for n in pod.claim_names())
@@ -251,39 +258,39 @@ class _Planner:
         slices = [s for p in pools for s in cluster.indexed(ResourceSlice, ("pool", *p)).values()]
         reachable_from_afar = any(not s.spec.node_name for s in slices)
         return not (
-            slices and (reachable_from_afar or tolerates_any_hold(pod, self._situation.settings))
+            slices and (reachable_from_afar or tolerates_any_hold(pod, self._snapshot.settings))
         )
 
     def _for_gang(self, gang: Gang, veto: Decision | None) -> Decision:
-        situation, subject = self._situation, self._subject
-        present = world_with(situation.cluster, seats=self._seats)
-        if seats := self._gang_fits(gang, present):
-            return Decision(Outcome.FITS, node=seats[0].node)
+        snapshot, preemptor = self._snapshot, self._preemptor
+        present = world_with(snapshot.cluster, assignments=self._assignments)
+        if assignments := self._gang_fits(gang, present):
+            return Decision(Outcome.FITS, node=assignments[0].node)
         if veto:
             return veto
-        if gang.requeue_at and situation.now < gang.requeue_at:
+        if gang.requeue_at and snapshot.now < gang.requeue_at:
             return blocked(Reason(Code.INCOMPLETE, "waits to be requeued"), wake_at=gang.requeue_at)
-        if subject.meets_the_scheduler and not self._replanning:
-            for pod in (pod for pod in subject.distinct_pods if not pod.never_preempts):
-                trigger = Trigger(situation, self._policies, self._survey(pod), self._effort)
+        if preemptor.meets_the_scheduler and not self._replanning:
+            for pod in (pod for pod in preemptor.distinct_pods if not pod.never_preempts):
+                trigger = Trigger(snapshot, self._policies, self._survey(pod), self._steps)
                 if decision := trigger.scheduler_acts():
                     return decision
         unsafe = self._unsafe_nodes()
         nodes = {name for name in self._world.states if name not in unsafe}
         search = GangSearch(gang, nodes, self._candidates, self._refreshed(len(nodes) * 10))
         if choice := search.run(self._world):
-            return self._planned(choice.seats, choice.units, choice.cut_short)
-        if not self._seats:  # then the only room that is promised is that of its own members
+            return self._planned(choice.assignments, choice.groups, choice.cut_short)
+        if not self._assignments:  # then the only room that is promised is that of its own members
             del search.reasons[Reason(Code.PROMISED)]
-        if search.most_seated:
+        if search.most_assigned:
             search.reasons[
-                Reason(Code.PARTIAL_FIT, f"{search.most_seated} of {len(subject.pods)}")
+                Reason(Code.PARTIAL_FIT, f"{search.most_assigned} of {len(preemptor.pods)}")
             ] = 0
         if unsafe:
             search.reasons[Reason(Code.KUEUE_NODE)] = len(unsafe)
         return self._blocked(search.reasons)
 
-    def _gang_fits(self, gang: Gang, world: Cluster) -> Sequence[Seat] | None:
+    def _gang_fits(self, gang: Gang, world: Cluster) -> Sequence[PodAssignment] | None:
         if gang.kueue:  # only its waiting pods need room, and Kueue has chosen their domain
             sets = tuple(
                 msgspec.structs.replace(
@@ -293,58 +300,64 @@ class _Planner:
                 if (waiting := tuple(pod for pod in s.members if pod.waiting))
             )
             gang = msgspec.structs.replace(gang, sets=sets)
-        return place_gang(world, gang, self._refreshed(100 * len(self._subject.pods)))
+        return place_gang(world, gang, self._refreshed(100 * len(self._preemptor.pods)))
 
-    def _planned(self, seats: Sequence[Seat], units: Sequence[Unit], cut_short: bool) -> Decision:
-        situation, subject, candidates = self._situation, self._subject, self._candidates
-        effort = self._refreshed(100 * len(seats))
-        if self._seats and any(pod.needs.affinity or pod.needs.spread for pod in subject.pods):
+    def _planned(
+        self, assignments: Sequence[PodAssignment], groups: Sequence[VictimGroup], cut_short: bool
+    ) -> Decision:
+        snapshot, preemptor, candidates = self._snapshot, self._preemptor, self._candidates
+        steps = self._refreshed(100 * len(assignments))
+        if self._assignments and any(
+            pod.needs.affinity or pod.needs.spread for pod in preemptor.pods
+        ):
             # The scheduler does not let a pod lean on one that is only promised its place.
-            alone = SeatCheck(self._world_after(()), seats, self._hold_key, effort)
-            if obstacles := alone.obstacles(pods_of(units)):
-                return blocked(obstacles[0].reason, wake_at=situation.now + _MOMENT)
-        if not units and not self._replanning and not self._worth_holding(seats):
-            return blocked(Reason(Code.ROOM_COMING), wake_at=situation.now + _MOMENT)
-        victims = list_victims(subject, units, candidates)
-        going = [*pods_of(units), *self._leaving]
-        kinds = subject.distinct_pods if subject.meets_the_scheduler else ()
+            alone = AssignmentCheck(self._world_after(()), assignments, self._hold_key, steps)
+            if obstacles := alone.obstacles(pods_of(groups)):
+                return blocked(obstacles[0].reason, wake_at=snapshot.now + _MOMENT)
+        if not groups and not self._replanning and not self._worth_holding(assignments):
+            return blocked(Reason(Code.ROOM_COMING), wake_at=snapshot.now + _MOMENT)
+        victims = list_victims(preemptor, groups, candidates)
+        going = [*pods_of(groups), *self._leaving]
+        kinds = preemptor.distinct_pods if preemptor.meets_the_scheduler else ()
         plan = Plan(
-            seats=tuple(seats),
+            assignments=tuple(assignments),
             victims=victims,
             policy=victims[0].policy if victims else candidates.grants[0].policy,
             cut_short=cut_short,
-            retried_late=any(retried_late(situation.cluster, pod, going) for pod in kinds),
-            tolerates_late=self._tempts_the_scheduler(seats, units),
+            retried_late=any(retried_late(snapshot.cluster, pod, going) for pod in kinds),
+            tolerates_late=self._tempts_the_scheduler(assignments, groups),
         )
-        return Decision(Outcome.PREEMPT, plan, seats[0].node)
+        return Decision(Outcome.PREEMPT, plan, assignments[0].node)
 
-    def _worth_holding(self, seats: Sequence[Seat]) -> bool:
+    def _worth_holding(self, assignments: Sequence[PodAssignment]) -> bool:
         """With no victims: whether it has a claim on the room, and is not merely next in line.
 
         It has if the node is held for no better, or it could have evicted a pod that is leaving.
         """
-        subject, nodes = self._subject, {seat.node for seat in seats}
-        holders = [b.priority for b in self._situation.bookings if not nodes.isdisjoint(b.holds)]
-        if holders and max(holders) <= subject.priority:
+        preemptor, nodes = self._preemptor, {assignment.node for assignment in assignments}
+        holders = [b.priority for b in self._snapshot.reservations if not nodes.isdisjoint(b.holds)]
+        if holders and max(holders) <= preemptor.priority:
             return True
         leaving = (pod for pod in self._leaving if pod.node in nodes)
         return any(self._candidates.barred(pod) is None for pod in leaving)
 
-    def _tempts_the_scheduler(self, seats: Sequence[Seat], units: Sequence[Unit]) -> bool:
+    def _tempts_the_scheduler(
+        self, assignments: Sequence[PodAssignment], groups: Sequence[VictimGroup]
+    ) -> bool:
         """Whether the devices may come free while a victim still holds, say, CPU.
 
         The scheduler would then preempt on that node itself, and might choose other victims.
         """
-        subject = self._subject
-        if not (subject.meets_the_scheduler and subject.uses_devices):
+        preemptor = self._preemptor
+        if not (preemptor.meets_the_scheduler and preemptor.uses_devices):
             return False
-        if all(pod.never_preempts for pod in subject.pods):
+        if all(pod.never_preempts for pod in preemptor.pods):
             return False
-        if subject.gang:
-            return bool(units)
-        cluster, (seat,) = self._situation.cluster, seats
-        fitter, state = self._fitter(cluster, seat.pod), cluster.states[seat.node]
-        going = [*pods_of(units), *(pod for pod in self._leaving if pod.node == seat.node)]
+        if preemptor.gang:
+            return bool(groups)
+        cluster, (assignment,) = self._snapshot.cluster, assignments
+        fitter, state = self._fitter(cluster, assignment.pod), cluster.states[assignment.node]
+        going = [*pods_of(groups), *(pod for pod in self._leaving if pod.node == assignment.node)]
         gone = frozenset(pod.key for pod in going)
         return any(
             obstacles and DEVICE_CODES.isdisjoint(obstacle.reason.code for obstacle in obstacles)

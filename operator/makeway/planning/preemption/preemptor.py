@@ -8,7 +8,7 @@ from makeway.model.gangs import Gang, gang_from, workload_of
 from makeway.model.kinds import KIND_OF, find_kind
 from makeway.model.kueue import KueueWorkload
 from makeway.model.pod import Pod
-from makeway.model.preemption import Preemptor
+from makeway.model.preemption import PreemptorRef
 from makeway.model.reasons import Code, Reason
 from makeway.model.reservations import hold_taint
 from makeway.model.selectors import tolerated
@@ -16,7 +16,7 @@ from makeway.model.settings import Settings
 from makeway.model.workloads import Workload
 
 
-class Subject(msgspec.Struct, frozen=True):
+class Preemptor(msgspec.Struct, frozen=True):
     source: Pod | Workload | KueueWorkload
     pods: tuple[Pod, ...]
     """Those that still want a node."""
@@ -58,11 +58,11 @@ class Subject(msgspec.Struct, frozen=True):
     def waiting_since(self) -> float:
         return max(pod.unschedulable_since or pod.created for pod in self.pods)
 
-    def reference(self) -> Preemptor:
+    def reference(self) -> PreemptorRef:
         source = self.source
         kind = KIND_OF[type(source)]
         owner = source.controller if isinstance(source, Pod) else source.metadata.controller
-        return Preemptor(
+        return PreemptorRef(
             api_version=f"{kind.group}/{kind.versions[0]}".lstrip("/"),
             kind=kind.name,
             namespace=source.namespace,
@@ -110,32 +110,32 @@ def _unfit_state(gang: Gang) -> str:
     return "" if gang.complete else "lacks members"
 
 
-def subject_of(pod_or_gang: Pod | Gang) -> Subject:
+def preemptor_of(pod_or_gang: Pod | Gang) -> Preemptor:
     if isinstance(pod_or_gang, Pod):
         pod = pod_or_gang
-        return Subject(pod, (pod,) if pod.waiting else (), pod.priority)
+        return Preemptor(pod, (pod,) if pod.waiting else (), pod.priority)
     gang = pod_or_gang
-    return Subject(gang.source, tuple(p for p in gang.members if p.waiting), gang.priority, gang)
+    return Preemptor(gang.source, tuple(p for p in gang.members if p.waiting), gang.priority, gang)
 
 
-def subject_for(cluster: Cluster, source: Pod | Workload | KueueWorkload) -> Subject:
-    """The subject that an object stands for. A member of a gang never preempts alone."""
+def preemptor_for(cluster: Cluster, source: Pod | Workload | KueueWorkload) -> Preemptor:
+    """The preemptor that an object stands for. A member of a gang never preempts alone."""
     if not isinstance(source, Pod):
-        return subject_of(gang_from(cluster, source))
+        return preemptor_of(gang_from(cluster, source))
     if workload := workload_of(cluster, source):
         gang = gang_from(cluster, workload)
         if any(member.key == source.key for member in gang.members):
-            return subject_of(gang)
-    return subject_of(source)
+            return preemptor_of(gang)
+    return preemptor_of(source)
 
 
-def find_subject(cluster: Cluster, preemptor: Preemptor) -> Subject | None:
-    """The subject of a Preemption, if that very object still exists."""
-    kind = find_kind(preemptor.api_version, preemptor.kind)
-    source = cluster.get(kind.stored, preemptor.key) if kind else None
-    if source is None or source.uid != preemptor.uid:
+def find_preemptor(cluster: Cluster, reference: PreemptorRef) -> Preemptor | None:
+    """The preemptor of a Preemption, if that very object still exists."""
+    kind = find_kind(reference.api_version, reference.kind)
+    source = cluster.get(kind.stored, reference.key) if kind else None
+    if source is None or source.uid != reference.uid:
         return None
     if isinstance(source, Pod):
-        return subject_of(source)
+        return preemptor_of(source)
     assert isinstance(source, Workload | KueueWorkload)
-    return subject_of(gang_from(cluster, source))
+    return preemptor_of(gang_from(cluster, source))

@@ -7,19 +7,21 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 
 from makeway.fit.dra.device_count import device_total, fewest_devices
-from makeway.fit.obstacle import Effort, Refused
+from makeway.fit.obstacle import Refused, StepLimit
 from makeway.model.cluster import Cluster
 from makeway.model.pod import Pod
-from makeway.model.reservations import Seat
+from makeway.model.reservations import PodAssignment
 from makeway.planning.preemption.reprieve import is_local
 from makeway.planning.preemption.victims.lower_bounds import ANY_DEVICE
 
 
-def spoken_for(cluster: Cluster, pod: Pod, seats: Sequence[Seat], effort: Effort) -> set[str]:
+def fully_reserved(
+    cluster: Cluster, pod: Pod, assignments: Sequence[PodAssignment], steps: StepLimit
+) -> set[str]:
     """Empty if what happens on one node may matter to the pod on another."""
-    if not seats or any(seat.pod.needs.anti_affinity for seat in seats):
+    if not assignments or any(assignment.pod.needs.anti_affinity for assignment in assignments):
         return set()
-    if not is_local(cluster, [pod], effort):
+    if not is_local(cluster, [pod], steps):
         return set()
     counts: dict[Hashable, int] = {}
 
@@ -30,7 +32,7 @@ def spoken_for(cluster: Cluster, pod: Pod, seats: Sequence[Seat], effort: Effort
         alike = of.namespace, of.needs.claims
         if alike not in counts:
             try:
-                counts[alike] = fewest_devices(cluster, of, effort)
+                counts[alike] = fewest_devices(cluster, of, steps)
             except Refused:
                 counts[alike] = 0
         return counts[alike]
@@ -39,12 +41,12 @@ def spoken_for(cluster: Cluster, pod: Pod, seats: Sequence[Seat], effort: Effort
     if count := devices(pod):
         wanted[ANY_DEVICE] = count
     promised: dict[str, Counter[str]] = defaultdict(Counter)
-    for seat in seats:
-        actual = cluster.pods.get(seat.pod.key)
-        if seat.node in cluster.states and not (actual and actual.node):
-            promised[seat.node].update(seat.pod.needs.requests)
-            if count and seat.claims != ():
-                promised[seat.node][ANY_DEVICE] += devices(seat.pod)
+    for assignment in assignments:
+        actual = cluster.pods.get(assignment.pod.key)
+        if assignment.node in cluster.states and not (actual and actual.node):
+            promised[assignment.node].update(assignment.pod.needs.requests)
+            if count and assignment.claims != ():
+                promised[assignment.node][ANY_DEVICE] += devices(assignment.pod)
 
     def too_little(node: str, resource: str) -> bool:
         if resource == ANY_DEVICE:

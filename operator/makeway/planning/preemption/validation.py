@@ -6,27 +6,32 @@ import msgspec
 
 from makeway.fit.dra import release_orphans
 from makeway.fit.fitter import Fitter
-from makeway.fit.obstacle import Effort, Exhausted, Obstacle, Refused
+from makeway.fit.obstacle import Exhausted, Obstacle, Refused, StepLimit
 from makeway.model.cluster import Cluster
 from makeway.model.gangs import nodes_unsafe_to_hold
 from makeway.model.pod import Pod
 from makeway.model.preemption import Preemption, RecordedVictim
 from makeway.model.reasons import Code, Reason
-from makeway.model.reservations import Booking, hold_taint
+from makeway.model.reservations import Reservation, hold_taint
 from makeway.model.selectors import tolerated
 from makeway.planning.policy import Policies
-from makeway.planning.preemption.planner import FULL_EFFORT, permitted, unreadable_policy
-from makeway.planning.preemption.preemptor import Subject
-from makeway.planning.preemption.reprieve import SeatCheck, is_local
-from makeway.planning.preemption.victims.candidates import Candidates, Unit, pods_of, start_of
+from makeway.planning.preemption.planner import FULL_STEPS, permitted, unreadable_policy
+from makeway.planning.preemption.preemptor import Preemptor
+from makeway.planning.preemption.reprieve import AssignmentCheck, is_local
+from makeway.planning.preemption.victims.candidates import (
+    Candidates,
+    VictimGroup,
+    pods_of,
+    start_of,
+)
 from makeway.planning.preemption.victims.eviction_order import list_victims
-from makeway.planning.snapshot import Situation, booking_of, world_with
+from makeway.planning.snapshot import Snapshot, reservation_of, world_with
 
-_QUICK_EFFORT = 5_000
+_QUICK_STEPS = 5_000
 _CHANGED = Reason(Code.PLAN_CHANGED)
 
 
-class Standing(msgspec.Struct, frozen=True):
+class Validity(msgspec.Struct, frozen=True):
     broken: Reason | None = None
     """Why the plan no longer holds."""
     newcomers: tuple[Pod, ...] = ()
@@ -38,79 +43,81 @@ class Standing(msgspec.Struct, frozen=True):
 
 
 def recheck(
-    situation: Situation, subject: Subject, record: Preemption, behind: Sequence[Booking] = ()
-) -> Standing:
-    """The situation has the bookings that go before this one, and `behind` those that yield."""
+    snapshot: Snapshot, preemptor: Preemptor, record: Preemption, behind: Sequence[Reservation] = ()
+) -> Validity:
+    """The snapshot has the reservations that go before this one, and `behind` those that yield."""
     try:
-        return _Recheck(situation, subject, record).standing(behind)
+        return _Recheck(snapshot, preemptor, record).validity(behind)
     except Refused as refusal:
-        return Standing(refusal.reason)
+        return Validity(refusal.reason)
     except Exhausted:
-        return Standing(Reason(Code.TOO_COMPLEX, "a place"))
+        return Validity(Reason(Code.TOO_COMPLEX, "a place"))
 
 
 class _Recheck:
-    def __init__(self, situation: Situation, subject: Subject, record: Preemption) -> None:
-        self._situation = situation
-        self._subject = subject
+    def __init__(self, snapshot: Snapshot, preemptor: Preemptor, record: Preemption) -> None:
+        self._snapshot = snapshot
+        self._preemptor = preemptor
         self._record = record
-        self._seats = booking_of(situation.cluster, record).seats
+        self._assignments = reservation_of(snapshot.cluster, record).assignments
         self._nodes = {node.name for node in record.status.nodes}
-        self._effort = Effort(FULL_EFFORT * max(len(self._seats), 1))
-        self._hold_key = situation.settings.hold_taint_key
+        self._steps = StepLimit(FULL_STEPS * max(len(self._assignments), 1))
+        self._hold_key = snapshot.settings.hold_taint_key
 
-    def standing(self, behind: Sequence[Booking]) -> Standing:
-        situation, subject = self._situation, self._subject
-        if {seat.pod.uid for seat in self._seats} != {pod.uid for pod in subject.pods}:
-            return Standing(_CHANGED)
+    def validity(self, behind: Sequence[Reservation]) -> Validity:
+        snapshot, preemptor = self._snapshot, self._preemptor
+        if {assignment.pod.uid for assignment in self._assignments} != {
+            pod.uid for pod in preemptor.pods
+        }:
+            return Validity(_CHANGED)
         planned = [v for v in self._record.status.victims if v.planned]
-        units = self._units(planned) if planned else []
-        if isinstance(units, Reason):
-            return Standing(units)
+        groups = self._groups(planned) if planned else []
+        if isinstance(groups, Reason):
+            return Validity(groups)
 
-        self._local = is_local(situation.cluster, subject.pods, self._effort)
-        world = self._world(situation.bookings, subject.priority)
-        seating = SeatCheck(world, self._seats, self._hold_key, self._effort)
-        if obstacles := seating.obstacles(pods_of(units)):
-            return Standing(obstacles[0].reason, self._newcomers(world, obstacles))
-        if not units:
-            return Standing()
+        self._local = is_local(snapshot.cluster, preemptor.pods, self._steps)
+        world = self._world(snapshot.reservations, preemptor.priority)
+        check = AssignmentCheck(world, self._assignments, self._hold_key, self._steps)
+        if obstacles := check.obstacles(pods_of(groups)):
+            return Validity(obstacles[0].reason, self._newcomers(world, obstacles))
+        if not groups:
+            return Validity()
 
         # A selector error on any node would abort the scheduler's attempt.
-        Fitter(situation.cluster, subject.pods[0], self._effort).screen()
-        kept = set(seating.needed(units))
-        if len(kept) < len(units) and (others := (*situation.bookings, *behind)):
+        Fitter(snapshot.cluster, preemptor.pods[0], self._steps).screen()
+        kept = set(check.needed(groups))
+        if len(kept) < len(groups) and (others := (*snapshot.reservations, *behind)):
             # Room that another plan has freed for itself is no reason to spare a victim.
-            seating = SeatCheck(
-                self._world(others, None), self._seats, self._hold_key, self._effort
+            check = AssignmentCheck(
+                self._world(others, None), self._assignments, self._hold_key, self._steps
             )
-            kept.update(seating.needed(units))
-        needed = [unit for unit in units if unit in kept]
-        needless = frozenset(pod.uid for pod in pods_of(u for u in units if u not in kept))
-        return Standing(needless=needless, leans_on_others=self._leans_on_others(needed))
+            kept.update(check.needed(groups))
+        needed = [group for group in groups if group in kept]
+        needless = frozenset(pod.uid for pod in pods_of(u for u in groups if u not in kept))
+        return Validity(needless=needless, leans_on_others=self._leans_on_others(needed))
 
-    def _units(self, planned: Sequence[RecordedVictim]) -> list[Unit] | Reason:
+    def _groups(self, planned: Sequence[RecordedVictim]) -> list[VictimGroup] | Reason:
         """The victims still to be evicted, if all may still go on the recorded terms."""
-        situation, subject = self._situation, self._subject
-        cluster = situation.cluster
+        snapshot, preemptor = self._snapshot, self._preemptor
+        cluster = snapshot.cluster
         policies = Policies(cluster)
-        grants = permitted(policies, subject)
+        grants = permitted(policies, preemptor)
         if isinstance(grants, Reason):
             return grants
-        if reason := subject.not_ready(situation.settings) or unreadable_policy(cluster):
+        if reason := preemptor.not_ready(snapshot.settings) or unreadable_policy(cluster):
             return reason
-        if self._nodes & nodes_unsafe_to_hold(cluster, but=subject.source.uid):
+        if self._nodes & nodes_unsafe_to_hold(cluster, but=preemptor.source.uid):
             return Reason(Code.KUEUE_NODE)
-        candidates = Candidates(situation, policies, grants, subject.priority)
-        units: dict[Unit, None] = {}
+        candidates = Candidates(snapshot, policies, grants, preemptor.priority)
+        groups: dict[VictimGroup, None] = {}
         for victim in planned:
             pod = cluster.pod(victim.key, victim.uid)
-            unit = candidates.unit(pod) if pod else _CHANGED
-            if isinstance(unit, Reason):
-                return unit
-            units[unit] = None
+            group = candidates.group(pod) if pod else _CHANGED
+            if isinstance(group, Reason):
+                return group
+            groups[group] = None
         recorded = {victim.uid: victim for victim in planned}
-        for now in list_victims(subject, list(units), candidates):
+        for now in list_victims(preemptor, list(groups), candidates):
             then = recorded.get(now.pod.uid)
             if then is None or now.notice > then.notice_seconds:
                 return _CHANGED
@@ -118,40 +125,44 @@ class _Recheck:
                 return _CHANGED
             if now.overrides_budget and not candidates.may_override(now.pod):
                 return _CHANGED
-        return list(units)
+        return list(groups)
 
-    def _world(self, bookings: Sequence[Booking], priority: int | None) -> Cluster:
-        """With everything gone that is on its way out, and the bookings of that priority met."""
-        situation = msgspec.structs.replace(self._situation, bookings=tuple(bookings))
-        cluster, subject = situation.cluster, self._subject
+    def _world(self, reservations: Sequence[Reservation], priority: int | None) -> Cluster:
+        """Without the pods that are leaving, and with the reservations of that priority met."""
+        snapshot = msgspec.structs.replace(self._snapshot, reservations=tuple(reservations))
+        cluster, preemptor = snapshot.cluster, self._preemptor
         evicted = (cluster.pod(v.key, v.uid) for v in self._record.status.victims if v.removed)
-        gone = [*situation.leaving(), *situation.doomed(priority), *filter(None, evicted)]
-        seats = situation.seats(priority, mine=subject.pods)
+        gone = [*snapshot.leaving(), *snapshot.planned_victims(priority), *filter(None, evicted)]
+        assignments = snapshot.assignments(priority, mine=preemptor.pods)
         if self._local:
             gone = [pod for pod in gone if pod.node in self._nodes]
-            seats = [s for s in seats if s.node in self._nodes or s.pod.needs.anti_affinity]
+            assignments = [
+                s for s in assignments if s.node in self._nodes or s.pod.needs.anti_affinity
+            ]
         own = {victim.uid for victim in self._record.status.victims if victim.planned}
         # One that a plan ahead has chosen too frees its room for that plan.
-        own -= {pod.uid for pod in self._situation.doomed(subject.priority)}
+        own -= {pod.uid for pod in self._snapshot.planned_victims(preemptor.priority)}
         world = world_with(cluster, (pod for pod in gone if pod.uid not in own))
-        if subject.uses_devices:
+        if preemptor.uses_devices:
             release_orphans(world, self._nodes)
-        return world_with(world, seats=seats)
+        return world_with(world, assignments=assignments)
 
-    def _leans_on_others(self, units: Sequence[Unit]) -> bool:
+    def _leans_on_others(self, groups: Sequence[VictimGroup]) -> bool:
         """Whether its evictions would be in vain if the unfinished plans before it were dropped."""
-        situation = self._situation
-        doomed = {
+        snapshot = self._snapshot
+        planned_victims = {
             pod.uid
-            for pod in situation.doomed(self._subject.priority)
+            for pod in snapshot.planned_victims(self._preemptor.priority)
             if not self._local or pod.node in self._nodes
         }
-        if not doomed:
+        if not planned_victims:
             return False
-        certain = [b for b in situation.bookings if all(p.uid not in doomed for p in b.victims)]
-        world = self._world(certain, self._subject.priority)
-        seating = SeatCheck(world, self._seats, self._hold_key, self._effort)
-        return bool(seating.obstacles(pods_of(units)))
+        certain = [
+            b for b in snapshot.reservations if all(p.uid not in planned_victims for p in b.victims)
+        ]
+        world = self._world(certain, self._preemptor.priority)
+        check = AssignmentCheck(world, self._assignments, self._hold_key, self._steps)
+        return bool(check.obstacles(pods_of(groups)))
 
     def _newcomers(self, world: Cluster, obstacles: Sequence[Obstacle]) -> tuple[Pod, ...]:
         status = self._record.status
@@ -159,7 +170,7 @@ class _Recheck:
         holds = {node.name: hold_taint(self._hold_key, node.hold) for node in status.nodes}
 
         def came_since(pod: Pod) -> bool:
-            actual = self._situation.cluster.pods.get(pod.key)
+            actual = self._snapshot.cluster.pods.get(pod.key)
             if actual is None or not actual.node:
                 return True
             hold = holds.get(pod.node)
@@ -170,18 +181,23 @@ class _Recheck:
         return tuple(pod for key in keys if (pod := world.pods.get(key)) and came_since(pod))
 
 
-def too_soon_to_tolerate(situation: Situation, record: Preemption) -> bool:
+def too_soon_to_tolerate(snapshot: Snapshot, record: Preemption) -> bool:
     """For a plan that tolerates late: whether pods that it waits for still keep it out."""
-    cluster, status = situation.cluster, record.status
+    cluster, status = snapshot.cluster, record.status
     nodes = {node.name for node in status.nodes}
     victims = (cluster.pod(v.key, v.uid) for v in status.victims if v.planned or v.removed)
     if any(pod and pod.occupies for pod in victims):
         return True
-    if not any(pod.node in nodes for pod in (*situation.leaving(), *situation.doomed())):
+    if not any(pod.node in nodes for pod in (*snapshot.leaving(), *snapshot.planned_victims())):
         return False
-    seats, hold_key = booking_of(cluster, record).seats, situation.settings.hold_taint_key
+    assignments, hold_key = (
+        reservation_of(cluster, record).assignments,
+        snapshot.settings.hold_taint_key,
+    )
     try:
-        return bool(SeatCheck(cluster, seats, hold_key, Effort(_QUICK_EFFORT)).obstacles(()))
+        return bool(
+            AssignmentCheck(cluster, assignments, hold_key, StepLimit(_QUICK_STEPS)).obstacles(())
+        )
     except (Refused, Exhausted):
         return True
 
@@ -195,7 +211,7 @@ def could_use(cluster: Cluster, pod: Pod, node: str, hold_key: str) -> bool:
         if other.priority < pod.priority or other.terminating
     )
     try:
-        fitter = Fitter(cluster, pod, Effort(_QUICK_EFFORT), ignore_taints=frozenset({hold_key}))
+        fitter = Fitter(cluster, pod, StepLimit(_QUICK_STEPS), ignore_taints=frozenset({hold_key}))
         return fitter.fits(state) or not fitter.obstacles(state, lower)
     except Exhausted:
         return True

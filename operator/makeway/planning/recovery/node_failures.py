@@ -10,8 +10,9 @@ from makeway.model.cluster import Cluster
 from makeway.model.gangs import Gang, Place
 from makeway.model.node import Node
 from makeway.model.pod import Pod
-from makeway.model.policies import Mode, TaintPolicy
-from makeway.model.reservations import Booking
+from makeway.model.policies.common import Mode
+from makeway.model.policies.taint import TaintPolicy
+from makeway.model.reservations import Reservation
 from makeway.model.selectors import Taint, Toleration, tolerated
 from makeway.model.settings import Settings
 from makeway.planning.gangs.unfilled_slots import successor, vacancies
@@ -23,7 +24,7 @@ _CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
 _NOT_READY_KEYS = frozenset({"node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"})
 
 
-class Terms(msgspec.Struct, frozen=True):
+class TaintRules(msgspec.Struct, frozen=True):
     """The taint keys that count for less, and for more, than Kubernetes makes of them."""
 
     ignored: Set[str]
@@ -69,11 +70,13 @@ class Loss(msgspec.Struct, frozen=True):
     """Whether the member could run on, and goes only because of `drainTaints`."""
 
 
-def terms_of(policy: TaintPolicy | None, settings: Settings) -> Terms:
+def taint_rules(policy: TaintPolicy | None, settings: Settings) -> TaintRules:
     hold = frozenset({settings.hold_taint_key})
     if policy is None:
-        return Terms(hold)
-    return Terms(hold.union(policy.spec.ignore_taints), frozenset(policy.spec.drain_taints) - hold)
+        return TaintRules(hold)
+    return TaintRules(
+        hold.union(policy.spec.ignore_taints), frozenset(policy.spec.drain_taints) - hold
+    )
 
 
 def policy_for(cluster: Cluster, gang: Gang, mode: Mode | None) -> TaintPolicy | None:
@@ -95,32 +98,32 @@ def tolerated_for(taints: Iterable[Taint], pod: Pod) -> float:
     return min((_patience(taint, pod.needs.tolerations) for taint in taints), default=math.inf)
 
 
-def trouble(node: Node | None, pod: Pod | None, terms: Terms) -> str:
+def trouble(node: Node | None, pod: Pod | None, rules: TaintRules) -> str:
     """Why no such pod should start on the node. Empty if one may."""
     if node is None:
         return DELETED
-    if not node.ready and terms.ignored.isdisjoint(_NOT_READY_KEYS):
+    if not node.ready and rules.ignored.isdisjoint(_NOT_READY_KEYS):
         return NOT_READY
     # Without a pod to go by, any taint may be one that the member ran under all along.
     tolerations, taints = (pod.needs.tolerations, node.taints) if pod else ((), ())
     for taint in (_CORDON, *taints) if node.cordoned else taints:
         repels = taint.blocks and not tolerated(taint, tolerations)
-        if taint.key not in terms.ignored and (repels or _patience(taint, tolerations) < math.inf):
+        if taint.key not in rules.ignored and (repels or _patience(taint, tolerations) < math.inf):
             return "cordoned" if taint.key == _CORDON.key else _tainted(taint)
     return ""
 
 
-def draining(node: Node, pod: Pod, terms: Terms) -> Taint | None:
+def draining(node: Node, pod: Pod, rules: TaintRules) -> Taint | None:
     """The taint that asks the pod to leave."""
     for taint in (*node.taints, _CORDON) if node.cordoned else node.taints:
-        wanted = taint.key in terms.draining and taint.effect == "NoSchedule"
+        wanted = taint.key in rules.draining and taint.effect == "NoSchedule"
         if wanted and not tolerated(taint, pod.needs.tolerations):
             return taint
     return None
 
 
 def deadlines(
-    cluster: Cluster, gang: Gang, terms: Terms, known: Mapping[str, float], now: float
+    cluster: Cluster, gang: Gang, rules: TaintRules, known: Mapping[str, float], now: float
 ) -> dict[str, float]:
     """When NoExecute taints will have outlasted each member's tolerations, by the member's UID.
 
@@ -131,7 +134,7 @@ def deadlines(
     for pod in gang.members:
         node = cluster.nodes.get(pod.node)
         if node and node.taints:
-            seconds = tolerated_for((t for t in node.taints if t.key not in terms.ignored), pod)
+            seconds = tolerated_for((t for t in node.taints if t.key not in rules.ignored), pod)
             if seconds < math.inf:
                 found[pod.uid] = known.get(pod.uid, now + seconds) if seconds > 0 else now
     return found
@@ -168,7 +171,7 @@ def follow(trail: Trail, gang: Gang) -> Trail:
     )
 
 
-def own_vacancies(gang: Gang, trail: Trail, earlier: Booking | None) -> list[Departure]:
+def own_vacancies(gang: Gang, trail: Trail, earlier: Reservation | None) -> list[Departure]:
     """The empty places of a makeway Workload, less those whose member's work is done."""
     known = {(d.place.pod_set, d.place.node): d.place for d in trail.departures}
     found = []
@@ -200,25 +203,29 @@ def kueue_vacancies(gang: Gang, trail: Trail, recorded: Iterable[str] = ()) -> l
 
 
 def losses(
-    cluster: Cluster, gang: Gang, vacant: Iterable[Departure], terms: Terms, outlasted: Set[str]
+    cluster: Cluster,
+    gang: Gang,
+    vacant: Iterable[Departure],
+    rules: TaintRules,
+    outlasted: Set[str],
 ) -> list[Loss]:
     """The places that are lost. `outlasted` has the UIDs of members whose deadline has passed."""
     found = [
         Loss(each.place, cause, departure=each)
         for each in vacant
-        if (cause := trouble(cluster.nodes.get(each.place.node), each.place.pod, terms))
+        if (cause := trouble(cluster.nodes.get(each.place.node), each.place.pod, rules))
     ]
     for place in _occupied(gang):
         pod, node = place.pod, cluster.nodes.get(place.node)
         assert pod is not None
-        cause = trouble(node, pod, terms)
+        cause = trouble(node, pod, rules)
         if not cause:
             continue
         stranded = pod.unschedulable_since is not None
         unstarted = cause == NOT_READY and bool(pod.node) and pod.phase == "Pending"
         if node is None or stranded or unstarted or pod.uid in outlasted:
             found.append(Loss(place, cause))
-        elif pod.node and (taint := draining(node, pod, terms)):
+        elif pod.node and (taint := draining(node, pod, rules)):
             found.append(Loss(place, _tainted(taint), drain=True))
     return sorted(found, key=lambda loss: loss.place.node)
 

@@ -13,17 +13,17 @@ from makeway.model.gangs import Gang, gang_from
 from makeway.model.kueue import KueueWorkload
 from makeway.model.node import Node
 from makeway.model.pod import Pod
-from makeway.model.policies import Recovery, TaintPolicy
+from makeway.model.policies.taint import Recovery, TaintPolicy
 from makeway.model.reasons import Reason
-from makeway.model.reservations import Booking
+from makeway.model.reservations import Reservation
 from makeway.model.units import format_time, parse_duration
 from makeway.model.workloads import Workload
-from makeway.planning.gangs.admission import effort_for
-from makeway.planning.gangs.assignment import seat_on
+from makeway.planning.gangs.admission import step_limit_for
+from makeway.planning.gangs.assignment import assign_first_fit
 from makeway.planning.gangs.reassignment import Move, describe_moves, plan_swap, some_of
 from makeway.planning.pdb import Budgets
 from makeway.planning.recovery.node_failures import NOT_READY, Loss
-from makeway.planning.snapshot import Situation, world_with
+from makeway.planning.snapshot import Snapshot, world_with
 
 KUEUE_TRIES = 5
 _KUEUE_HEAD_START = 10.0
@@ -47,7 +47,7 @@ class Action(StrEnum):
     GIVE_UP = "TriesExhausted"
 
 
-class Step(msgspec.Struct, frozen=True):
+class RecoveryStep(msgspec.Struct, frozen=True):
     action: Action
     message: str
     moves: tuple[Move, ...] = ()
@@ -58,33 +58,33 @@ class Step(msgspec.Struct, frozen=True):
 
 
 def plan_recovery(
-    situation: Situation,
+    snapshot: Snapshot,
     gang: Gang,
     policy: TaintPolicy,
     lost: Sequence[Loss],
     journal: Recovery,
-    earlier: Booking | None,
-) -> Step:
-    """`situation` leaves out the gang's own bookings. `journal` says since when a node is lost."""
+    earlier: Reservation | None,
+) -> RecoveryStep:
+    """`snapshot` leaves out the gang's own reservations. `journal` says when a node was lost."""
     delay = parse_duration(policy.spec.delay)
     due_at = {node.name: node.since.timestamp() + delay for node in journal.nodes}
-    due = [loss for loss in lost if due_at[loss.place.node] <= situation.now]
-    later = min((at for at in due_at.values() if at > situation.now), default=math.inf)
+    due = [loss for loss in lost if due_at[loss.place.node] <= snapshot.now]
+    later = min((at for at in due_at.values() if at > snapshot.now), default=math.inf)
     if not due:
         message = f"{describe_losses(lost)}; the delay ends at {format_time(later)}"
-        return Step(Action.DELAY, message, wake_at=later)
+        return RecoveryStep(Action.DELAY, message, wake_at=later)
 
     failed = [loss for loss in due if not loss.drain]
     drained = [loss for loss in due if loss.drain]
     if not failed:
-        step = _drain(situation, gang, policy, drained, journal, earlier)
+        step = _drain(snapshot, gang, policy, drained, journal, earlier)
     elif gang.kueue:
-        step = _recover_kueue(situation, gang, policy, failed, journal)
+        step = _recover_kueue(snapshot, gang, policy, failed, journal)
     else:
-        step = _recover_own(situation, gang, policy, failed, earlier)
+        step = _recover_own(snapshot, gang, policy, failed, earlier)
     if failed and drained and step.action not in (Action.EVICT, Action.PAUSED):
         # Members that are already under notice stay so, while the failure is dealt with.
-        noticed = tuple(pod for pod in gang.released if pod.uid in journal.noticed)
+        noticed = tuple(pod for pod in gang.pods_to_evict if pod.uid in journal.noticed)
         step = replace(step, noticed=noticed, evict_at=_epoch(journal) if noticed else None)
     message = f"{describe_losses(failed or drained)}; {step.message}"
     return replace(step, message=message, wake_at=min(step.wake_at, later))
@@ -94,82 +94,88 @@ def describe_losses(lost: Sequence[Loss]) -> str:
     return some_of({f"node {loss.place.node} is {loss.cause}" for loss in lost}, 3)
 
 
-def budgets_for(situation: Situation, pods: Sequence[Pod]) -> Budgets:
+def budgets_for(snapshot: Snapshot, pods: Sequence[Pod]) -> Budgets:
     """The budgets for evicting these pods now, less what preemptions need for others.
 
-    A drain's booking, which has no seats, keeps no budget from them: two drains under one budget
-    would each wait for the other.
+    A drain's reservation, which has no assignments, keeps no budget from them: two drains under
+    one budget would each wait for the other.
     """
     own = {pod.key for pod in pods}
-    bookings = tuple(
-        replace(booking, victims=tuple(pod for pod in booking.victims if pod.key not in own))
-        for booking in situation.bookings
-        if booking.victims and booking.seats
+    reservations = tuple(
+        replace(
+            reservation, victims=tuple(pod for pod in reservation.victims if pod.key not in own)
+        )
+        for reservation in snapshot.reservations
+        if reservation.victims and reservation.assignments
     )
-    return Budgets(replace(situation, bookings=bookings))
+    return Budgets(replace(snapshot, reservations=reservations))
 
 
 def _recover_own(
-    situation: Situation,
+    snapshot: Snapshot,
     gang: Gang,
     policy: TaintPolicy,
     lost: Sequence[Loss],
-    earlier: Booking | None,
-) -> Step:
-    if situation.cluster.paused and not (lost := [loss for loss in lost if loss.departure]):
-        return Step(Action.PAUSED, "makeway is paused")
-    step = _swap_or_evict(situation, gang, policy, lost, earlier)
-    return _if_allowed(situation, gang, step) if step.action == Action.EVICT else step
+    earlier: Reservation | None,
+) -> RecoveryStep:
+    if snapshot.cluster.paused and not (lost := [loss for loss in lost if loss.departure]):
+        return RecoveryStep(Action.PAUSED, "makeway is paused")
+    step = _swap_or_evict(snapshot, gang, policy, lost, earlier)
+    return _if_allowed(snapshot, gang, step) if step.action == Action.EVICT else step
 
 
 def _swap_or_evict(
-    situation: Situation,
+    snapshot: Snapshot,
     gang: Gang,
     policy: TaintPolicy,
     lost: Sequence[Loss],
-    earlier: Booking | None,
-) -> Step:
+    earlier: Reservation | None,
+) -> RecoveryStep:
     if policy.spec.recovery == "Evict" or gang.kueue:
-        return Step(Action.EVICT, "the Workload is evicted whole")
+        return RecoveryStep(Action.EVICT, "the Workload is evicted whole")
     places = [loss.place for loss in lost if loss.place.pod]
     if not places:
-        return Step(Action.WAIT, "no pod shows what a replacement needs, until one is created")
-    swap = plan_swap(situation, gang, places, earlier)
+        return RecoveryStep(
+            Action.WAIT, "no pod shows what a replacement needs, until one is created"
+        )
+    swap = plan_swap(snapshot, gang, places, earlier)
     if swap.moves:
-        return Step(Action.SWAP, f"moving {describe_moves(swap.moves)}", swap.moves)
+        return RecoveryStep(Action.SWAP, f"moving {describe_moves(swap.moves)}", swap.moves)
     why = _words(swap.reasons, gang)
     if swap.unknown:
-        return Step(Action.WAIT, f"a replacement cannot be predicted: {why}")
-    if soon := _once_settled(situation):
+        return RecoveryStep(Action.WAIT, f"a replacement cannot be predicted: {why}")
+    if soon := _once_settled(snapshot):
         later = plan_swap(soon, gang, places, earlier)
         if later.moves or later.unknown:
             message = "a replacement has to wait for the end of a hold, or of another eviction"
-            return Step(Action.WAIT, message, wake_at=situation.now + _SETTLING)
-    return Step(Action.EVICT, f"no replacement exists ({why}), so the Workload is evicted whole")
+            return RecoveryStep(Action.WAIT, message, wake_at=snapshot.now + _SETTLING)
+    return RecoveryStep(
+        Action.EVICT, f"no replacement exists ({why}), so the Workload is evicted whole"
+    )
 
 
-def _once_settled(situation: Situation) -> Situation | None:
+def _once_settled(snapshot: Snapshot) -> Snapshot | None:
     """Without holds, and without the gangs that have been told to stop. None if there are none.
 
-    A hold is brief, and what its preemptor needs stays booked.
+    A hold is brief, and what its preemptor needs stays reserved.
     """
-    key, cluster = situation.settings.hold_taint_key, situation.cluster
+    key, cluster = snapshot.settings.hold_taint_key, snapshot.cluster
     held = cluster.indexed(Node, ("taint", key))
     stopping: list[Workload | KueueWorkload] = [*cluster.indexed(Workload, "evicting").values()]
     stopping += cluster.indexed(KueueWorkload, "evicting").values()
-    going = [pod for source in stopping for pod in gang_from(cluster, source).released]
+    going = [pod for source in stopping for pod in gang_from(cluster, source).pods_to_evict]
     if not (held or going):
         return None
     world = world_with(cluster, going)
     for node in held.values():
         world.put(replace(node, taints=tuple(t for t in node.taints if t.key != key)))
-    return replace(situation, cluster=world)
+    return replace(snapshot, cluster=world)
 
 
-def _if_allowed(situation: Situation, gang: Gang, eviction: Step) -> Step:
-    if situation.cluster.paused:
+def _if_allowed(snapshot: Snapshot, gang: Gang, eviction: RecoveryStep) -> RecoveryStep:
+    if snapshot.cluster.paused:
         return replace(eviction, action=Action.PAUSED, message="makeway is paused")
-    budgets = budgets_for(situation, gang.released)
+    budgets = budgets_for(snapshot, gang.pods_to_evict)
     if refusal := budgets.refusal(owing(budgets, gang)):
         message = f"the Workload cannot be evicted: {refusal.message()}"
         return replace(eviction, action=Action.BUDGET, message=message)
@@ -183,43 +189,45 @@ def owing(budgets: Budgets, gang: Gang) -> list[Pod]:
         covering = budgets.covering(pod)
         return len(covering) == 1 and pod.name in covering[0].status.disrupted_pods
 
-    return [pod for pod in gang.released if not (gang.kueue and paid(pod))]
+    return [pod for pod in gang.pods_to_evict if not (gang.kueue and paid(pod))]
 
 
 def _drain(
-    situation: Situation,
+    snapshot: Snapshot,
     gang: Gang,
     policy: TaintPolicy,
     lost: Sequence[Loss],
     journal: Recovery,
-    earlier: Booking | None,
-) -> Step:
-    if situation.cluster.paused:
-        return Step(Action.PAUSED, "makeway is paused")
-    if gang.kueue and (wait := _kueue_holds_off(situation, gang, journal)):
+    earlier: Reservation | None,
+) -> RecoveryStep:
+    if snapshot.cluster.paused:
+        return RecoveryStep(Action.PAUSED, "makeway is paused")
+    if gang.kueue and (wait := _kueue_holds_off(snapshot, gang, journal)):
         return wait
-    step = _swap_or_evict(situation, gang, policy, lost, earlier)
+    step = _swap_or_evict(snapshot, gang, policy, lost, earlier)
     if step.action == Action.WAIT:
         return step
-    going = tuple(m.place.pod for m in step.moves if m.place.pod) or gang.released
+    going = tuple(m.place.pod for m in step.moves if m.place.pod) or gang.pods_to_evict
     if notice := parse_duration(policy.spec.notice):
         evict_at = _epoch(journal)
         if evict_at is None or not {pod.uid for pod in going} <= set(journal.noticed):
-            evict_at = math.ceil(situation.now + notice)
+            evict_at = math.ceil(snapshot.now + notice)
         step = replace(step, noticed=going, evict_at=evict_at)
-        if situation.now < evict_at and not all(map(_checkpointed, going)):
+        if snapshot.now < evict_at and not all(map(_checkpointed, going)):
             message = f"the notice ends at {format_time(evict_at)}"
             return replace(step, action=Action.NOTICE, message=message, wake_at=evict_at)
     if step.action == Action.EVICT:
-        return _if_allowed(situation, gang, step)
-    return _within_budget(situation, gang, step, going)
+        return _if_allowed(snapshot, gang, step)
+    return _within_budget(snapshot, gang, step, going)
 
 
-def _within_budget(situation: Situation, gang: Gang, swap: Step, going: Sequence[Pod]) -> Step:
+def _within_budget(
+    snapshot: Snapshot, gang: Gang, swap: RecoveryStep, going: Sequence[Pod]
+) -> RecoveryStep:
     """As many of the moves as the budgets allow now. The rest follow as replacements get ready."""
     if gang.strays:
         return replace(swap, action=Action.WAIT, message="a moved member is still to be evicted")
-    budgets = budgets_for(situation, going)
+    budgets = budgets_for(snapshot, going)
     taken: list[Pod] = []
     moves, refusal = [], None
     for move, pod in zip(swap.moves, going, strict=True):
@@ -235,47 +243,51 @@ def _within_budget(situation: Situation, gang: Gang, swap: Step, going: Sequence
 
 
 def _recover_kueue(
-    situation: Situation, gang: Gang, policy: TaintPolicy, lost: Sequence[Loss], journal: Recovery
-) -> Step:
+    snapshot: Snapshot, gang: Gang, policy: TaintPolicy, lost: Sequence[Loss], journal: Recovery
+) -> RecoveryStep:
     workload = gang.source
     assert isinstance(workload, KueueWorkload)
-    if wait := _kueue_holds_off(situation, gang, journal):
+    if wait := _kueue_holds_off(snapshot, gang, journal):
         return wait
     if workload.topology_aware:
         slow = any(loss.cause == NOT_READY for loss in lost)
         since = max(gang.admitted_at or 0, *(node.since.timestamp() for node in journal.nodes))
         until = since + _KUEUE_HEAD_START + slow * _KUEUE_NOT_READY_WAIT
-        if situation.now < until:
-            return Step(Action.KUEUE, "Kueue gets time to swap the node itself", wake_at=until)
+        if snapshot.now < until:
+            return RecoveryStep(
+                Action.KUEUE, "Kueue gets time to swap the node itself", wake_at=until
+            )
     news = any(node.since.timestamp() >= (gang.admitted_at or 0) for node in journal.nodes)
     if policy.spec.recovery == "Evict" and news and not workload.topology_aware:
-        step = Step(Action.EVICT, "the Workload is evicted whole")
-    elif _half_alive(situation, gang, lost):
-        step = Step(Action.EVICT, "a replacement cannot be scheduled, so it is evicted whole")
+        step = RecoveryStep(Action.EVICT, "the Workload is evicted whole")
+    elif _half_alive(snapshot, gang, lost):
+        step = RecoveryStep(
+            Action.EVICT, "a replacement cannot be scheduled, so it is evicted whole"
+        )
     else:
-        return Step(Action.WAIT, "a replacement may yet be scheduled")
-    return _if_allowed(situation, gang, step)
+        return RecoveryStep(Action.WAIT, "a replacement may yet be scheduled")
+    return _if_allowed(snapshot, gang, step)
 
 
-def _kueue_holds_off(situation: Situation, gang: Gang, journal: Recovery) -> Step | None:
+def _kueue_holds_off(snapshot: Snapshot, gang: Gang, journal: Recovery) -> RecoveryStep | None:
     """Never race Kueue's own swap, and never loop with a Kueue that readmits at once."""
     if gang.source.status.unhealthy_nodes:
-        return Step(Action.KUEUE, "Kueue is replacing a node")
+        return RecoveryStep(Action.KUEUE, "Kueue is replacing a node")
     if journal.evictions >= KUEUE_TRIES:
-        return Step(Action.GIVE_UP, f"{KUEUE_TRIES} evictions in a row have not helped")
+        return RecoveryStep(Action.GIVE_UP, f"{KUEUE_TRIES} evictions in a row have not helped")
     if journal.evicted_at is not None:
-        wait = situation.settings.backoff * 2 ** (journal.evictions - 1)
+        wait = snapshot.settings.backoff * 2 ** (journal.evictions - 1)
         until = journal.evicted_at.timestamp() + wait
-        if situation.now < until:
+        if snapshot.now < until:
             message = f"it has just been evicted, and is not again before {format_time(until)}"
-            return Step(Action.BACKOFF, message, wake_at=until)
+            return RecoveryStep(Action.BACKOFF, message, wake_at=until)
     return None
 
 
-def _half_alive(situation: Situation, gang: Gang, lost: Sequence[Loss]) -> bool:
+def _half_alive(snapshot: Snapshot, gang: Gang, lost: Sequence[Loss]) -> bool:
     """Whether the scheduler has refused a lost member's replacement, and no room is coming."""
-    seats = situation.seats()
-    helped = {seat.pod.key for seat in seats}
+    assignments = snapshot.assignments()
+    helped = {assignment.pod.key for assignment in assignments}
     departures = [loss.departure for loss in lost if loss.departure]
     refused = [
         pod
@@ -287,17 +299,17 @@ def _half_alive(situation: Situation, gang: Gang, lost: Sequence[Loss]) -> bool:
     ]
     if not refused:
         return False
-    settled = _once_settled(situation) or situation
-    soon = world_with(settled.cluster, situation.leaving(), seats)
+    settled = _once_settled(snapshot) or snapshot
+    soon = world_with(settled.cluster, snapshot.leaving(), assignments)
     nodes = sorted(soon.nodes)
-    effort = effort_for(gang)
+    steps = step_limit_for(gang)
     for pod in refused:
         # The scheduler's verdict may predate the room that there is now.
         try:
-            if seat_on(soon, pod, nodes, effort) is None:
+            if assign_first_fit(soon, pod, nodes, steps) is None:
                 return True
         except (Refused, Exhausted):
-            return situation.now - (pod.unschedulable_since or 0) >= _BENEFIT_OF_DOUBT
+            return snapshot.now - (pod.unschedulable_since or 0) >= _BENEFIT_OF_DOUBT
     return False
 
 

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from makeway.fit.dra import DeviceFitter
-from makeway.fit.obstacle import Effort, Refused
+from makeway.fit.obstacle import Refused, StepLimit
 from makeway.model.cluster import Cluster
 from tests.unit.builders import node
 from tests.unit.device_builders import (
@@ -22,12 +22,12 @@ A = f"device.attributes['{DRIVER}']"
 FITS = "fits"
 
 
-def fitter(*objects, effort=2_000, templates=("gpu",), minor=36):
+def fitter(*objects, steps=2_000, templates=("gpu",), minor=36):
     """For a pod with a claim from each template, on nodes n (in zone a) and m (in zone b)."""
     nodes = [node("n", labels={"zone": "a"}), node("m", labels={"zone": "b"})]
     nodes = [replace(each, kubelet_minor=minor) for each in nodes]
     cluster = Cluster([*nodes, device_class(), template(), *objects])
-    return DeviceFitter(cluster, device_pod("urgent", *templates), Effort(effort)), cluster
+    return DeviceFitter(cluster, device_pod("urgent", *templates), StepLimit(steps)), cluster
 
 
 def obstacles(*objects, gone=(), on="n", **options):

@@ -6,16 +6,16 @@ import msgspec
 import pytest
 
 from makeway.fit.dra.cel import selector
-from makeway.fit.obstacle import Effort, Exhausted
+from makeway.fit.obstacle import Exhausted, StepLimit
 from makeway.model.devices import Device
 from makeway.model.reasons import Code
 from tests.unit.device_builders import DRIVER, device
 from tests.unit.fit.dra.cel_examples import DEVICE, ERROR, FALSE, TRUE, UNADMITTED, spelled_out
 
 
-def verdict(example, manifest=DEVICE, effort=None):
+def verdict(example, manifest=DEVICE, steps=None):
     compiled = selector(spelled_out(example, DRIVER))
-    return compiled.judge(DRIVER, msgspec.convert(manifest, Device), effort or Effort(10_000))
+    return compiled.judge(DRIVER, msgspec.convert(manifest, Device), steps or StepLimit(10_000))
 
 
 @pytest.mark.parametrize("example", TRUE + UNADMITTED)
@@ -129,9 +129,9 @@ def test_devices_that_differ_only_in_unread_attributes_share_one_evaluation():
     example = "lists.range(100).all(n, A.cores + n > 7)"
     devices = [device("gpu", attributes={"cores": 8, "uuid": str(i)}) for i in range(3)]
     assert verdict(example, devices[0]) is True
-    assert verdict(example, devices[1], Effort(0)) is True
+    assert verdict(example, devices[1], StepLimit(0)) is True
     with pytest.raises(Exhausted):
-        verdict(example, device("gpu", attributes={"cores": 9}), Effort(0))
+        verdict(example, device("gpu", attributes={"cores": 9}), StepLimit(0))
 
 
 @pytest.mark.parametrize(

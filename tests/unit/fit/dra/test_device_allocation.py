@@ -3,7 +3,7 @@
 import pytest
 
 from makeway.fit.dra import DeviceFitter
-from makeway.fit.obstacle import Effort
+from makeway.fit.obstacle import StepLimit
 from makeway.model.devices import ResourceSlice
 from makeway.model.reasons import Code
 from tests.unit.device_builders import (
@@ -373,7 +373,7 @@ def test_answers_follow_changes_to_slices_claims_and_rules():
     _, cluster = fitter(resource_slice("n", 1))
 
     def fits():
-        subject = DeviceFitter(cluster, device_pod("urgent", "gpu"), Effort(100))
+        subject = DeviceFitter(cluster, device_pod("urgent", "gpu"), StepLimit(100))
         return not subject.obstacles(cluster.states["n"])
 
     answers = [fits()]

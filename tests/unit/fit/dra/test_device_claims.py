@@ -12,7 +12,7 @@ from makeway.fit.dra import (
     release_orphans,
     unseen_consumers,
 )
-from makeway.fit.obstacle import Effort, Refused
+from makeway.fit.obstacle import Refused, StepLimit
 from makeway.model.cluster import Cluster
 from makeway.model.devices import EXTENDED_CLAIM, DeviceClass, ResourceClaim, ResourceSlice
 from makeway.model.reasons import Code
@@ -46,7 +46,7 @@ def cluster_of(*objects):
 
 
 def in_the_way(cluster, subject=URGENT, *, on="n", gone=()):
-    fitter = DeviceFitter(cluster, subject, Effort(1000))
+    fitter = DeviceFitter(cluster, subject, StepLimit(1000))
     fitter.screen(lambda _: True)
     found = fitter.obstacles(cluster.states[on], {f"default/{name}" for name in gone})
     return [(o.reason.code, o.need, sorted(k.partition("/")[2] for k in o.relief)) for o in found]
@@ -148,7 +148,7 @@ def test_an_allocated_claim_confines_the_pod_until_its_consumers_go():
     assert in_the_way(cluster, joiner) == []
     assert in_the_way(cluster, joiner, on="m") == [(Code.CLAIM_ELSEWHERE, 2, ["low", "other"])]
     assert in_the_way(cluster, joiner, on="m", gone=["low", "other"]) == []
-    (joined,) = DeviceFitter(cluster, joiner, Effort(100)).allocate(cluster.states["n"])
+    (joined,) = DeviceFitter(cluster, joiner, StepLimit(100)).allocate(cluster.states["n"])
     assert [each.name for each in joined.status.reserved_for] == ["low", "other", "urgent"]
 
 
@@ -199,23 +199,23 @@ def test_a_generated_claim_counts_and_not_its_template():
     cluster = cluster_of(claim("made", request(2), metadata=owned_by("urgent")))
     assert in_the_way(cluster, generated("made")) == [(Code.NO_MATCHING_DEVICE, 1, [])]
     assert in_the_way(cluster, generated("made", metadata={"uid": ""})) == []
-    assert not DeviceFitter(cluster, generated(None), Effort(0)).needed
+    assert not DeviceFitter(cluster, generated(None), StepLimit(0)).needed
 
 
 def test_replicas_have_one_shape():
     cluster = cluster_of(claim("made", metadata=owned_by("urgent")), template("two", request(2)))
     subjects = generated("made"), device_pod("twin", "gpu"), device_pod("other", "two")
-    first, twin, other = (DeviceFitter(cluster, each, Effort(0)).shape for each in subjects)
+    first, twin, other = (DeviceFitter(cluster, each, StepLimit(0)).shape for each in subjects)
     assert first == twin != other
 
 
 def test_a_seated_pod_takes_its_devices_from_the_next():
     cluster = cluster_of(URGENT)
-    for each in DeviceFitter(cluster, URGENT, Effort(100)).allocate(cluster.states["n"]):
+    for each in DeviceFitter(cluster, URGENT, StepLimit(100)).allocate(cluster.states["n"]):
         cluster.put(each)
     assert held_devices(cluster, URGENT) == [f"{DRIVER}/n/gpu-0"]
     assert (
-        DeviceFitter(cluster, device_pod("next", "gpu"), Effort(9)).allocate(cluster.states["n"])
+        DeviceFitter(cluster, device_pod("next", "gpu"), StepLimit(9)).allocate(cluster.states["n"])
         is None
     )
 
@@ -224,7 +224,7 @@ def test_an_unreadable_claim_may_hold_anything():
     cluster = cluster_of()
     cluster.unreadable = cluster.unreadable.set((ResourceClaim, "secret/name"), "bad")
     assert refusal(cluster, URGENT) == "a ResourceClaim cannot be read"
-    assert not DeviceFitter(cluster, pod("plain"), Effort(0)).needed
+    assert not DeviceFitter(cluster, pod("plain"), StepLimit(0)).needed
 
 
 def test_devices_are_listed_with_their_claims():
@@ -251,7 +251,7 @@ def test_an_extended_resource_is_backed_where_the_node_has_none():
     plugin = node("m", allocatable={GPU: 1})
     cluster = cluster_of(plugin, device_class(extendedResourceName=GPU), *holder("a", [0], on="n"))
     subject = pod("urgent", requests={GPU: 1, "example.com/other": 1})
-    fitter = DeviceFitter(cluster, subject, Effort(100))
+    fitter = DeviceFitter(cluster, subject, StepLimit(100))
     assert (fitter.backed(cluster.nodes["n"]), fitter.backed(plugin)) == ({GPU}, set())
     assert in_the_way(cluster, subject) == [(Code.DEVICES_BUSY, 1, ["a"])]
     assert in_the_way(cluster, subject, on="m") == []
@@ -262,7 +262,8 @@ def test_an_allocatable_of_zero_is_left_to_dra_from_1_35_on(minor, backed):
     listed = msgspec.structs.replace(node("n", allocatable={GPU: 0}), kubelet_minor=minor)
     cluster = cluster_of(listed, device_class(extendedResourceName=GPU))
     assert (
-        DeviceFitter(cluster, pod("urgent", requests={GPU: 1}), Effort(0)).backed(listed) == backed
+        DeviceFitter(cluster, pod("urgent", requests={GPU: 1}), StepLimit(0)).backed(listed)
+        == backed
     )
 
 

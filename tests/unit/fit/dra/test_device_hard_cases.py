@@ -3,7 +3,7 @@
 import pytest
 
 from makeway.fit.dra import DeviceFitter
-from makeway.fit.obstacle import Effort, Exhausted
+from makeway.fit.obstacle import Exhausted, StepLimit
 from makeway.model.cluster import Cluster
 from makeway.model.reasons import Code
 from tests.unit.builders import node
@@ -157,7 +157,7 @@ HARD_CASES = {
 @pytest.mark.parametrize("name", HARD_CASES)
 def test_ordinary_hard_cases_take_little_effort(name):
     objects, wanted = HARD_CASES[name]
-    assert verdict(*objects, wanted, effort=5_000) in (Code.DEVICES_BUSY, Code.NO_MATCHING_DEVICE)
+    assert verdict(*objects, wanted, steps=5_000) in (Code.DEVICES_BUSY, Code.NO_MATCHING_DEVICE)
 
 
 def test_a_pathological_claim_runs_out_of_effort():
@@ -166,7 +166,7 @@ def test_a_pathological_claim_runs_out_of_effort():
         verdict(
             resource_slice("n", devices),
             template("gpu", request(10), constraints=wanted),
-            effort=20_000,
+            steps=20_000,
         )
 
 
@@ -176,7 +176,7 @@ def test_a_claim_beside_a_resource_from_a_device_plugin_is_not_predicted(plugin,
     backing = device_class(extendedResourceName="example.com/gpu")
     objects = node("n", allocatable=plugin), resource_slice("n", 2), backing, template(), wanting
     cluster = Cluster(objects)
-    devices, state = DeviceFitter(cluster, wanting, Effort(2_000)), cluster.states["n"]
+    devices, state = DeviceFitter(cluster, wanting, StepLimit(2_000)), cluster.states["n"]
     codes = [obstacle.reason.code for obstacle in devices.obstacles(state)]
     assert codes == ([] if fits else [Code.UNMODELLED])
     assert devices.fits(state) == (devices.allocate(state) is not None) == fits

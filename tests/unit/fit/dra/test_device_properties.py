@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from makeway.fit.dra import DeviceFitter, release_claims
-from makeway.fit.obstacle import Effort
+from makeway.fit.obstacle import StepLimit
 from makeway.model.cluster import Cluster
 from makeway.model.reasons import Code
 from tests.unit.builders import node, pod
@@ -163,7 +163,7 @@ def check(seed):
     """Returns whether the pod fits now, and whether it does with every pod gone."""
     layout = Layout(seed)
     cluster, subject = layout.cluster(), layout.subject()
-    fitter, state = DeviceFitter(cluster, subject, Effort(10**7)), cluster.states["n"]
+    fitter, state = DeviceFitter(cluster, subject, StepLimit(10**7)), cluster.states["n"]
     sizes = range(len(layout.pods) + 1)
     subsets = [frozenset(each) for size in sizes for each in combinations(layout.pods, size)]
     feasible = {gone: layout.feasible(gone) for gone in subsets}
@@ -183,7 +183,7 @@ def check(seed):
     world = cluster.fork()
     for name in gone:
         release_claims(world, world.pods[f"default/{name}"])
-    after = DeviceFitter(world, subject, Effort(10**7))
+    after = DeviceFitter(world, subject, StepLimit(10**7))
     assert after.fits(world.states["n"]) == feasible[gone], (seed, gone)
     if claims := after.allocate(world.states["n"]):
         picked = [

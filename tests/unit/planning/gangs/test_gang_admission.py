@@ -1,25 +1,25 @@
-"""Where waiting gangs are seated, in what order, and how an admitted one is kept filled."""
+"""Where waiting gangs are assigned, in what order, and how an admitted one is kept filled."""
 
 import random
 from collections import Counter
 
 import pytest
 
-from makeway.fit.obstacle import Effort
+from makeway.fit.obstacle import StepLimit
 from makeway.model.cluster import Cluster
 from makeway.model.gangs import gang_from
 from makeway.model.reasons import Code
-from makeway.model.reservations import Booking, Seat
+from makeway.model.reservations import PodAssignment, Reservation
 from makeway.model.units import format_time
 from makeway.model.workloads import Workload
 from makeway.planning.gangs.admission import (
-    admitted_bookings,
+    admitted_reservations,
     hindrance,
     place_gang,
     plan_admissions,
 )
 from makeway.planning.gangs.replacement import plan_upkeep
-from makeway.planning.snapshot import Situation
+from makeway.planning.snapshot import Snapshot
 from tests.unit.builders import NOW, node, pod
 from tests.unit.device_builders import device_class, holder, resource_slice, template
 from tests.unit.gang_builders import (
@@ -38,13 +38,13 @@ def racks(**sizes):
     return [node(f"{r}{i}", labels={"rack": r}) for r, size in sizes.items() for i in range(size)]
 
 
-def verdicts(*objects, bookings=()):
+def verdicts(*objects, reservations=()):
     """By Workload: its nodes, or the codes of why it has none."""
     return {
-        verdict.gang.source.name: sorted(seat.node for seat in verdict.seats)
-        if verdict.seats
+        verdict.gang.source.name: sorted(assignment.node for assignment in verdict.assignments)
+        if verdict.assignments
         else [reason.code for reason in verdict.reasons]
-        for verdict in plan_admissions(Situation(Cluster(objects), bookings, NOW))
+        for verdict in plan_admissions(Snapshot(Cluster(objects), reservations, NOW))
     }
 
 
@@ -87,10 +87,10 @@ def test_a_set_gives_up_the_only_node_that_another_can_use():
 
 def test_a_node_that_would_soon_evict_the_members_is_not_used():
     tolerations = [{"key": "broken", "operator": "Exists", "tolerationSeconds": 300}]
-    doomed = node("a", taints=[{"key": "broken", "effect": "NoExecute"}])
+    planned_victims = node("a", taints=[{"key": "broken", "effect": "NoExecute"}])
     gang = waiting_gang("w", 1, tolerations=tolerations)
 
-    assert verdicts(doomed, node("b", ready=False), *gang) == {"w": [Code.NODE_NOT_READY]}
+    assert verdicts(planned_victims, node("b", ready=False), *gang) == {"w": [Code.NODE_NOT_READY]}
 
 
 @pytest.mark.parametrize(
@@ -110,10 +110,10 @@ def test_a_higher_gang_keeps_room_only_while_the_rest_of_it_is_coming(holder_met
 
 def test_a_preemptor_takes_its_promised_seats_and_nobody_else_does():
     source, urgent = waiting_gang("urgent", 1, cpu=4)
-    promised = Booking(priority=0, seats=(Seat(urgent, "b"),))
+    promised = Reservation(priority=0, assignments=(PodAssignment(urgent, "b"),))
     rival = waiting_gang("rival", 2, cpu=4, priority=9)
 
-    found = verdicts(node("a"), node("b"), source, urgent, *rival, bookings=(promised,))
+    found = verdicts(node("a"), node("b"), source, urgent, *rival, reservations=(promised,))
 
     assert found == {"rival": [Code.INSUFFICIENT], "urgent": ["b"]}
 
@@ -139,7 +139,7 @@ def test_a_gang_that_is_not_ready_is_not_considered(source, fields, reason):
     cluster = Cluster([node("a"), source, member("w", "p", **fields)])
 
     assert hindrance(gang_from(cluster, source), NOW)[0] == reason
-    assert plan_admissions(Situation(cluster, now=NOW)) == []
+    assert plan_admissions(Snapshot(cluster, now=NOW)) == []
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -155,10 +155,10 @@ def test_like_pods_are_seated_exactly_when_one_rack_has_room(seed):
     for each in nodes:
         room[each.labels["rack"]] += each.allocatable["cpu"] // (cpu * 1000)
 
-    seats = place_gang(cluster, gang_from(cluster, objects[0]), Effort(10_000))
+    assignments = place_gang(cluster, gang_from(cluster, objects[0]), StepLimit(10_000))
 
-    assert (seats is not None) == (max(room.values()) >= count)
-    taken = Counter(seat.node for seat in seats or ())
+    assert (assignments is not None) == (max(room.values()) >= count)
+    taken = Counter(assignment.node for assignment in assignments or ())
     assert len({cluster.nodes[name].labels["rack"] for name in taken}) <= 1
     assert all(
         n * cpu * 1000 <= cluster.nodes[name].allocatable["cpu"] for name, n in taken.items()
@@ -168,10 +168,13 @@ def test_like_pods_are_seated_exactly_when_one_rack_has_room(seed):
 def test_room_is_booked_for_members_that_are_unbound_or_yet_to_be_created():
     pods = [member("w", "runs", on="a", cpu=1), member("w", "pinned", pinned="b", cpu=1)]
 
-    (booking,) = admitted_bookings(Cluster([workload("w", on="abc"), *pods])).values()
+    (reservation,) = admitted_reservations(Cluster([workload("w", on="abc"), *pods])).values()
 
-    seats = [(seat.node, seat.pod.needs.requests["cpu"]) for seat in booking.seats]
-    assert seats == [("b", 1000), ("c", 1000)]
+    assignments = [
+        (assignment.node, assignment.pod.needs.requests["cpu"])
+        for assignment in reservation.assignments
+    ]
+    assert assignments == [("b", 1000), ("c", 1000)]
 
 
 def upkeep(*objects):
@@ -180,8 +183,12 @@ def upkeep(*objects):
         [workload("w", on="ab"), node("a"), member("w", "w-0", on="a", cpu=4), *objects]
     )
     gang = gang_from(cluster, cluster.get(Workload, "default/w"))
-    plan = plan_upkeep(Situation(cluster, now=NOW), gang, None)
-    return [seat.node for seat in plan.pins], [move.seat.node for move in plan.moves], plan.stuck
+    plan = plan_upkeep(Snapshot(cluster, now=NOW), gang, None)
+    return (
+        [assignment.node for assignment in plan.pins],
+        [move.assignment.node for move in plan.moves],
+        plan.stuck,
+    )
 
 
 GATED, THIEF = member("w", "w-1", cpu=4), pod("thief", on="b", cpu=4)
@@ -231,7 +238,7 @@ def test_an_admission_whose_room_is_lost_before_anyone_starts_is_withdrawn():
     source = workload("w", on="ab")
     cluster = Cluster([source, node("a"), node("b"), THIEF, GATED, member("w", "w-0", cpu=4)])
 
-    plan = plan_upkeep(Situation(cluster, now=NOW), gang_from(cluster, source), None)
+    plan = plan_upkeep(Snapshot(cluster, now=NOW), gang_from(cluster, source), None)
 
     assert plan.withdraw
     assert plan.pins == ()

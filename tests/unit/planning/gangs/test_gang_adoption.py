@@ -6,7 +6,7 @@ from makeway.model import keys
 from makeway.model.cluster import Cluster
 from makeway.model.gangs import gang_from
 from makeway.planning.gangs.adoption import plan_adoption
-from makeway.planning.snapshot import Situation
+from makeway.planning.snapshot import Snapshot
 from tests.unit.builders import NOW, node, pod
 from tests.unit.gang_builders import member, owned_by, workload
 
@@ -61,7 +61,7 @@ def ungated(name, on, metadata=OWNED):
 def test_adoption(source, pods, expected):
     cluster = Cluster([source, *NODES, *pods])
 
-    found = plan_adoption(Situation(cluster, now=NOW), gang_from(cluster, source))
+    found = plan_adoption(Snapshot(cluster, now=NOW), gang_from(cluster, source))
 
     assert expected == (
         found
@@ -79,6 +79,6 @@ def test_a_pod_set_that_missed_the_gate_whole_may_have_an_owner_of_its_own():
     worker = member("w", "worker", pod_set="workers", metadata=OWNED)
     cluster = Cluster([source, *NODES, leader, worker])
 
-    found = plan_adoption(Situation(cluster, now=NOW), gang_from(cluster, source))
+    found = plan_adoption(Snapshot(cluster, now=NOW), gang_from(cluster, source))
 
     assert found and found.pods == (leader,)

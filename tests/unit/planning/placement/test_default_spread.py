@@ -5,7 +5,7 @@ import pytest
 
 from makeway.model.cluster import Cluster
 from makeway.model.owners import Job, ReplicaSet, ReplicationController, Service, StatefulSet
-from makeway.model.policies import PlacementPolicy
+from makeway.model.policies.placement import PlacementPolicy
 from makeway.model.workloads import Workload
 from makeway.planning.placement.default_spread import default_spread, missing_topology_keys
 from tests.unit.builders import build, node, pod

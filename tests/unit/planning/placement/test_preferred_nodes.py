@@ -7,12 +7,12 @@ import pytest
 
 from makeway.model.cluster import Cluster
 from makeway.model.node import Node
-from makeway.model.policies import PlacementPolicy
-from makeway.model.reservations import Booking, Seat
+from makeway.model.policies.placement import PlacementPolicy
+from makeway.model.reservations import PodAssignment, Reservation
 from makeway.model.settings import Settings
 from makeway.planning.placement.node_scoring import Rankings, preference_of
-from makeway.planning.placement.nomination import Placer, Verdict
-from makeway.planning.snapshot import Situation
+from makeway.planning.placement.nomination import PlacementOutcome, Placer
+from makeway.planning.snapshot import Snapshot
 from tests.unit.builders import NOW, build, node, pod
 
 BOTH = ("NodeAffinity", "TaintToleration")
@@ -48,14 +48,14 @@ def fan(name, **options):
     return pod(name, **{"cpu": 1, "affinity": prefers(fast=1), **options})
 
 
-def place(objects, pods, *, bookings=(), random=None):
-    situation = Situation(Cluster([*objects, node("plain", cpu=100)]), tuple(bookings), NOW)
-    placer = Placer(situation, Rankings(), random or Random(0))
+def place(objects, pods, *, reservations=(), random=None):
+    snapshot = Snapshot(Cluster([*objects, node("plain", cpu=100)]), tuple(reservations), NOW)
+    placer = Placer(snapshot, Rankings(), random or Random(0))
     return [placer.place(each, preference(each)) for each in pods]
 
 
 def nodes_of(placements):
-    return [each.seat and each.seat.node for each in placements]
+    return [each.assignment and each.assignment.node for each in placements]
 
 
 def test_weights_of_matching_terms_add_up():
@@ -143,7 +143,7 @@ def test_a_burst_fills_each_tier_exactly():
     placements = place(nodes, burst)
 
     assert nodes_of(placements) == ["best", "best", "good", None]
-    assert placements[-1].verdict is Verdict.PREFERRED_NODES_FULL
+    assert placements[-1].verdict is PlacementOutcome.PREFERRED_NODES_FULL
 
 
 def test_a_node_too_small_for_one_pod_still_takes_a_smaller_one():
@@ -170,10 +170,10 @@ def test_a_node_is_not_nominated_that_is(case):
 
 
 def test_booked_room_is_taken_whatever_its_priority():
-    booking = Booking(priority=0, seats=(Seat(pod("low", cpu=1), "a"),))
+    reservation = Reservation(priority=0, assignments=(PodAssignment(pod("low", cpu=1), "a"),))
     burst = [fan("p", priority=1000), fan("q", priority=1000)]
 
-    placements = place([node("a", cpu=2, labels=FAST)], burst, bookings=[booking])
+    placements = place([node("a", cpu=2, labels=FAST)], burst, reservations=[reservation])
 
     assert nodes_of(placements) == ["a", None]
 
@@ -200,7 +200,10 @@ def test_a_pod_that_cannot_be_predicted_does_not_stop_the_next():
 
     placements = place([node("a", labels=FAST)], [odd, fan("p")])
 
-    assert [each.verdict for each in placements] == [Verdict.UNPREDICTABLE, Verdict.NOMINATED]
+    assert [each.verdict for each in placements] == [
+        PlacementOutcome.UNPREDICTABLE,
+        PlacementOutcome.NOMINATED,
+    ]
 
 
 def test_equal_nodes_get_equal_chances():

@@ -3,11 +3,11 @@
 from makeway.model.cluster import Cluster
 from makeway.model.core import PodDisruptionBudget
 from makeway.model.pod import Pod
-from makeway.model.policies import PreemptionPolicy
+from makeway.model.policies.preemption import PreemptionPolicy
 from makeway.model.settings import Settings
 from makeway.planning.preemption.planner import decide
-from makeway.planning.preemption.preemptor import subject_for
-from makeway.planning.snapshot import Situation
+from makeway.planning.preemption.preemptor import preemptor_for
+from makeway.planning.snapshot import Snapshot
 from tests.unit.builders import NOW, build, pod
 from tests.unit.gang_builders import owned_by
 
@@ -49,15 +49,15 @@ def controlled_by(kind):
     return {"ownerReferences": [owned_by(kind, "owner")]}
 
 
-def situation(*objects, bookings=(), now=NOW, **settings):
+def snapshot(*objects, reservations=(), now=NOW, **settings):
     flat = [each for obj in objects for each in (obj if isinstance(obj, list | tuple) else [obj])]
-    return Situation(Cluster(flat), tuple(bookings), now, Settings(**settings))
+    return Snapshot(Cluster(flat), tuple(reservations), now, Settings(**settings))
 
 
-def decision(*objects, name="urgent", bookings=(), now=NOW, **options):
-    view = situation(*objects, bookings=bookings, now=now)
-    subject = subject_for(view.cluster, view.cluster.get(Pod, f"default/{name}"))
-    return decide(view, subject, **options)
+def decision(*objects, name="urgent", reservations=(), now=NOW, **options):
+    view = snapshot(*objects, reservations=reservations, now=now)
+    preemptor = preemptor_for(view.cluster, view.cluster.get(Pod, f"default/{name}"))
+    return decide(view, preemptor, **options)
 
 
 def victims(decided):

@@ -2,12 +2,12 @@
 
 import pytest
 
-from makeway.model.reservations import Booking
+from makeway.model.reservations import Reservation
 from makeway.model.units import format_time
 from makeway.planning.pdb import Budgets
 from tests.unit.builders import NOW, pod
 from tests.unit.gang_builders import stopping
-from tests.unit.planning.preemption.scene import budget, situation
+from tests.unit.planning.preemption.scene import budget, snapshot
 
 ALWAYS = {"unhealthyPodEvictionPolicy": "AlwaysAllow"}
 
@@ -55,22 +55,22 @@ UNREADY = web("unready", ready=False)
     ],
 )
 def test_refusal(objects, going, refusal):
-    reason = Budgets(situation(A, B, objects, going)).refusal(going)
+    reason = Budgets(snapshot(A, B, objects, going)).refusal(going)
     assert (reason and reason.code) == refusal
 
 
 @pytest.mark.parametrize(("seconds_ago", "allowed"), [(10, 0), (121, 1)])
 def test_a_disrupted_pod_is_not_healthy_for_two_minutes(seconds_ago, allowed):
     listed = {"c": format_time(NOW - seconds_ago)}
-    view = situation(A, B, C, budget("web", allowed=1, desired=2, disruptedPods=listed))
+    view = snapshot(A, B, C, budget("web", allowed=1, desired=2, disruptedPods=listed))
     assert Budgets(view).allowed("default/web") == allowed
 
 
 def test_budget_that_is_promised_to_another_plan_is_spent_once():
-    other = [Booking(priority=0, victims=(A,))]
+    other = [Reservation(priority=0, victims=(A,))]
     before = budget("web", allowed=2, desired=1)
     debited = budget("web", allowed=1, desired=1, disruptedPods={"a": format_time(NOW)})
     evicted = web("a", metadata=stopping(30))
     stages = [(A, before), (A, debited), (evicted, before), (evicted, debited)]
-    left = [Budgets(situation(B, C, s, bookings=other)).allowed("default/web") for s in stages]
+    left = [Budgets(snapshot(B, C, s, reservations=other)).allowed("default/web") for s in stages]
     assert left == [1, 1, 1, 1]

@@ -61,7 +61,7 @@ def test_a_gang_takes_the_cheapest_domain_whole():
         loose("a"), loose("b", priority=50), loose(*"cd", priority=5), topology={"required": "rack"}
     )
     assert victims(decided) == ["on-c", "on-d"]
-    assert {seat.node for seat in decided.plan.seats} == {"c", "d"}
+    assert {assignment.node for assignment in decided.plan.assignments} == {"c", "d"}
 
 
 def test_a_gang_shares_one_budget_between_its_members():

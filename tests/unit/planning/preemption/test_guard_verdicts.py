@@ -4,9 +4,9 @@ import pytest
 
 from makeway.model.units import format_time
 from makeway.planning.policy import Policies
-from makeway.planning.preemption.default_preemption import Guard
+from makeway.planning.preemption.guard import Guard
 from tests.unit.builders import NOW, node, pod
-from tests.unit.planning.preemption.scene import budget, policy, situation
+from tests.unit.planning.preemption.scene import budget, policy, snapshot
 
 WEB = [pod(name, on="a", cpu=2, labels={"app": "web"}, age=600) for name in "xy"]
 NEEDS_ONE = pod("high", cpu=2, priority=1000)
@@ -36,6 +36,6 @@ ALLOW = "allowDisruptionByPriorityGreaterThanOrEqual"
     ],
 )
 def test_verdict(rule, objects, code):
-    view = situation(node("a"), WEB, policy(protect=[{"guard": True, **rule}]), objects)
+    view = snapshot(node("a"), WEB, policy(protect=[{"guard": True, **rule}]), objects)
     reason, _ = Guard(view, Policies(view.cluster)).verdict(WEB[0])
     assert (reason and reason.code) == code

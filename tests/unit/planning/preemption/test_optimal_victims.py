@@ -7,7 +7,7 @@ import pytest
 
 from makeway.fit.dra import DeviceFitter
 from makeway.fit.fitter import Fitter
-from makeway.fit.obstacle import Effort
+from makeway.fit.obstacle import StepLimit
 from makeway.model.kinds import KINDS
 from makeway.model.pod import fingerprint
 from makeway.planning.preemption.planner import decide
@@ -21,7 +21,7 @@ from tests.unit.device_builders import (
     template,
 )
 from tests.unit.gang_builders import member, workload
-from tests.unit.planning.preemption.scene import app, budget, policy, situation, urgent
+from tests.unit.planning.preemption.scene import app, budget, policy, snapshot, urgent
 
 PRIORITY = 50
 GPUS = 4
@@ -34,7 +34,7 @@ class Case:
         self.random = rng = random.Random(seed)
         self.nodes = [f"n{i}" for i in range(rng.randint(1, 3))]
         self.allowed = {name: rng.randint(0, 2) for name in ("firm", "soft")}
-        self.units = []
+        self.groups = []
         rules = [{"match": app("soft"), "allowDisruptionByPriorityGreaterThanOrEqual": PRIORITY}]
         self.objects = [policy(protect=rules), device_class()]
         self.objects += [budget(name, allowed=n) for name, n in self.allowed.items()]
@@ -43,7 +43,7 @@ class Case:
         for name in self.nodes:
             self._add_node(name)
         self.preemptor = self._preemptor()
-        self.situation = situation(self.objects, self.preemptor)
+        self.snapshot = snapshot(self.objects, self.preemptor)
 
     def _fields(self, name):
         rng = self.random
@@ -64,12 +64,12 @@ class Case:
             self.objects.append(workload(name, on=[each.node for each in pods]))
         else:
             pods = [pod(name, **self._fields(name))]
-        self.units.append(pods)
+        self.groups.append(pods)
         self.objects += pods
 
     def _add_node(self, name):
         rng = self.random
-        pods = [each for unit in self.units for each in unit if each.node == name]
+        pods = [each for group in self.groups for each in group if each.node == name]
         cpu, memory = (sum(p.needs.requests.get(r, 0) for p in pods) for r in ("cpu", "memory"))
         slack = rng.choice([1, 1, 1, 5])
         sizes = {"cpu": cpu // 1000 + rng.randint(0, slack), "memory": memory + 2 * slack}
@@ -99,36 +99,36 @@ class Case:
         labels = {} if "podAffinity" in fields.get("affinity", ()) else {"app": "free"}
         return urgent(priority=PRIORITY, labels=labels, **size, **fields)
 
-    def rank(self, units):
+    def rank(self, groups):
         """The ranking, written out again. None for a set that may not go."""
-        pods = [each for unit in units for each in unit]
+        pods = [each for group in groups for each in group]
         over = {
             name: sum(each.labels["app"] == name for each in pods) - self._allowed(name)
             for name in self.allowed
         }
-        tops = [max(each.priority for each in unit) for unit in units]
+        tops = [max(each.priority for each in group) for group in groups]
         if over["firm"] > 0 or max(tops, default=0) >= PRIORITY:
             return None
-        weights = sum(top * len(unit) for top, unit in zip(tops, units, strict=True))
+        weights = sum(top * len(group) for top, group in zip(tops, groups, strict=True))
         lost = sum(NOW - each.started for each in pods)
         return max(over["soft"], 0), max(tops, default=-1e9), len(pods), weights, lost
 
     def _allowed(self, name):
-        healthy = sum(each.labels["app"] == name for unit in self.units for each in unit)
+        healthy = sum(each.labels["app"] == name for group in self.groups for each in group)
         return min(self.allowed[name], healthy)
 
-    def nodes_that_fit(self, units):
-        world = world_with(self.situation.cluster, (each for unit in units for each in unit))
-        fitter = Fitter(world, self.preemptor, Effort(10**6))
+    def nodes_that_fit(self, groups):
+        world = world_with(self.snapshot.cluster, (each for group in groups for each in group))
+        fitter = Fitter(world, self.preemptor, StepLimit(10**6))
         return [name for name in self.nodes if fitter.fits(world.states[name])]
 
     def optimum(self):
-        sets = (s for n in range(len(self.units) + 1) for s in combinations(self.units, n))
+        sets = (s for n in range(len(self.groups) + 1) for s in combinations(self.groups, n))
         ranked = sorted(((rank, s) for s in sets if (rank := self.rank(s))), key=lambda r: r[0])
-        return next((rank for rank, units in ranked if self.nodes_that_fit(units)), None)
+        return next((rank for rank, groups in ranked if self.nodes_that_fit(groups)), None)
 
     def contents(self):
-        cluster = self.situation.cluster
+        cluster = self.snapshot.cluster
         objects = [sorted(cluster.all(kind.stored).items()) for kind in KINDS]
         return fingerprint((objects, {name: state.free for name, state in cluster.states.items()}))
 
@@ -139,7 +139,7 @@ def test_the_victims_are_the_optimum_and_the_input_is_unchanged(batch):
     for seed in range(batch * 200, (batch + 1) * 200):
         case = Case(seed)
         before = case.contents()
-        decided = decide(case.situation, case.preemptor)
+        decided = decide(case.snapshot, case.preemptor)
         assert case.contents() == before, seed
         outcomes.add(decided.outcome)
         if decided.outcome == "Blocked":
@@ -147,16 +147,16 @@ def test_the_victims_are_the_optimum_and_the_input_is_unchanged(batch):
             assert decided.reasons[0].code != "NoNodes", seed
             continue
         names = {victim.pod.name for victim in decided.plan.victims} if decided.plan else set()
-        units = [unit for unit in case.units if unit[0].name in names]
-        assert names == {each.name for unit in units for each in unit}, seed
-        assert decided.node in case.nodes_that_fit(units), seed
-        assert case.rank(units) == case.optimum(), seed
+        groups = [group for group in case.groups if group[0].name in names]
+        assert names == {each.name for group in groups for each in group}, seed
+        assert decided.node in case.nodes_that_fit(groups), seed
+        assert case.rank(groups) == case.optimum(), seed
     assert outcomes == {"Fits", "Preempt", "Blocked"}
 
 
 def test_counting_devices_gives_the_decisions_and_reasons_that_allocating_them_does(monkeypatch):
     def decisions():
-        return [decide(case.situation, case.preemptor) for case in map(Case, range(300))]
+        return [decide(case.snapshot, case.preemptor) for case in map(Case, range(300))]
 
     def gist(decided):
         victims = decided.plan and [victim.pod.name for victim in decided.plan.victims]

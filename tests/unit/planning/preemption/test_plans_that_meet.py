@@ -1,18 +1,18 @@
-"""A plan beside another plan's booking, or beside pods that are already leaving."""
+"""A plan beside another plan's reservation, or beside pods that are already leaving."""
 
 import pytest
 from msgspec.structs import replace
 
-from makeway.controllers.preemption import endings, records
 from makeway.model.pod import Pod
+from makeway.planning.preemption import endings, records
 from makeway.planning.preemption.planner import decide
-from makeway.planning.preemption.preemptor import subject_of
-from makeway.planning.preemption.validation import Standing, recheck
-from makeway.planning.snapshot import booking_of
+from makeway.planning.preemption.preemptor import preemptor_of
+from makeway.planning.preemption.validation import Validity, recheck
+from makeway.planning.snapshot import reservation_of
 from tests.unit.builders import NOW, node, pod
 from tests.unit.device_builders import device_class, device_pod, holder, resource_slice, template
 from tests.unit.gang_builders import stopping
-from tests.unit.planning.preemption.scene import decision, policy, situation, urgent
+from tests.unit.planning.preemption.scene import decision, policy, snapshot, urgent
 
 WITH_NOTICE = policy(protect=[{"notice": "1h"}])
 FULL = [
@@ -23,12 +23,12 @@ FULL = [
 
 
 def planned(view, name):
-    subject = subject_of(view.cluster.get(Pod, f"default/{name}"))
-    return subject, records.draft(view, subject, decide(view, subject).plan, {"a": "value"})
+    preemptor = preemptor_of(view.cluster.get(Pod, f"default/{name}"))
+    return preemptor, records.draft(view, preemptor, decide(view, preemptor).plan, {"a": "value"})
 
 
 def beside(view, record):
-    return replace(view, bookings=(booking_of(view.cluster, record),))
+    return replace(view, reservations=(reservation_of(view.cluster, record),))
 
 
 def victims_of(record):
@@ -36,31 +36,31 @@ def victims_of(record):
 
 
 def test_no_victim_is_spared_for_what_a_lower_plan_leaves_over():
-    view = situation(FULL, WITH_NOTICE, urgent("low", cpu=2), urgent("high", cpu=1, priority=2000))
+    view = snapshot(FULL, WITH_NOTICE, urgent("low", cpu=2), urgent("high", cpu=1, priority=2000))
     _, low = planned(view, "low")
     view = beside(view, low)
-    subject, high = planned(view, "high")
+    preemptor, high = planned(view, "high")
 
     assert (victims_of(low), victims_of(high)) == (["big"], ["small"])
-    assert recheck(view, subject, high) == Standing()
+    assert recheck(view, preemptor, high) == Validity()
 
 
 def test_no_victim_is_spared_for_what_a_later_plan_leaves_over():
-    view = situation(FULL, WITH_NOTICE, urgent("first", cpu=1), urgent("second", cpu=1))
-    subject, first = planned(view, "first")
+    view = snapshot(FULL, WITH_NOTICE, urgent("first", cpu=1), urgent("second", cpu=1))
+    preemptor, first = planned(view, "first")
     _, second = planned(beside(view, first), "second")
 
     assert (victims_of(first), victims_of(second)) == (["small"], ["big"])
-    assert recheck(view, subject, first, beside(view, second).bookings) == Standing()
+    assert recheck(view, preemptor, first, beside(view, second).reservations) == Validity()
 
 
 def test_waiting_out_another_plans_notice_costs_no_backoff():
-    view = situation(FULL, WITH_NOTICE, urgent("first", cpu=2), urgent("second", cpu=1))
+    view = snapshot(FULL, WITH_NOTICE, urgent("first", cpu=2), urgent("second", cpu=1))
     view = beside(view, planned(view, "first")[1])
-    subject, second = planned(view, "second")
+    preemptor, second = planned(view, "second")
     later = replace(view, now=NOW + view.settings.max_hold)
 
-    status = endings.ended(later, second, endings.natural_ending(later, second, subject))
+    status = endings.ended(later, second, endings.natural_ending(later, second, preemptor))
 
     assert (status.victims, status.reason, status.retry_at) == ((), "MaxHold", None)
 

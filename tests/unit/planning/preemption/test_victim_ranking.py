@@ -2,8 +2,8 @@
 
 import pytest
 
-from makeway.fit.obstacle import Effort
-from makeway.model.reservations import Booking, Seat
+from makeway.fit.obstacle import StepLimit
+from makeway.model.reservations import PodAssignment, Reservation
 from makeway.planning.preemption.planner import decide
 from tests.unit.builders import node, pod
 from tests.unit.device_builders import (
@@ -22,7 +22,7 @@ from tests.unit.planning.preemption.scene import (
     controlled_by,
     decision,
     policy,
-    situation,
+    snapshot,
     urgent,
     victims,
 )
@@ -99,8 +99,8 @@ def test_an_overdue_pod_is_not_counted_on():
 def test_promised_room_is_taken_only_by_a_higher_priority():
     def planned(promised_to):
         rival = urgent("rival", cpu=4, priority=promised_to)
-        booking = Booking(priority=promised_to, seats=(Seat(rival, "a"),))
-        return decision(node("a"), policy(), rival, urgent(cpu=4), bookings=[booking])
+        reservation = Reservation(priority=promised_to, assignments=(PodAssignment(rival, "a"),))
+        return decision(node("a"), policy(), rival, urgent(cpu=4), reservations=[reservation])
 
     assert codes(planned(1000))[0] == "Promised"
     assert planned(999).outcome == "Fits"
@@ -161,7 +161,7 @@ def crowded_node():
 
 
 def test_a_search_that_is_cut_short_says_so_and_has_no_victim_to_spare():
-    decided = decision(policy(), *crowded_node(), effort=Effort(500))
+    decided = decision(policy(), *crowded_node(), steps=StepLimit(500))
     freed = [victim.pod.needs.requests for victim in decided.plan.victims]
     cpu, memory = (sum(each[name] for each in freed) for name in ("cpu", "memory"))
     assert decided.plan.cut_short
@@ -172,14 +172,14 @@ def test_a_search_that_is_cut_short_says_so_and_has_no_victim_to_spare():
 def test_a_search_that_is_cut_short_breaks_no_budget():
     everyone = budget("all", allowed=2, spec={"selector": {}})
     breakable = policy(protect=[{"allowDisruptionByPriorityGreaterThanOrEqual": 0}])
-    assert codes(decision(breakable, everyone, *crowded_node(), effort=Effort(500))) == [
+    assert codes(decision(breakable, everyone, *crowded_node(), steps=StepLimit(500))) == [
         "TooComplex"
     ]
 
 
 def test_a_remembered_look_does_not_outlive_the_policy_it_was_made_under():
     wanting = urgent(cpu=4)
-    view = situation(node("a"), policy(), pod("low", on="a", cpu=4), wanting)
+    view = snapshot(node("a"), policy(), pod("low", on="a", cpu=4), wanting)
     assert victims(decide(view, wanting)) == ["low"]
     view.cluster.put(policy(**{"from": app("other")}))
     assert codes(decide(view, wanting))[0] == "NotSelected"
@@ -194,12 +194,16 @@ def test_no_room_is_held_for_a_pod_that_could_not_have_evicted_its_holder():
 def test_a_held_node_is_shared_only_as_far_as_its_devices_go(wanted, going):
     holders = [holder(f"low-{i}", [i], on="a", age=i + 1) for i in range(4)]
     rival = device_pod("rival", "two", priority=1000)
-    doomed = tuple(running for running, _ in holders[2:])
+    planned_victims = tuple(running for running, _ in holders[2:])
     decided = decision(
         [node("a"), policy(), device_class(), resource_slice("a", 4), rival],
         [template("two", request(2)), template("gpu", request(wanted))],
         *holders,
         device_pod("urgent", "gpu", priority=1000),
-        bookings=[Booking(priority=1000, seats=(Seat(rival, "a"),), victims=doomed)],
+        reservations=[
+            Reservation(
+                priority=1000, assignments=(PodAssignment(rival, "a"),), victims=planned_victims
+            )
+        ],
     )
     assert victims(decided) == going if going else codes(decided) == ["Promised"]

@@ -6,7 +6,7 @@ from makeway.model.core import PauseSwitch
 from makeway.model.preemption import Preemption
 from makeway.model.units import format_time
 from makeway.planning.preemption.backoff import circumstances, next_backoff
-from makeway.planning.preemption.preemptor import subject_of
+from makeway.planning.preemption.preemptor import preemptor_of
 from tests.unit.builders import NOW, build, node, pod
 from tests.unit.gang_builders import stopping
 from tests.unit.planning.preemption.scene import (
@@ -16,7 +16,7 @@ from tests.unit.planning.preemption.scene import (
     controlled_by,
     decision,
     policy,
-    situation,
+    snapshot,
     urgent,
     victims,
 )
@@ -155,13 +155,13 @@ def test_a_recreated_pod_inherits_the_backoff_of_its_controller():
 
 @pytest.mark.parametrize(("failed", "seconds"), [(0, 30), (1, 60), (4, 480), (5, 600), (90, 600)])
 def test_the_backoff_doubles_up_to_ten_minutes(failed, seconds):
-    view = situation([past_try(number) for number in range(failed)])
-    assert next_backoff(view, subject_of(REPLICA).reference()) == seconds
+    view = snapshot([past_try(number) for number in range(failed)])
+    assert next_backoff(view, preemptor_of(REPLICA).reference()) == seconds
 
 
 def test_five_tries_are_the_most_until_something_changes():
     objects = [*FULL, policy(), REPLICA]
-    digest = circumstances(situation(objects).cluster)
+    digest = circumstances(snapshot(objects).cluster)
     tries = [past_try(number, digest=digest) for number in range(5)]
     assert victims(decision(objects, tries[:4])) == ["web"]
     assert codes(decision(objects, tries)) == ["TriesExhausted"]

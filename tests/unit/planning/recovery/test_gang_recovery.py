@@ -5,7 +5,7 @@ import pytest
 from makeway.model.cluster import Cluster
 from makeway.model.core import PauseSwitch, PodDisruptionBudget
 from makeway.model.gangs import gang_from
-from makeway.model.policies import LostNode, Recovery
+from makeway.model.policies.taint import LostNode, Recovery
 from makeway.model.settings import Settings
 from makeway.model.units import to_datetime
 from makeway.planning.recovery.node_failures import (
@@ -16,10 +16,10 @@ from makeway.planning.recovery.node_failures import (
     losses,
     own_vacancies,
     policy_for,
-    terms_of,
+    taint_rules,
 )
 from makeway.planning.recovery.planner import Action, plan_recovery
-from makeway.planning.snapshot import Situation
+from makeway.planning.snapshot import Snapshot
 from tests.unit.builders import NOW, build, node, pod
 from tests.unit.gang_builders import (
     condition,
@@ -54,11 +54,11 @@ def budget(allowed, healthy):
 
 
 def lost_to(cluster, gang, policy, *, left=(), after=0):
-    terms = terms_of(policy, Settings())
-    due = deadlines(cluster, gang, terms, {}, NOW)
+    rules = taint_rules(policy, Settings())
+    due = deadlines(cluster, gang, rules, {}, NOW)
     trail = follow(Trail(), gang)
     vacant = kueue_vacancies(gang, trail, left) if gang.kueue else own_vacancies(gang, trail, None)
-    return losses(cluster, gang, vacant, terms, {u for u, at in due.items() if at <= NOW + after})
+    return losses(cluster, gang, vacant, rules, {u for u, at in due.items() if at <= NOW + after})
 
 
 def step(source, *objects, lost_for=3600, left=(), journal=None, **spec):
@@ -70,7 +70,7 @@ def step(source, *objects, lost_for=3600, left=(), journal=None, **spec):
     since = to_datetime(NOW - lost_for)
     nodes = tuple(LostNode(name=loss.place.node, cause=loss.cause, since=since) for loss in lost)
     entry = Recovery(namespace="default", name="w", uid="uid-w", nodes=nodes, **(journal or {}))
-    return plan_recovery(Situation(cluster, now=NOW), gang, policy, lost, entry, None)
+    return plan_recovery(Snapshot(cluster, now=NOW), gang, policy, lost, entry, None)
 
 
 RUNS, GONE = {"on": "a"}, {"on": "a", "metadata": stopping()}

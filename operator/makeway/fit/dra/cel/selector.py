@@ -12,7 +12,7 @@ from cel_expr_python import cel
 from makeway.fit.dra.cel import cost, functions
 from makeway.fit.dra.cel.tokens import Malformed
 from makeway.fit.dra.cel.translate import TooCostly, Unsupported, translate
-from makeway.fit.obstacle import Effort
+from makeway.fit.obstacle import StepLimit
 from makeway.model.devices import NO_VALUE, Attribute, Device
 from makeway.model.pod import fingerprint
 from makeway.model.reasons import Code, Reason
@@ -60,14 +60,14 @@ class Selector:
         except RuntimeError as error:
             self._fault = _failure(str(error))
 
-    def judge(self, driver: str, device: Device, effort: Effort) -> Verdict:
+    def judge(self, driver: str, device: Device, steps: StepLimit) -> Verdict:
         if self._fault:
             return self._fault
         seen = self._seen(driver, device)
         key = self._expression, driver, device.allow_multiple_allocations, seen
         verdict = _verdicts.get(key)
         if verdict is None:
-            effort.spend(self._steps)
+            steps.spend(self._steps)
             read = seen if isinstance(seen, tuple) else device.attributes.values()
             if NO_VALUE in read:
                 verdict = Reason(Code.UNMODELLED, "a list-typed device attribute")

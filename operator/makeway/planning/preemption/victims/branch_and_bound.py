@@ -9,10 +9,10 @@ import math
 from collections.abc import Callable, Sequence
 
 from makeway.fit.fitter import Fitter
-from makeway.fit.obstacle import Effort, Exhausted, Obstacle
+from makeway.fit.obstacle import Exhausted, Obstacle, StepLimit
 from makeway.model.cluster import Cluster, NodeState
 from makeway.model.reasons import Code, Reason
-from makeway.planning.preemption.victims.candidates import Candidates, Unit, costliest_first
+from makeway.planning.preemption.victims.candidates import Candidates, VictimGroup, costliest_first
 from makeway.planning.preemption.victims.cost import (
     Cost,
     Selection,
@@ -24,7 +24,7 @@ from makeway.planning.preemption.victims.cost import (
 
 _DEEPEST = 400  # victims in one set: keeps the recursion inside Python's stack
 
-Reliefs = dict[Unit, int]
+Reliefs = dict[VictimGroup, int]
 
 
 class NodeSearch:
@@ -34,15 +34,15 @@ class NodeSearch:
         state: NodeState,
         fitter: Fitter,
         candidates: Candidates,
-        effort: Effort,
-        acceptable: Callable[[Unit], bool],
+        steps: StepLimit,
+        acceptable: Callable[[VictimGroup], bool],
     ) -> None:
         self._world = world
         self._state = state
         self._fitter = fitter
         self._candidates = candidates
         self._budgets = candidates.budgets
-        self._effort = effort
+        self._steps = steps
         self._acceptable = acceptable
         self._ceiling: Cost | None = None
         self.best: Selection | None = None
@@ -56,36 +56,36 @@ class NodeSearch:
 
     def settle(self, start: Selection, found: Selection | None) -> None:
         """After a search that was cut short: make `best` a set with no victim to spare."""
-        units = list(found.units) if found else self._everything_in_the_way(start)
-        if not units:
+        groups = list(found.groups) if found else self._everything_in_the_way(start)
+        if not groups:
             return
-        units = costliest_first(units)
+        groups = costliest_first(groups)
         spared = True
         while spared:  # sparing one pod may make another needless, as with topology spread
             spared = False
-            for unit in list(units):
-                rest = [other for other in units if other is not unit]
+            for group in list(groups):
+                rest = [other for other in groups if other is not group]
                 gone = frozenset(pod.key for other in rest for pod in other.pods)
                 if not self._fitter.obstacles(self._state, gone):
-                    units, spared = rest, True
+                    groups, spared = rest, True
         selection = start
-        for unit in units:
-            if selection.overdrawn(unit, self._budgets):
+        for group in groups:
+            if selection.overdrawn(group, self._budgets):
                 return
-            selection = selection.plus(unit, self._budgets)
+            selection = selection.plus(group, self._budgets)
         self.best = selection
 
-    def _everything_in_the_way(self, start: Selection) -> list[Unit]:
+    def _everything_in_the_way(self, start: Selection) -> list[VictimGroup]:
         selection = start
         while obstacles := self._fitter.obstacles(self._state, selection.gone):
             more = {u: None for o in obstacles for u in self._reliefs(o, start, frozenset())}
             if not more:
                 return []
             selection = select(more, self._budgets, selection)
-        return list(selection.units)
+        return list(selection.groups)
 
-    def _explore(self, selection: Selection, spared: frozenset[Unit]) -> None:
-        if len(selection.units) > _DEEPEST:
+    def _explore(self, selection: Selection, spared: frozenset[VictimGroup]) -> None:
+        if len(selection.groups) > _DEEPEST:
             raise Exhausted
         obstacles = self._fitter.obstacles(self._state, selection.gone)
         if not obstacles:
@@ -98,35 +98,35 @@ class NodeSearch:
         while bound := self._bound(selection, covers):
             if self._ceiling is not None and bound >= self._ceiling:
                 return
-            unit = self._most_promising(selection, covers, bound)
-            extended = selection.plus(unit, self._budgets)
+            group = self._most_promising(selection, covers, bound)
+            extended = selection.plus(group, self._budgets)
             if self._ceiling is None or extended.cost < self._ceiling:
                 self._explore(extended, spared)
-            spared |= {unit}
+            spared |= {group}
             for _, reliefs in covers:
-                reliefs.pop(unit, None)
+                reliefs.pop(group, None)
 
     def _reliefs(
-        self, obstacle: Obstacle, selection: Selection, spared: frozenset[Unit]
+        self, obstacle: Obstacle, selection: Selection, spared: frozenset[VictimGroup]
     ) -> Reliefs:
         reliefs: Reliefs = {}
         for key, relief in obstacle.relief.items():
-            unit = self._unit(key)
-            if relief > 0 and isinstance(unit, Unit) and unit not in spared:
-                reliefs[unit] = min(reliefs.get(unit, 0) + relief, obstacle.need)
+            group = self._group(key)
+            if relief > 0 and isinstance(group, VictimGroup) and group not in spared:
+                reliefs[group] = min(reliefs.get(group, 0) + relief, obstacle.need)
         return {
-            unit: relief
-            for unit, relief in reliefs.items()
-            if self._acceptable(unit) and not selection.overdrawn(unit, self._budgets)
+            group: relief
+            for group, relief in reliefs.items()
+            if self._acceptable(group) and not selection.overdrawn(group, self._budgets)
         }
 
-    def _unit(self, key: str) -> Unit | Reason:
-        return self._candidates.unit(self._world.pods[key])
+    def _group(self, key: str) -> VictimGroup | Reason:
+        return self._candidates.group(self._world.pods[key])
 
     def _bound(
         self, selection: Selection, covers: Sequence[tuple[Obstacle, Reliefs]]
     ) -> Cost | None:
-        self._effort.spend(2 + sum(len(reliefs) for _, reliefs in covers) // 4)
+        self._steps.spend(2 + sum(len(reliefs) for _, reliefs in covers) // 4)
         violations = max(
             least_violations(obstacle.need, reliefs, selection, self._budgets)
             for obstacle, reliefs in covers
@@ -142,17 +142,24 @@ class NodeSearch:
 
     def _most_promising(
         self, selection: Selection, covers: Sequence[tuple[Obstacle, Reliefs]], bound: Cost
-    ) -> Unit:
+    ) -> VictimGroup:
         """From the obstacle with the fewest options, the one likeliest to be in the optimum."""
 
-        def promise(unit: Unit) -> tuple[bool, int, float, int, int, str]:
+        def promise(group: VictimGroup) -> tuple[bool, int, float, int, int, str]:
             breaks = any(
                 selection.spent.get(key, (0, 0))[0] >= self._budgets.allowed(key)
-                for key, _ in unit.charges
+                for key, _ in group.charges
             )
-            use = sum(reliefs.get(unit, 0) / obstacle.need for obstacle, reliefs in covers)
-            top = max(unit.priority, bound.top_priority)
-            return breaks, top, -use / len(unit.pods), unit.priority, -unit.youth, unit.pods[0].key
+            use = sum(reliefs.get(group, 0) / obstacle.need for obstacle, reliefs in covers)
+            top = max(group.priority, bound.top_priority)
+            return (
+                breaks,
+                top,
+                -use / len(group.pods),
+                group.priority,
+                -group.youth,
+                group.pods[0].key,
+            )
 
         _, narrowest = min(covers, key=lambda cover: len(cover[1]))
         return min(narrowest, key=promise)
@@ -164,11 +171,11 @@ class NodeSearch:
             return
         refusals: dict[str, Reason] = {}
         for key in obstacle.relief:
-            unit = self._unit(key)
-            if isinstance(unit, Reason):
-                refusals[key] = unit
-            elif unit.charges:
-                budget = selection.overdrawn(unit, self._budgets) or unit.charges[0][0]
+            group = self._group(key)
+            if isinstance(group, Reason):
+                refusals[key] = group
+            elif group.charges:
+                budget = selection.overdrawn(group, self._budgets) or group.charges[0][0]
                 refusals[key] = self._budgets.shortage(budget)
         self.reasons.update(why_it_stays(obstacle, refusals))
 

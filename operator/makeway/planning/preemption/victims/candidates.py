@@ -11,13 +11,13 @@ from makeway.model.pod import Pod, fingerprint
 from makeway.model.reasons import Code, Reason
 from makeway.planning.pdb import Budgets
 from makeway.planning.policy import Grant, Policies
-from makeway.planning.snapshot import Situation
+from makeway.planning.snapshot import Snapshot
 
 _PRIORITY = Reason(Code.PRIORITY)
 _PROMISED = Reason(Code.PROMISED)
 
 
-class Unit(msgspec.Struct, frozen=True, eq=False):
+class VictimGroup(msgspec.Struct, frozen=True, eq=False):
     """A pod, or a gang, that may be evicted."""
 
     pods: tuple[Pod, ...]
@@ -30,12 +30,12 @@ class Unit(msgspec.Struct, frozen=True, eq=False):
     workload: str = ""
 
 
-def costliest_first(units: Iterable[Unit]) -> list[Unit]:
-    return sorted(units, key=lambda u: (not u.charges, -u.priority, -len(u.pods), u.youth))
+def costliest_first(groups: Iterable[VictimGroup]) -> list[VictimGroup]:
+    return sorted(groups, key=lambda u: (not u.charges, -u.priority, -len(u.pods), u.youth))
 
 
-def pods_of(units: Iterable[Unit]) -> list[Pod]:
-    return [pod for unit in units for pod in unit.pods]
+def pods_of(groups: Iterable[VictimGroup]) -> list[Pod]:
+    return [pod for group in groups for pod in group.pods]
 
 
 def start_of(pod: Pod) -> int:
@@ -47,24 +47,24 @@ class Candidates:
 
     def __init__(
         self,
-        situation: Situation,
+        snapshot: Snapshot,
         policies: Policies,
         grants: Sequence[Grant],
         priority: int,
-        shunned: Collection[str] = (),
+        refused: Collection[str] = (),
     ) -> None:
-        """`shunned` has the UIDs of pods that the API server has refused to evict."""
-        self.situation = situation
+        """`refused` has the UIDs of pods that the API server has refused to evict."""
+        self.snapshot = snapshot
         self.policies = policies
         self.grants = grants
         self.priority = priority
-        self.budgets = Budgets(situation.yielding_to(priority))
+        self.budgets = Budgets(snapshot.yielding_to(priority))
         self.wake_at: float | None = None
         """When the first pod that was turned down for its minRuntime comes of age."""
-        self._shunned = shunned
-        self._pods = situation.cluster.pods
+        self._refused_uids = refused
+        self._pods = snapshot.cluster.pods
         self._withheld: dict[tuple[str, bytes, str], Reason | None] = {}
-        self._units: dict[str, Unit | Reason] = {}
+        self._groups: dict[str, VictimGroup | Reason] = {}
         self._gangs: dict[str, tuple[Gang, set[str]]] = {}
 
     @cached_property
@@ -77,7 +77,7 @@ class Candidates:
             for rule in policy.spec.protect
             if rule.preemptible is False
         ]
-        namespaces = self.situation.cluster.all(Namespace).values()
+        namespaces = self.snapshot.cluster.all(Namespace).values()
         selected = [
             frozenset(each.name for each in namespaces if selector.matches(each.metadata.labels))
             for match in matches
@@ -88,7 +88,7 @@ class Candidates:
 
     def granting_policy(self, pod: Pod) -> str:
         """The first policy whose `from` matches the pod, if any."""
-        labels = self.situation.cluster.namespace_labels(pod.namespace)
+        labels = self.snapshot.cluster.namespace_labels(pod.namespace)
         return next((g.policy for g in self.grants if g.rule.from_.matches(pod, labels)), "")
 
     def withheld(self, pod: Pod) -> Reason | None:
@@ -114,20 +114,20 @@ class Candidates:
         actual = self._pods.get(pod.key)
         return _PRIORITY if actual and actual.node else _PROMISED
 
-    def unit(self, pod: Pod) -> Unit | Reason:
+    def group(self, pod: Pod) -> VictimGroup | Reason:
         """What goes if this pod goes, or why it may not."""
-        if pod.key not in self._units:
+        if pod.key not in self._groups:
             if reason := self._stuck(pod):
                 return reason
             gang = self._gang_of(pod)
-            pods = gang.released if gang else (pod,)
-            unit = self._judge(pods, gang)
-            self._units.update((member.key, unit) for member in pods)
-        return self._units[pod.key]
+            pods = gang.pods_to_evict if gang else (pod,)
+            group = self._judge(pods, gang)
+            self._groups.update((member.key, group) for member in pods)
+        return self._groups[pod.key]
 
-    def notice(self, unit: Unit) -> float:
+    def notice(self, group: VictimGroup) -> float:
         """A gang's members all get the longest that any is owed."""
-        return max(self.policies.terms(pod).notice for pod in unit.pods)
+        return max(self.policies.terms(pod).notice for pod in group.pods)
 
     def may_override(self, pod: Pod) -> bool:
         return self.policies.terms(pod).may_override_budget(self.priority)
@@ -136,30 +136,33 @@ class Candidates:
         """Why evicting it would free nothing."""
         if pod.terminating:
             return Reason(Code.OVERDUE, pod.name, pod.namespace)
-        node = self.situation.cluster.nodes.get(pod.node)
+        node = self.snapshot.cluster.nodes.get(pod.node)
         return None if node is None or node.ready else Reason(Code.NODE_NOT_READY)
 
     def _gang_of(self, pod: Pod) -> Gang | None:
-        source = workload_of(self.situation.cluster, pod)
+        source = workload_of(self.snapshot.cluster, pod)
         if source is None:
             return None
         if source.uid not in self._gangs:
-            gang = gang_from(self.situation.cluster, source)
+            gang = gang_from(self.snapshot.cluster, source)
             running = gang.admitted_at is not None or gang.evicting
-            self._gangs[source.uid] = gang, {p.key for p in gang.released} if running else set()
+            self._gangs[source.uid] = (
+                gang,
+                {p.key for p in gang.pods_to_evict} if running else set(),
+            )
         gang, member_keys = self._gangs[source.uid]
         return gang if pod.key in member_keys else None
 
-    def _judge(self, pods: tuple[Pod, ...], gang: Gang | None) -> Unit | Reason:
+    def _judge(self, pods: tuple[Pod, ...], gang: Gang | None) -> VictimGroup | Reason:
         for pod in pods:
             if reason := self.barred(pod):
                 return reason
-            if pod.uid in self._shunned:
+            if pod.uid in self._refused_uids:
                 return Reason(Code.EVICTION_REFUSED, pod.name, pod.namespace)
             if len(self.budgets.covering(pod)) > 1:
                 return Reason(Code.SEVERAL_BUDGETS, pod.name, pod.namespace)
         terms = max(map(self.policies.terms, pods), key=lambda terms: terms.min_runtime)
-        now = self.situation.now
+        now = self.snapshot.now
         if now < (of_age := terms.of_age(pods[0], gang, now)):
             self.wake_at = min(self.wake_at or of_age, of_age)
             return Reason(Code.MIN_RUNTIME, terms.min_runtime_policy)
@@ -168,7 +171,7 @@ class Candidates:
             for pod in pods
             if (budget := self.budgets.charged(pod))
         )
-        return Unit(
+        return VictimGroup(
             pods=pods,
             priority=max(pod.priority for pod in pods),
             youth=sum(map(start_of, pods)),

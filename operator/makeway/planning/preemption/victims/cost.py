@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from makeway.planning.pdb import Budgets
-from makeway.planning.preemption.victims.candidates import Unit
+from makeway.planning.preemption.victims.candidates import VictimGroup
 
 _LOWEST = -(2**80)
 
@@ -35,37 +35,37 @@ Spent = Mapping[str, tuple[int, int]]
 class Selection(msgspec.Struct, frozen=True):
     """A set of victims that the budgets permit."""
 
-    units: tuple[Unit, ...] = ()
+    groups: tuple[VictimGroup, ...] = ()
     gone: frozenset[str] = frozenset()
     cost: Cost = FREE
     spent: Spent = {}
 
-    def overdrawn(self, unit: Unit, budgets: Budgets) -> str:
-        """The key of a budget that forbids adding the unit, if any."""
+    def overdrawn(self, group: VictimGroup, budgets: Budgets) -> str:
+        """The key of a budget that forbids adding the group, if any."""
         firm: dict[str, int] = {}
-        for key, breakable in unit.charges:
+        for key, breakable in group.charges:
             if not breakable:
                 firm[key] = firm.get(key, self.spent.get(key, (0, 0))[1]) + 1
                 if firm[key] > budgets.allowed(key):
                     return key
         return ""
 
-    def plus(self, unit: Unit, budgets: Budgets) -> "Selection":
+    def plus(self, group: VictimGroup, budgets: Budgets) -> "Selection":
         violations, spent = self.cost.violations, dict(self.spent)
-        for key, breakable in unit.charges:
+        for key, breakable in group.charges:
             charged, firm = spent.get(key, (0, 0))
             spent[key] = charged + 1, firm + (not breakable)
             violations += charged >= budgets.allowed(key)
-        size = len(unit.pods)
+        size = len(group.pods)
         cost = Cost(
             violations,
-            max(self.cost.top_priority, unit.priority),
+            max(self.cost.top_priority, group.priority),
             self.cost.pods + size,
-            self.cost.priority_sum + unit.priority * size,
-            self.cost.age - unit.youth,
+            self.cost.priority_sum + group.priority * size,
+            self.cost.age - group.youth,
         )
-        gone = self.gone.union(pod.key for pod in unit.pods)
-        return Selection((*self.units, unit), gone, cost, spent)
+        gone = self.gone.union(pod.key for pod in group.pods)
+        return Selection((*self.groups, group), gone, cost, spent)
 
     def joined(self, later: "Selection") -> "Selection":
         """The cost and spending of both, where `later` began from this one's `spent`."""
@@ -75,10 +75,12 @@ class Selection(msgspec.Struct, frozen=True):
         return Selection(cost=Cost(a.violations + b.violations, top, *sums), spent=later.spent)
 
 
-def select(units: Iterable[Unit], budgets: Budgets, start: Selection | None = None) -> Selection:
+def select(
+    groups: Iterable[VictimGroup], budgets: Budgets, start: Selection | None = None
+) -> Selection:
     selection = start or Selection()
-    for unit in units:
-        selection = selection.plus(unit, budgets)
+    for group in groups:
+        selection = selection.plus(group, budgets)
     return selection
 
 
@@ -89,9 +91,9 @@ Cover = tuple[int, list[Option]]
 """How much relief an obstacle needs, and the options, sorted."""
 
 
-def option_of(unit: Unit, relief: int) -> Option:
-    size = len(unit.pods)
-    return unit.priority, -unit.youth // size, -(-relief // size), size
+def option_of(group: VictimGroup, relief: int) -> Option:
+    size = len(group.pods)
+    return group.priority, -group.youth // size, -(-relief // size), size
 
 
 def lower_bound(base: Cost, covers: Sequence[Cover]) -> Cost | None:
@@ -141,14 +143,14 @@ def _cheapest(need: int, options: list[Option]) -> tuple[int, int, int]:
 
 
 def least_violations(
-    need: int, reliefs: Mapping[Unit, int], selection: Selection, budgets: Budgets
+    need: int, reliefs: Mapping[VictimGroup, int], selection: Selection, budgets: Budgets
 ) -> float:
     """A lower bound on the violations that lifting one obstacle adds: infinite if it cannot be."""
     charged: dict[str, list[tuple[int, bool]]] = defaultdict(list)
-    for unit, relief in reliefs.items():
-        if unit.charges:
-            key = unit.charges[0][0]
-            charged[key].append((relief, any(breakable for _, breakable in unit.charges)))
+    for group, relief in reliefs.items():
+        if group.charges:
+            key = group.charges[0][0]
+            charged[key].append((relief, any(breakable for _, breakable in group.charges)))
         else:
             need -= relief
     beyond: list[int] = []

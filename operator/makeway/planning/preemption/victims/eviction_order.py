@@ -7,28 +7,28 @@ from makeway.fit.dra import claims_freed, held_devices
 from makeway.model.pod import Pod
 from makeway.model.units import format_amount
 from makeway.planning.preemption.plan import Victim
-from makeway.planning.preemption.preemptor import Subject
-from makeway.planning.preemption.victims.candidates import Candidates, Unit, pods_of
+from makeway.planning.preemption.preemptor import Preemptor
+from makeway.planning.preemption.victims.candidates import Candidates, VictimGroup, pods_of
 
 
 def list_victims(
-    subject: Subject, units: Sequence[Unit], candidates: Candidates
+    preemptor: Preemptor, groups: Sequence[VictimGroup], candidates: Candidates
 ) -> tuple[Victim, ...]:
     """Those within a budget first, so that a refusal wastes least; then those that break one."""
-    cluster, budgets = candidates.situation.cluster, candidates.budgets
-    gone = {pod.key for pod in pods_of(units)}
-    wanted = sorted({name for pod in subject.pods for name in pod.needs.requests} - {"pods"})
+    cluster, budgets = candidates.snapshot.cluster, candidates.budgets
+    gone = {pod.key for pod in pods_of(groups)}
+    wanted = sorted({name for pod in preemptor.pods for name in pod.needs.requests} - {"pods"})
 
     # The budget goes to the pods that may not break it.
     charged: Counter[str] = Counter()
     overriding = set()
-    for pod in sorted(pods_of(units), key=lambda pod: (candidates.may_override(pod), pod.key)):
+    for pod in sorted(pods_of(groups), key=lambda pod: (candidates.may_override(pod), pod.key)):
         if budget := budgets.charged(pod):
             charged[budget.key] += 1
             if charged[budget.key] > budgets.allowed(budget.key):
                 overriding.add(pod.key)
 
-    def victim(pod: Pod, unit: Unit, notice: float) -> Victim:
+    def victim(pod: Pod, group: VictimGroup, notice: float) -> Victim:
         requests = pod.needs.requests
         amounts = (f"{r}={format_amount(r, requests[r])}" for r in wanted if r in requests)
         return Victim(
@@ -39,16 +39,16 @@ def list_victims(
             budget=next((budget.name for budget in budgets.covering(pod)), ""),
             overrides_budget=pod.key in overriding,
             notice=notice,
-            workload=unit.workload,
+            workload=group.workload,
         )
 
-    def order(unit: Unit) -> tuple[bool, bool, str]:
-        unbudgeted = not any(budgets.covering(pod) for pod in unit.pods)
-        return unbudgeted, any(pod.key in overriding for pod in unit.pods), unit.pods[0].key
+    def order(group: VictimGroup) -> tuple[bool, bool, str]:
+        unbudgeted = not any(budgets.covering(pod) for pod in group.pods)
+        return unbudgeted, any(pod.key in overriding for pod in group.pods), group.pods[0].key
 
     return tuple(
-        victim(pod, unit, notice)
-        for unit in sorted(units, key=order)
-        for notice in [candidates.notice(unit)]
-        for pod in unit.pods
+        victim(pod, group, notice)
+        for group in sorted(groups, key=order)
+        for notice in [candidates.notice(group)]
+        for pod in group.pods
     )

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from makeway.fit.dra import DeviceFitter
 from makeway.fit.dra.device_count import fewest_devices
 from makeway.fit.fitter import DEVICE_CODES, Fitter
-from makeway.fit.obstacle import Effort, Exhausted
+from makeway.fit.obstacle import Exhausted, StepLimit
 from makeway.model.cluster import Cluster, NodeState
 from makeway.model.reasons import Code, Reason
 from makeway.planning.preemption.victims.branch_and_bound import why_it_stays
@@ -107,7 +107,7 @@ class Survey:
     """For one pod in one world. Its methods may raise Refused."""
 
     def __init__(
-        self, world: Cluster, fitter: Fitter, candidates: Candidates, effort: Effort
+        self, world: Cluster, fitter: Fitter, candidates: Candidates, steps: StepLimit
     ) -> None:
         self.world = world
         self.fitter = fitter
@@ -117,7 +117,7 @@ class Survey:
         self.looks: dict[str, Look] = {}
         self._enough_devices: list[str] | None = None
         self._candidates = candidates
-        self._effort = effort
+        self._steps = steps
         self._requests = tuple(fitter.pod.needs.requests.items())
         self._refusals: dict[tuple[Reason, ...], frozenset[Reason]] = {}
         self._offer = _token(candidates.offer)
@@ -125,7 +125,7 @@ class Survey:
         """The same for pods that get the same look at an unchanged node, if there are such."""
         if fitter.context is not None:
             self.question = _token((fitter.shape, candidates.priority, self._offer), fitter.context)
-        devices = DeviceFitter(world, fitter.pod, effort)
+        devices = DeviceFitter(world, fitter.pod, steps)
         self._devices = devices if devices.needed else None
         self._device_question = _token(("devices", devices.shape, self._offer), devices.context)
 
@@ -192,7 +192,7 @@ class Survey:
             return pod.needs.requests
         # Whether allocatable or DRA supplies an extended resource differs by node.
         amounts = {name: amount for name, amount in self._requests if "/" not in name}
-        devices = fewest_devices(self.world, pod, self._effort)
+        devices = fewest_devices(self.world, pod, self._steps)
         return {ANY_DEVICE: devices, **amounts} if devices else amounts
 
     def _floors(self, nodes: Iterable[str]) -> Floors:
@@ -260,7 +260,7 @@ class Survey:
         self, state: NodeState, residents: Residents, short: list[tuple[Reason, Floor]]
     ) -> frozenset[Reason]:
         """The reasons, if priority alone is in the way. Any other case takes a close look."""
-        actual = self._candidates.situation.cluster.states.get(state.node.name)
+        actual = self._candidates.snapshot.cluster.states.get(state.node.name)
         if state is actual and residents.all_offered and all(f is not NEVER for _, f in short):
             return self._refusal(_PRIORITY, *[reason for reason, _ in short])
         return frozenset()
@@ -273,7 +273,7 @@ class Survey:
             enough = residents.count_devices(self.world, state) >= wanted
             return [] if enough else [(reason, residents.floor(ANY_DEVICE, wanted))]
         pods, withheld = self.world.pods, self._candidates.withheld
-        with self._effort.share(self._effort.left // 8):
+        with self._steps.share(self._steps.left // 8):
             obstacles = devices.obstacles(state)
         found = []
         for obstacle in obstacles:
@@ -284,7 +284,7 @@ class Survey:
         return found
 
     def _close_look(self, state: NodeState) -> Look:
-        with self._effort.share(self._effort.left // 4):
+        with self._steps.share(self._steps.left // 4):
             obstacles = self.fitter.obstacles(state)
         if not obstacles:
             return Look(FREE)

@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from makeway.fit.obstacle import Effort, Exhausted
+from makeway.fit.obstacle import Exhausted, StepLimit
 from makeway.model.reasons import Code, Reason
 from makeway.planning.preemption.victims.branch_and_bound import NodeSearch
-from makeway.planning.preemption.victims.candidates import Candidates, Unit
+from makeway.planning.preemption.victims.candidates import Candidates, VictimGroup
 from makeway.planning.preemption.victims.cost import Selection
 from makeway.planning.preemption.victims.node_pruning import UNDECIDED, Survey
 
-_SETTLE_EFFORT = 20_000
+_SETTLE_STEPS = 20_000
 _ORDER = {code: position for position, code in enumerate(Code)}
 
 
@@ -29,10 +29,10 @@ class Choice:
 def choose_victims(
     survey: Survey,
     candidates: Candidates,
-    effort: Effort,
+    steps: StepLimit,
     *,
     start: Selection | None = None,
-    acceptable: Callable[[Unit], bool] = lambda _: True,
+    acceptable: Callable[[VictimGroup], bool] = lambda _: True,
 ) -> Choice:
     """Search the nodes in the order of their bounds, until no other can do better.
 
@@ -41,7 +41,7 @@ def choose_victims(
     start, choice, world = start or Selection(), Choice(), survey.world
     promising = list(zip(survey.bounds.values(), survey.bounds, strict=True))
     heapq.heapify(promising)
-    while promising and not (choice.cut_short and effort.left <= 0):
+    while promising and not (choice.cut_short and steps.left <= 0):
         bound, name = heapq.heappop(promising)
         best = choice.selection and (choice.selection.cost, choice.node)
         if best and (bound, name) > best:
@@ -51,15 +51,13 @@ def choose_victims(
                 heapq.heappush(promising, (survey.bounds[name], name))
             continue
         ceiling = best[0]._replace(age=best[0].age + (name < best[1])) if best else None
-        search = NodeSearch(
-            world, world.states[name], survey.fitter, candidates, effort, acceptable
-        )
+        search = NodeSearch(world, world.states[name], survey.fitter, candidates, steps, acceptable)
         try:
-            with effort.share(effort.left // 2):
+            with steps.share(steps.left // 2):
                 search.run(start, ceiling)
         except Exhausted:
             choice.cut_short = True
-            _settle(search, start, effort)
+            _settle(search, start, steps)
         if search.best and (ceiling is None or search.best.cost < ceiling):
             choice.node, choice.selection = name, search.best
         choice.reasons.update(search.reasons)
@@ -74,12 +72,12 @@ def choose_victims(
     return choice
 
 
-def _settle(search: NodeSearch, start: Selection, effort: Effort) -> None:
-    left, effort.left = effort.left, _SETTLE_EFFORT
+def _settle(search: NodeSearch, start: Selection, steps: StepLimit) -> None:
+    left, steps.left = steps.left, _SETTLE_STEPS
     found, search.best = search.best, None
     with suppress(Exhausted):
         search.settle(start, found)
-    effort.left = left - (_SETTLE_EFFORT - effort.left)
+    steps.left = left - (_SETTLE_STEPS - steps.left)
 
 
 def tally(reasons: Iterable[tuple[Reason, int]]) -> tuple[Reason, ...]:

@@ -1,16 +1,12 @@
-"""What a Preemption says at each step. These functions write nothing: `save` does."""
+"""What a Preemption says at each step."""
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from msgspec.structs import replace
 
-from makeway.controllers.conditions import with_condition
-from makeway.kube.client.api import Api
 from makeway.model.meta import Metadata
 from makeway.model.preemption import (
-    OPEN_PHASES,
     HeldNode,
     Phase,
     Preemption,
@@ -23,31 +19,31 @@ from makeway.model.preemption import (
 from makeway.model.settings import Settings
 from makeway.model.units import to_datetime
 from makeway.planning.preemption.plan import Plan, Victim
-from makeway.planning.preemption.preemptor import Subject
-from makeway.planning.snapshot import Situation
+from makeway.planning.preemption.preemptor import Preemptor
+from makeway.planning.snapshot import Snapshot
 
 
 def draft(
-    situation: Situation, subject: Subject, plan: Plan, holds: Mapping[str, str]
+    snapshot: Snapshot, preemptor: Preemptor, plan: Plan, holds: Mapping[str, str]
 ) -> Preemption:
     """The record of a new try. Two writers arrive at the same name, so only one can create it."""
-    uid = subject.source.uid
-    earlier = situation.cluster.indexed(Preemption, ("preemptor", uid)).values()
+    uid = preemptor.source.uid
+    earlier = snapshot.cluster.indexed(Preemption, ("preemptor", uid)).values()
     attempt = 1 + max((record.spec.attempt for record in earlier), default=0)
-    status = PreemptionStatus(started_at=to_datetime(situation.now))
+    status = PreemptionStatus(started_at=to_datetime(snapshot.now))
     return Preemption(
         metadata=Metadata(name=f"{uid}-{attempt}"),
-        spec=PreemptionSpec(preemptor=subject.reference(), policy=plan.policy, attempt=attempt),
-        status=with_plan(status, plan, holds, situation.settings),
+        spec=PreemptionSpec(preemptor=preemptor.reference(), policy=plan.policy, attempt=attempt),
+        status=with_plan(status, plan, holds, snapshot.settings),
     )
 
 
-def dry_run_name(subject: Subject) -> str:
-    return f"{subject.source.uid}-dry-run"
+def dry_run_name(preemptor: Preemptor) -> str:
+    return f"{preemptor.source.uid}-dry-run"
 
 
-def dry_run_draft(situation: Situation, subject: Subject, plan: Plan) -> Preemption:
-    record = draft(situation, subject, plan, {})
+def dry_run_draft(snapshot: Snapshot, preemptor: Preemptor, plan: Plan) -> Preemption:
+    record = draft(snapshot, preemptor, plan, {})
     status = replace(
         record.status,
         phase=Phase.DRY_RUN,
@@ -55,7 +51,7 @@ def dry_run_draft(situation: Situation, subject: Subject, plan: Plan) -> Preempt
         nodes=tuple(replace(node, deadline=None) for node in record.status.nodes),
         finished_at=record.status.started_at,
     )
-    name = dry_run_name(subject)
+    name = dry_run_name(preemptor)
     return Preemption(
         metadata=Metadata(name=name), spec=replace(record.spec, attempt=0), status=status
     )
@@ -66,8 +62,8 @@ def with_plan(
 ) -> PreemptionStatus:
     """The status with this plan in place of the last. What was done under that one stays."""
     pods: dict[str, list[str]] = {}
-    for seat in plan.seats:
-        pods.setdefault(seat.node, []).append(seat.pod.name)
+    for assignment in plan.assignments:
+        pods.setdefault(assignment.node, []).append(assignment.pod.name)
     dropped = {node.name for node in status.nodes} - pods.keys()
     moved = len(dropped) == len(status.nodes)
     before = {victim.uid: victim for victim in status.victims}
@@ -165,32 +161,3 @@ def where(status: PreemptionStatus) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'s' * (number != 1)}"
-
-
-async def create(api: Api, record: Preemption) -> Preemption:
-    status = _totalled(record.status, 1)
-    body = {"metadata": {"name": record.name}, "spec": record.spec, "status": status}
-    return await api.create(Preemption, body)
-
-
-async def save(api: Api, record: Preemption, status: PreemptionStatus) -> Preemption:
-    """Write the status if it has changed, provided that nobody else has written meanwhile."""
-    if status == record.status:
-        return record
-    # With no status subresource, this very write raises the generation.
-    status = _totalled(status, record.metadata.generation + 1)
-    patch: list[Any] = [{"op": "add", "path": "/status", "value": status}]
-    return await api.patch(record, patch, style="json", locked=True)
-
-
-def _totalled(status: PreemptionStatus, generation: int) -> PreemptionStatus:
-    complete = status.phase not in OPEN_PHASES
-    return replace(
-        status,
-        reason=str(status.reason),
-        evictions=sum(victim.removed for victim in status.victims),
-        wasted_evictions=sum(victim.wasted for victim in status.victims),
-        conditions=with_condition(
-            status.conditions, "Complete", complete, status.reason, status.message, generation
-        ),
-    )

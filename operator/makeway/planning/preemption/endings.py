@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from makeway.controllers.preemption import records
 from makeway.fit.pod_affinity import RETRY_PERIOD
 from makeway.model.pod import Pod
 from makeway.model.preemption import Phase, Preemption, PreemptionStatus, Why
 from makeway.model.reasons import Code, Reason, summarize
 from makeway.model.units import format_duration, to_datetime
+from makeway.planning.preemption import records
 from makeway.planning.preemption.backoff import circumstances, next_backoff
-from makeway.planning.preemption.preemptor import Subject
-from makeway.planning.snapshot import Situation
+from makeway.planning.preemption.preemptor import Preemptor
+from makeway.planning.snapshot import Snapshot
 
 _SUCCESSES = (Why.BOUND, Why.BOUND_ELSEWHERE)
 _NOBODYS_FAULT = (*_SUCCESSES, Why.PAUSED, Why.DISPLACED)
@@ -33,40 +33,40 @@ class Ending:
 
 
 def natural_ending(
-    situation: Situation, record: Preemption, subject: Subject | None
+    snapshot: Snapshot, record: Preemption, preemptor: Preemptor | None
 ) -> Ending | None:
     """The ending that the state of the cluster dictates, whatever the plan."""
-    cluster, status = situation.cluster, record.status
+    cluster, status = snapshot.cluster, record.status
     planned = {node.name for node in status.nodes}
-    if subject and (nodes := subject.bound_to):
+    if preemptor and (nodes := preemptor.bound_to):
         if nodes & planned:
             return Ending(Why.BOUND, "The preemptor is bound")
         return Ending(Why.BOUND_ELSEWHERE, "The preemptor found room elsewhere")
-    if subject is None or not subject.pods or (subject.gang and not subject.gang.active):
+    if preemptor is None or not preemptor.pods or (preemptor.gang and not preemptor.gang.active):
         return Ending(Why.PREEMPTOR_GONE, "The preemptor is gone, or no longer wants room")
     if cluster.paused:
         return Ending(Why.PAUSED, "makeway was paused")
     for name in sorted(planned):
         if name not in cluster.nodes or not cluster.nodes[name].ready:
             return Ending(Why.NODE_LOST, f"Node {name} was lost")
-    if situation.now >= records.last_moment(status, situation.settings):
-        limit = format_duration(situation.settings.max_hold)
+    if snapshot.now >= records.last_moment(status, snapshot.settings):
+        limit = format_duration(snapshot.settings.max_hold)
         # One that only waited out another plan's notice has failed at nothing.
-        its_own = not any(pod.node in planned for pod in situation.doomed())
+        its_own = not any(pod.node in planned for pod in snapshot.planned_victims())
         return Ending(Why.MAX_HOLD, f"The hold has lasted --max-hold, {limit}", failed=its_own)
     return None
 
 
-def release_time(situation: Situation, status: PreemptionStatus) -> float:
+def release_time(snapshot: Snapshot, status: PreemptionStatus) -> float:
     """When all that the plan waits for should have gone, with the margin."""
     assert status.started_at is not None
-    cluster, settings = situation.cluster, situation.settings
+    cluster, settings = snapshot.cluster, snapshot.settings
     nodes = {node.name for node in status.nodes}
     times = [status.started_at.timestamp()]
     times += [v.evicted_at.timestamp() + v.grace_seconds for v in status.victims if v.evicted_at]
     times += [pod.gone_by or 0 for node in nodes for pod in cluster.pods_on(node).values()]
-    if any(pod.node in nodes for pod in situation.doomed()):
-        times.append(situation.now)  # the room is shared with a plan that is not that far yet
+    if any(pod.node in nodes for pod in snapshot.planned_victims()):
+        times.append(snapshot.now)  # the room is shared with a plan that is not that far yet
     patience = settings.release_margin + (RETRY_PERIOD if status.retried_late else 0)
     last = records.last_moment(status, settings)
     # A pod that was waited for, and has gone, still leaves the scheduler its margin.
@@ -75,40 +75,40 @@ def release_time(situation: Situation, status: PreemptionStatus) -> float:
     return min(max([max(times) + patience, *kept]), last)
 
 
-def overdue_ending(situation: Situation, status: PreemptionStatus) -> Ending:
-    stayers = (situation.cluster.pod(v.key, v.uid) for v in status.victims if v.removed)
+def overdue_ending(snapshot: Snapshot, status: PreemptionStatus) -> Ending:
+    stayers = (snapshot.cluster.pod(v.key, v.uid) for v in status.victims if v.removed)
     reasons = [Reason(Code.OVERDUE, p.name, p.namespace) for p in stayers if p and p.occupies]
     if reasons:
         return Ending(Why.VICTIM_OVERDUE, "The room did not come free in time", reasons, True)
     return Ending(Why.NOT_BOUND, "The victims have gone, but the preemptor was not bound", (), True)
 
 
-def loss_ending(subject: Subject, broken: Reason, newcomers: Sequence[Pod]) -> Ending:
+def loss_ending(preemptor: Preemptor, broken: Reason, newcomers: Sequence[Pod]) -> Ending:
     """For a plan whose room has gone to someone else."""
     reasons = [Reason(Code.TAKEN, pod.name, pod.namespace) for pod in newcomers]
-    if displaces(subject, newcomers):
+    if displaces(preemptor, newcomers):
         return Ending(Why.DISPLACED, "Work of higher priority needs the room", reasons)
     return Ending(Why.ROOM_TAKEN, "The freed room was lost", [*reasons, broken], failed=True)
 
 
-def displaces(subject: Subject, newcomers: Sequence[Pod]) -> bool:
-    return bool(newcomers) and all(pod.priority > subject.priority for pod in newcomers)
+def displaces(preemptor: Preemptor, newcomers: Sequence[Pod]) -> bool:
+    return bool(newcomers) and all(pod.priority > preemptor.priority for pod in newcomers)
 
 
-def ended(situation: Situation, record: Preemption, ending: Ending) -> PreemptionStatus:
+def ended(snapshot: Snapshot, record: Preemption, ending: Ending) -> PreemptionStatus:
     """The final status. Evictions are wasted unless the preemptor, or its better, got the room."""
     status = records.with_victims(record.status, records.spared)
     if ending.why not in (Why.BOUND, Why.DISPLACED):
         status = records.with_victims(status, lambda v: replace(v, wasted=v.removed))
     evicted = any(victim.removed for victim in status.victims)
     if ending.failed or (evicted and ending.why not in _NOBODYS_FAULT):
-        retry_at = situation.now + next_backoff(situation, record.spec.preemptor)
-        digest = circumstances(situation.cluster)
+        retry_at = snapshot.now + next_backoff(snapshot, record.spec.preemptor)
+        digest = circumstances(snapshot.cluster)
         status = replace(status, retry_at=to_datetime(retry_at), circumstances=digest)
     return replace(
         status,
         phase=Phase.SUCCEEDED if ending.why in _SUCCESSES else Phase.ABANDONED,
         reason=ending.why,
         message=ending.message(),
-        finished_at=to_datetime(situation.now),
+        finished_at=to_datetime(snapshot.now),
     )

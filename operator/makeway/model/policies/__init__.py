@@ -1,0 +1,1 @@
+"""The policy CRDs. An unreadable duration fails the decoding, so readers need not check."""

@@ -1,0 +1,55 @@
+"""The PreemptionPolicy CRD."""
+
+import msgspec
+
+from makeway.model.meta import Object, Shape
+from makeway.model.policies.common import Match, Mode, PolicyStatus, check_durations
+
+
+class Preempt(Shape, frozen=True):
+    for_: Match = msgspec.field(name="for")
+    from_: Match = msgspec.field(name="from")
+    take_over: tuple[str, ...] = ()
+    delay: str = "0s"
+
+    def __post_init__(self) -> None:
+        check_durations(self.delay)
+
+
+class ProtectRule(Shape, frozen=True):
+    match: Match = Match()
+    allow_disruption_by_priority_greater_than_or_equal: int | None = None
+    strict_budget: bool | None = None
+    preemptible: bool | None = None
+    min_runtime: str | None = None
+    notice: str | None = None
+    guard: bool | None = None
+
+    def __post_init__(self) -> None:
+        check_durations(self.min_runtime, self.notice)
+
+
+class PreemptionPolicySpec(Shape, frozen=True):
+    mode: Mode
+    preempt: Preempt | None = None
+    protect: tuple[ProtectRule, ...] = ()
+
+
+class Waiter(Shape, frozen=True):
+    """A preemptor that cannot be helped now."""
+
+    kind: str
+    namespace: str
+    name: str
+    reason: str
+    message: str
+
+
+class PreemptionPolicyStatus(PolicyStatus, frozen=True):
+    waiting: int | None = None
+    waiters: tuple[Waiter, ...] = ()
+
+
+class PreemptionPolicy(Object, frozen=True):
+    spec: PreemptionPolicySpec
+    status: PreemptionPolicyStatus = PreemptionPolicyStatus()
