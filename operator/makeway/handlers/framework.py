@@ -12,6 +12,7 @@ from typing import Any
 import aiohttp
 import kopf
 import structlog
+from kopf._core.engines.peering import Identity
 from kopf._core.reactor.inventory import ResourceMemories, ResourceMemory
 from yarl import URL
 
@@ -86,6 +87,8 @@ class Framework:
                     registry=self.registry,
                     settings=self.settings,
                     memories=NoMemories(),
+                    # Unused without peering. Kopf's own fails for a uid that has no passwd entry.
+                    identity=Identity("makeway"),
                     standalone=True,
                     clusterwide=True,
                     stop_flag=self._stop_flag,
