@@ -42,13 +42,15 @@ class Credentials:
 class Connection:
     """One cluster, and whatever currently opens it."""
 
-    def __init__(self, load: Callable[[], Credentials]) -> None:
+    def __init__(self, load: Callable[[], Credentials], *, in_cluster: bool = False) -> None:
         self._load = load
         self._current = load()
         self._due = self._current.good_until
         self._lock = asyncio.Lock()
         self.server = self._current.server
         self.namespace = self._current.namespace
+        self.in_cluster = in_cluster
+        """It logs in as a pod's service account, and `namespace` is that pod's."""
         self.versions: dict[type, str] = {}
         """The API version found for each kind, shared by all clients of this cluster."""
 
@@ -83,7 +85,7 @@ def connect(kubeconfig: str | os.PathLike[str] | None, context: str | None) -> C
     if found := [path for path in paths if _has_content(path)]:
         return Connection(_Kubeconfig(found, context).load)
     if not (kubeconfig or context) and os.environ.get("KUBERNETES_SERVICE_HOST"):
-        return Connection(_in_cluster)
+        return Connection(_in_cluster, in_cluster=True)
     raise MakewayError(
         f"no kubeconfig: {', '.join(paths)} is missing or empty; "
         "name one with --kubeconfig or $KUBECONFIG"
