@@ -1,6 +1,5 @@
 """`makeway cleanup`: remove all that a stopped operator may have left in the scheduler's way."""
 
-import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import dataclass
@@ -29,6 +28,7 @@ from makeway.kube.actions.notices import withdraw_notice
 from makeway.kube.client.api import Api
 from makeway.kube.client.http import ApiClient, StatusError
 from makeway.kube.client.login import connect
+from makeway.kube.concurrency import gather_bounded
 from makeway.model import keys
 from makeway.model.cluster import Cluster
 from makeway.model.errors import MakewayError
@@ -39,8 +39,6 @@ from makeway.model.pod import Pod
 from makeway.model.preemption import Phase, Preemption, RecordedVictim, VictimState, Why
 from makeway.model.units import to_datetime
 from makeway.planning.preemption import records
-
-_AT_ONCE = 16
 
 
 class Removed(Row, frozen=True, kw_only=True):
@@ -117,20 +115,17 @@ async def _clean(
 
 
 async def _carry_out(steps: list[_Step], dry_run: bool) -> list[Removed]:
-    slots = asyncio.Semaphore(_AT_ONCE)
-
     async def one(step: _Step) -> Removed:
         result = Removed(what=step.what, kind=step.kind, key=step.key)
         try:
             if not dry_run:
-                async with slots:
-                    await patiently(step.remove)
+                await patiently(step.remove)
         except MakewayError as error:
             if not (isinstance(error, StatusError) and error.status == 404):
                 return replace(result, error=str(error))
         return result
 
-    return await asyncio.gather(*map(one, steps))
+    return await gather_bounded(map(one, steps))
 
 
 async def _webhook_steps(client: ApiClient) -> AsyncIterator[_Step]:
@@ -180,7 +175,7 @@ def _record_steps(api: Api, cluster: Cluster) -> Iterator[_Step]:
             message="Closed by `makeway cleanup`.",
             finished_at=to_datetime(time.time()),
         )
-        yield _Step("", "Preemption", name, partial(save_record, api, record, status))
+        yield _Step("", "Preemption", name, partial(save_record, api, record, status, time.time()))
 
 
 def _settled(cluster: Cluster, victim: RecordedVictim) -> RecordedVictim:

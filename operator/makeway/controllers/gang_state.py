@@ -6,8 +6,8 @@ from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
-from makeway.controllers.conditions import with_condition
 from makeway.controllers.runtime import Runtime
+from makeway.model.conditions import stamped, with_condition
 from makeway.model.devices import ResourceClaim
 from makeway.model.gangs import Gang, gang_from
 from makeway.model.kueue import KueueWorkload
@@ -81,20 +81,8 @@ async def write_status(runtime: Runtime, workload: Workload, status: WorkloadSta
     """Write it if it differs. Raises StatusError 409 if the Workload has changed meanwhile."""
     if status == workload.status:
         return workload
-    admission = status.admission
-    # A merge patch keeps what it does not name, so every field that may empty is spelled out.
-    body = {
-        "admission": admission
-        and {
-            "podSetAssignments": admission.pod_set_assignments,
-            "moves": admission.moves or None,
-        },
-        "unhealthyNodes": status.unhealthy_nodes or None,
-        "requeueState": status.requeue_state,
-        "finishedRuns": status.finished_runs or None,
-        "conditions": status.conditions,
-    }
-    return await runtime.api.patch(workload, {"status": body}, subresource="status", locked=True)
+    conditions = stamped(status.conditions, runtime.clock.now())
+    return await runtime.api.replace_status(workload, replace(status, conditions=conditions))
 
 
 async def write_moves(runtime: Runtime, gang: Gang, moves: Sequence[Move], *, count: bool) -> None:

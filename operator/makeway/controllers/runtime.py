@@ -1,14 +1,14 @@
 """What every controller is given, and what it must provide."""
 
-import time
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 from makeway.controllers.reservations import Reservations
 from makeway.kube.actions.events import Events
 from makeway.kube.actions.eviction import Evictor
 from makeway.kube.client.api import Api
+from makeway.kube.clock import Clock
 from makeway.kube.informer.cache import Cache
 from makeway.kube.leader_election import Leadership
 from makeway.kube.workqueue import WorkQueue
@@ -34,6 +34,7 @@ class Runtime:
     """Needs no Lease: only for the side effects of a review, which any replica may be sent."""
     serves_webhooks: bool = False
     """Whether this replica serves the webhooks, and registers them when it leads."""
+    clock: Clock = field(default_factory=Clock)
     sees_new_pods: bool | None = None
     """Whether the mutating webhook is registered for all pods. None until the registrar knows."""
 
@@ -47,7 +48,7 @@ class Runtime:
         return Snapshot(
             cluster=self.cluster.fork(),
             reservations=self.reservations.all(without),
-            now=time.time(),
+            now=self.clock.now(),
             settings=self.settings,
         )
 
@@ -58,6 +59,8 @@ class Controller:
     name: ClassVar[str]
     workers: ClassVar[int] = 4
     watches: ClassVar[tuple[type[Stored], ...]] = ()
+    runs_in_dry_run: ClassVar[bool] = True
+    """False for one that does nothing but change pods or nodes: `--dry-run` does not start it."""
 
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime

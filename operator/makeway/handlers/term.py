@@ -52,7 +52,9 @@ class LeaderTerm:
 
     def _start(self) -> None:
         cache, queue = self.runtime.cache, self.runtime.queue
-        self._controllers = [factory(self.runtime) for factory in self._factories]
+        dry_run = self.runtime.settings.dry_run
+        controllers = (factory(self.runtime) for factory in self._factories)
+        self._controllers = [each for each in controllers if each.runs_in_dry_run or not dry_run]
         for controller in self._controllers:
             queue.register(controller.name, controller.reconcile, controller.workers)
             for kind in controller.watches:

@@ -10,6 +10,7 @@ import structlog
 
 from makeway.kube import metrics
 from makeway.kube.client.http import NotLeader, StatusError
+from makeway.model.backoff import backoff_after
 from makeway.model.errors import MakewayError
 
 log = structlog.get_logger()
@@ -131,10 +132,10 @@ class WorkQueue:
 def _retry_delay(controller: str, error: Exception, failures: int) -> float:
     while isinstance(error, ExceptionGroup):
         error = error.exceptions[0]
-    delay: float = min(_FIRST_RETRY * 2 ** min(failures - 1, 16), _LAST_RETRY)
+    delay = backoff_after(failures, _FIRST_RETRY, _LAST_RETRY)
     if isinstance(error, NotLeader):
         return delay
-    if isinstance(error, StatusError) and error.status in (404, 409):
+    if isinstance(error, StatusError) and error.outdated:
         log.debug("the object changed meanwhile", cause=str(error))
         if failures == 1:
             return 0

@@ -1,6 +1,5 @@
 """When waiters are planned for again, alone and in a crowd that would keep the planner busy."""
 
-import time
 from collections import defaultdict
 from functools import partial
 from unittest.mock import Mock
@@ -24,14 +23,12 @@ class Stage:
 
     def __init__(self, monkeypatch):
         self.now, self.plans, self.queued = NOW, [], defaultdict(dict)
-        clock = Mock(wraps=time, time=lambda: self.now, monotonic=lambda: 0.0)
-        monkeypatch.setattr(pending, "time", clock)
-        monkeypatch.setattr(create, "time", clock)
         monkeypatch.setattr(create, "decide", self._decide)
         self.cluster = Cluster([policy(), node("small", cpu=1)])
         runtime = Mock(
             settings=Settings(), queue=self, cluster=self.cluster, reservations=Reservations()
         )
+        runtime.clock = Mock(now=lambda: self.now, monotonic=lambda: 0.0)
         runtime.snapshot = partial(Runtime.snapshot, runtime)
         self.lanes = {}
         self.controller = pending.PendingController(runtime)

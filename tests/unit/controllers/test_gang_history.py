@@ -6,7 +6,6 @@ from unittest.mock import AsyncMock, Mock
 
 import pytest
 
-from makeway.controllers.recovery import reconciler
 from makeway.controllers.recovery.controller import RecoveryController
 from makeway.controllers.recovery.status import subject_key
 from makeway.controllers.reservations import Reservations
@@ -36,9 +35,9 @@ SUCCEEDED, FAILED = {"status": {"phase": "Succeeded"}}, {"status": {"phase": "Fa
 
 
 @pytest.fixture
-def runtime(monkeypatch):
-    monkeypatch.setattr(reconciler, "time", SimpleNamespace(time=lambda: NOW))
+def runtime():
     runtime = Mock(settings=Settings(), reservations=Reservations(), api=AsyncMock())
+    runtime.clock = SimpleNamespace(now=lambda: NOW, monotonic=lambda: 0.0)
     runtime.snapshot = lambda without=(): Snapshot(runtime.cluster.fork(), now=NOW)
     return runtime
 

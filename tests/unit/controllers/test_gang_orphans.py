@@ -1,7 +1,6 @@
 """How long a gated pod waits for a Workload that does not exist."""
 
 import asyncio
-from types import SimpleNamespace
 from unittest.mock import AsyncMock, Mock
 
 import pytest
@@ -45,9 +44,10 @@ def gated(age, metadata=OLD):
     ],
 )
 def test_a_pod_without_its_workload(monkeypatch, the_pod, others, at_deletion, let_go):
-    monkeypatch.setattr(orphans, "time", SimpleNamespace(time=lambda: NOW))
     monkeypatch.setattr(orphans, "ungate", ungate := AsyncMock())
-    runtime = Mock(cluster=Cluster(at_deletion or ()), settings=Settings())
+    runtime = Mock(
+        cluster=Cluster(at_deletion or ()), settings=Settings(), clock=Mock(now=lambda: NOW)
+    )
     controller = orphans.Orphans(runtime)
     if at_deletion:
         controller.changed(workload("w"), None)

@@ -1,6 +1,6 @@
 """Keeps the status of each PlacementPolicy."""
 
-from makeway.controllers.conditions import with_condition
+from makeway.controllers.policy_status import write_policy_status
 from makeway.controllers.runtime import Controller
 from makeway.model.meta import Stored, find_condition
 from makeway.model.node import Node
@@ -35,22 +35,16 @@ class PlacementPolicyController(Controller):
         policy = runtime.cluster.get(PlacementPolicy, key)
         if policy is None:
             return None
-        generation = policy.metadata.generation
-        conditions = with_condition(
-            policy.status.conditions, "Ready", *self._readiness(policy), generation
-        )
         missing = missing_topology_keys(runtime.cluster, policy)
         warning = f"no node has the label {', '.join(missing)}" if missing else ""
         reason = "UnknownTopologyKey" if missing else "AllFound"
         message = warning or "each topology key is a label of some node"
-        conditions = with_condition(
-            conditions, "TopologyKeysFound", not missing, reason, message, generation
+        ready, found = self._readiness(policy), (not missing, reason, message)
+        written = await write_policy_status(
+            runtime, policy, policy.status, Ready=ready, TopologyKeysFound=found
         )
-        if conditions != policy.status.conditions:
-            body = {"status": {"conditions": conditions}}
-            await runtime.api.patch(policy, body, subresource="status", locked=True)
-            if missing:
-                runtime.events.emit(policy, reason, warning, warning=True)
+        if written and missing:
+            runtime.events.emit(policy, reason, warning, warning=True)
         return None
 
     def _readiness(self, policy: PlacementPolicy) -> tuple[bool, str, str]:

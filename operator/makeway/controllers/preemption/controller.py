@@ -22,6 +22,7 @@ class PreemptionController(Controller):
 
     name = EXECUTOR
     workers = 64
+    runs_in_dry_run = False
     watches = (
         Preemption,
         Pod,
@@ -77,11 +78,8 @@ class PreemptionController(Controller):
         return None
 
     def _adopt(self, record: Preemption, *, resumed: bool) -> None:
-        if not self.runtime.settings.dry_run:
-            self._reconcilers[record.key] = PreemptionReconciler(
-                self.runtime, record, resumed=resumed
-            )
-            self._enqueue(record)
+        self._reconcilers[record.key] = PreemptionReconciler(self.runtime, record, resumed=resumed)
+        self._enqueue(record)
 
     def _record_changed(self, record: Preemption, *, exists: bool) -> None:
         if record.key not in self._reconcilers:

@@ -1,7 +1,6 @@
 """Plans for one preemptor, reserves the room, and records the Preemption."""
 
 import asyncio
-import time
 from collections import Counter
 
 import structlog
@@ -100,9 +99,9 @@ class PreemptionCreator:
             # It may have been bound, or planned for in the other lane, during the wait.
             current = find_preemptor(runtime.cluster, preemptor.reference())
             if current is None or not current.pods or self.busy_with(preemptor):
-                return blocked(Reason(Code.ROOM_COMING), wake_at=time.time())
+                return blocked(Reason(Code.ROOM_COMING), wake_at=self._runtime.clock.now())
             preemptor = current
-            if twins := self._waiters.twins_of(preemptor, time.time()):
+            if twins := self._waiters.twins_of(preemptor, self._runtime.clock.now()):
                 return twins.decision
             if limit := self._limit(preemptor):
                 return limit
@@ -114,18 +113,18 @@ class PreemptionCreator:
             at_once = not any(victim.notice for victim in plan.victims)
             if at_once and (wait := runtime.evictor.wait_for(len(plan.victims))):
                 limited = Reason(Code.LIMIT, "--max-evictions-per-minute")
-                return blocked(limited, wake_at=time.time() + wait)
+                return blocked(limited, wake_at=self._runtime.clock.now() + wait)
             holds = hold_values(
                 runtime.reservations, (assignment.node for assignment in plan.assignments)
             )
             record = records.draft(snapshot, preemptor, plan, holds)
             if early and (await asyncio.to_thread(recheck, snapshot, preemptor, record)).broken:
-                return blocked(Reason(Code.PLAN_CHANGED), wake_at=time.time())
+                return blocked(Reason(Code.PLAN_CHANGED), wake_at=self._runtime.clock.now())
             owner = preemption_owner(preemptor.source.uid)
             runtime.reservations.reserve(owner, reservation_of(snapshot.cluster, record))
             self._opening[record.key] = preemptor.source.namespace
         try:
-            await create_record(runtime.api, record)
+            await create_record(runtime.api, record, snapshot.now)
         except BaseException:
             if runtime.cluster.get(Preemption, record.key) is None:
                 runtime.reservations.release(owner)
@@ -156,14 +155,17 @@ class PreemptionCreator:
         record = records.dry_run_draft(snapshot, preemptor, plan)
         earlier = self._runtime.cluster.get(Preemption, record.key)
         if earlier is None:
-            await create_record(api, record)
+            await create_record(api, record, snapshot.now)
             metrics.PREEMPTIONS.labels(Phase.DRY_RUN).inc()
         elif (earlier.status.nodes, earlier.status.victims) != (
             record.status.nodes,
             record.status.victims,
         ):
             await save_record(
-                api, earlier, replace(record.status, conditions=earlier.status.conditions)
+                api,
+                earlier,
+                replace(record.status, conditions=earlier.status.conditions),
+                snapshot.now,
             )
         else:
             return

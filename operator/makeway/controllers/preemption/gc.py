@@ -1,7 +1,5 @@
 """Removes notices that nothing owns, and records that have outlived `--record-ttl`."""
 
-import time
-
 from makeway.controllers.runtime import Controller
 from makeway.kube.actions.notices import withdraw_notice
 from makeway.model import keys
@@ -18,6 +16,7 @@ class NoticeSweeper(Controller):
     """Keyed by pod. A notice stands while some reservation lists the pod as a victim."""
 
     name = "notices"
+    runs_in_dry_run = False
     watches = (Pod,)
 
     def changed(self, old: Stored | None, new: Stored | None) -> None:
@@ -31,7 +30,7 @@ class NoticeSweeper(Controller):
     async def reconcile(self, key: str) -> float | None:
         runtime = self.runtime
         pod = runtime.cluster.indexed(Pod, "noticed").get(key)
-        if pod is None or pod.terminating or runtime.settings.dry_run:
+        if pod is None or pod.terminating:
             return None
         if any(
             v.uid == pod.uid
@@ -75,7 +74,7 @@ class RecordSweeper(Controller):
         status = record.status
         ended = epoch(status.finished_at or record.metadata.creation_timestamp) or 0
         expiry = max(ended + self.runtime.settings.record_ttl, epoch(status.retry_at) or 0)
-        return expiry - time.time()
+        return expiry - self.runtime.clock.now()
 
     def _still_counts(self, record: Preemption) -> bool:
         """A failed try bounds the tries, and a dry run is current, while the preemptor waits."""

@@ -82,6 +82,7 @@ class HoldController(Controller):
     """Keyed by node. It also sweeps holds that nothing owns."""
 
     name = "holds"
+    runs_in_dry_run = False
     watches = (Node, Pod)
 
     def __init__(self, runtime: Runtime) -> None:
@@ -111,8 +112,6 @@ class HoldController(Controller):
 
     async def reconcile(self, key: str) -> float | None:
         runtime = self.runtime
-        if runtime.settings.dry_run:
-            return None
         sharers = [reservation for _, reservation in holders(runtime.reservations, key)]
         node = runtime.cluster.nodes.get(key)
         if not sharers or node is None:

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from makeway.controllers.preemption.hold_taints import apply_hold, holders, rotate
-from makeway.controllers.preemption.victims import each
 from makeway.controllers.runtime import Runtime
 from makeway.kube.actions.holds import nominate, tolerate
+from makeway.kube.concurrency import gather_bounded
 from makeway.model.pod import Pod
 from makeway.model.preemption import Phase, Preemption
 from makeway.model.reservations import hold_taint
@@ -29,8 +29,10 @@ class NodeHold:
         runtime, nodes = self._runtime, record.status.nodes
         if not self._too_soon(record):
             holds = [hold_taint(runtime.settings.hold_taint_key, node.hold) for node in nodes]
-            await each(tolerate(runtime.api, pod, holds) for pod in self.waiting(preemptor))
-        await each(apply_hold(runtime, node.name) for node in nodes)
+            await gather_bounded(
+                tolerate(runtime.api, pod, holds) for pod in self.waiting(preemptor)
+            )
+        await gather_bounded(apply_hold(runtime, node.name) for node in nodes)
         await self.leave(self.nodes - {node.name for node in nodes}, preemptor)
 
     def shut_out_the_noticed(self) -> None:
@@ -51,7 +53,9 @@ class NodeHold:
         assignments = {name: node.name for node in record.status.nodes for name in node.pods}
         if preemptor.meets_the_scheduler and assignments != self._nominated:
             pods = [pod for pod in self.waiting(preemptor) if pod.name in assignments]
-            await each(nominate(self._runtime.api, pod, assignments[pod.name]) for pod in pods)
+            await gather_bounded(
+                nominate(self._runtime.api, pod, assignments[pod.name]) for pod in pods
+            )
             self._nominated = assignments
 
     async def leave(self, nodes: Iterable[str], preemptor: Preemptor | None) -> None:
@@ -62,7 +66,7 @@ class NodeHold:
             self._rotate(node)
         untaints = [apply_hold(runtime, node) for node in nodes]
         nominees = [pod for pod in waiting if pod.nominated_node in nodes]
-        await each([*untaints, *(nominate(runtime.api, pod, "") for pod in nominees)])
+        await gather_bounded([*untaints, *(nominate(runtime.api, pod, "") for pod in nominees)])
         self.nodes -= nodes
 
     def waiting(self, preemptor: Preemptor) -> list[Pod]:

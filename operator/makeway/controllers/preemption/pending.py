@@ -2,12 +2,11 @@
 
 import asyncio
 import math
-import time
 from collections import Counter
 from functools import partial
 
 from makeway.controllers.preemption.create import PreemptionCreator
-from makeway.controllers.preemption.policy_status import write_policy_status
+from makeway.controllers.preemption.policy_status import update_policy_status
 from makeway.controllers.preemption.queueing_hints import WATCHED, hints_for
 from makeway.controllers.preemption.unschedulable_queue import (
     ANY_PRIORITY,
@@ -18,6 +17,7 @@ from makeway.controllers.preemption.unschedulable_queue import (
 )
 from makeway.controllers.runtime import Controller, Runtime
 from makeway.kube import metrics
+from makeway.model.backoff import backoff_after
 from makeway.model.core import PauseSwitch, PriorityClass
 from makeway.model.gangs import workload_of
 from makeway.model.kueue import KueueWorkload
@@ -120,7 +120,7 @@ class PendingController(Controller):
 
     def resync(self) -> None:
         for group in list(self._waiters.groups.values()):
-            if group.decided_at < time.time() - _SAFETY_NET:
+            if group.decided_at < self.runtime.clock.now() - _SAFETY_NET:
                 self._wake(group)
         self._consider_all()
         self._report(at_once=True)
@@ -143,9 +143,9 @@ class PendingController(Controller):
             self._forget(key)
             return None
         self._fruitless[key] += 1
-        group = self._waiters.twins_of(preemptor, time.time())
+        group = self._waiters.twins_of(preemptor, self.runtime.clock.now())
         if group is None:
-            began = time.monotonic()
+            began = self.runtime.clock.monotonic()
             with self._waiters.recording() as missed:
                 decision = await self._creator.serve(preemptor, thorough=thorough)
             if decision is None:
@@ -155,8 +155,10 @@ class PendingController(Controller):
                 self._forget(key)
                 return None
             cluster = self.runtime.cluster
-            group = self._waiters.add(key, preemptor, decision, policies, cluster, time.time())
-            group.took = group.took or time.monotonic() - began
+            group = self._waiters.add(
+                key, preemptor, decision, policies, cluster, self.runtime.clock.now()
+            )
+            group.took = group.took or self.runtime.clock.monotonic() - began
             if decision.blocked_by(Code.LIMIT) and decision.wake_at is None:
                 self._limited[key] = preemptor.priority, preemptor.source.namespace
             elif self._waiters.woken(cluster, missed, only=group):
@@ -190,8 +192,12 @@ class PendingController(Controller):
     def _next_look(self, key: str, decision: Decision) -> float | None:
         if decision.outcome == Outcome.FITS:
             # The scheduler is about to agree, or the cache is about to show why it does not.
-            return min(0.25 * 2.0 ** min(self._fruitless[key], 8), 30)
-        return None if decision.wake_at is None else max(decision.wake_at - time.time(), 0.01)
+            return backoff_after(self._fruitless[key], 0.5, 30)
+        return (
+            None
+            if decision.wake_at is None
+            else max(decision.wake_at - self.runtime.clock.now(), 0.01)
+        )
 
     def _tell(self, preemptor: Preemptor, decision: Decision) -> None:
         self._report()
@@ -257,7 +263,10 @@ class PendingController(Controller):
 
     def _after_rest(self, member: str, group: WaiterGroup) -> None:
         crowded = self._fruitless[member] > _FRUITLESS and len(self._waiters.by_member) > _CROWD
-        lane, delay = _CROWDED if crowded else self.name, max(group.rests_until - time.time(), 0)
+        lane, delay = (
+            _CROWDED if crowded else self.name,
+            max(group.rests_until - self.runtime.clock.now(), 0),
+        )
         self.runtime.queue.add(lane, member, priority=group.priority, delay=delay)
 
     def _wake_limited(self) -> None:
@@ -294,4 +303,4 @@ class PendingController(Controller):
             for reason in self._gauged:
                 metrics.WAITERS.labels(reason).set(counts[reason])
         else:
-            await write_policy_status(self.runtime, self._waiters, key)
+            await update_policy_status(self.runtime, self._waiters, key)

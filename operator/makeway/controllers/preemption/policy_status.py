@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 
-import msgspec
-
-from makeway.controllers.conditions import with_condition
+from makeway.controllers.policy_status import write_policy_status
 from makeway.controllers.preemption.unschedulable_queue import UnschedulableQueue
 from makeway.controllers.runtime import Runtime
 from makeway.model.policies.preemption import PreemptionPolicy, PreemptionPolicyStatus, Waiter
@@ -14,7 +12,7 @@ from makeway.planning.policy_lint import mistakes_in
 _LISTED = 20
 
 
-async def write_policy_status(runtime: Runtime, waiters: UnschedulableQueue, name: str) -> None:
+async def update_policy_status(runtime: Runtime, waiters: UnschedulableQueue, name: str) -> None:
     policy = runtime.cluster.get(PreemptionPolicy, name)
     if policy is None:
         return
@@ -27,17 +25,11 @@ async def write_policy_status(runtime: Runtime, waiters: UnschedulableQueue, nam
     mode = "DryRun" if runtime.settings.dry_run else policy.spec.mode
     reason = "Paused" if runtime.cluster.paused else "Warnings" if warnings else mode
     message = "; ".join(warnings) or ("Enforced." if mode == "Enforce" else "Planning only.")
-    generation = policy.metadata.generation
     status = PreemptionPolicyStatus(
-        conditions=with_condition(
-            policy.status.conditions, "Ready", True, reason, message, generation
-        ),
         waiting=len(waiting),
         waiters=tuple(_waiter(waiters, member) for _, member in waiting[:_LISTED]),
     )
-    if status != policy.status:
-        body = {"waiters": None, **msgspec.to_builtins(status)}
-        await runtime.api.patch(policy, {"status": body}, subresource="status")
+    await write_policy_status(runtime, policy, status, Ready=(True, reason, message))
 
 
 def _waiter(waiters: UnschedulableQueue, member: str) -> Waiter:

@@ -1,7 +1,6 @@
 """One open Preemption, taken a step further each time from what the cluster shows."""
 
 import asyncio
-import time
 from collections import Counter
 from collections.abc import Hashable
 
@@ -11,11 +10,12 @@ from msgspec.structs import replace
 from makeway.controllers.preemption.hold_taints import hold_values, was_let_in
 from makeway.controllers.preemption.node_hold import NodeHold
 from makeway.controllers.preemption.status import save_record
-from makeway.controllers.preemption.victims import Refusal, Removal, each
+from makeway.controllers.preemption.victims import Refusal, Removal
 from makeway.controllers.runtime import Runtime
 from makeway.fit.dra import unseen_consumers
 from makeway.kube import metrics
 from makeway.kube.actions.eviction import Result
+from makeway.kube.concurrency import gather_bounded
 from makeway.model.core import PodDisruptionBudget
 from makeway.model.meta import key_of
 from makeway.model.pod import Pod
@@ -101,7 +101,7 @@ class PreemptionReconciler:
         self._refund()
         preemptor = find_preemptor(runtime.cluster, self._saved.spec.preemptor)
         spared = map(records.spared, self._status.victims)
-        await each(
+        await gather_bounded(
             [
                 self._node_hold.leave(self._node_hold.nodes, preemptor),
                 self._removal.withdraw(spared),
@@ -130,7 +130,9 @@ class PreemptionReconciler:
 
     async def _save(self, **changes: object) -> None:
         status: PreemptionStatus = replace(self._status, **changes)
-        self._saved = await save_record(self._runtime.api, self._saved, status)
+        self._saved = await save_record(
+            self._runtime.api, self._saved, status, self._runtime.clock.now()
+        )
         self._status = self._saved.status
 
     async def _hold(self, preemptor: Preemptor) -> None:
@@ -148,7 +150,7 @@ class PreemptionReconciler:
             # A device may be held by a pod that the claim watch has seen, and the pod watch not.
             nodes = (node.name for node in self._status.nodes)
             unseen = {key for node in nodes for key, _ in unseen_consumers(runtime.cluster, node)}
-            await each(runtime.api.get(Pod, key) for key in unseen)
+            await gather_bounded(runtime.api.get(Pod, key) for key in unseen)
         self._status = records.with_victims(self._status, self._removal.updated)
         behind = runtime.reservations.behind(self._owner)
         snapshot = runtime.snapshot(without={self._owner, *behind})
@@ -172,7 +174,7 @@ class PreemptionReconciler:
         swapped = validity.newcomers and all(was_let_in(pod, key) for pod in validity.newcomers)
         if self._planned() or not evicted or swapped or broken.code == Code.PLAN_CHANGED:
             return await self._replan(preemptor)
-        now = time.time()
+        now = self._runtime.clock.now()
         self._doubted_since = self._doubted_since or now
         # An attachment outlasts its pod for a while, and nobody has taken it.
         if now < self._doubted_since + _DOUBT or broken.code == Code.VOLUME_LIMIT:
@@ -281,7 +283,7 @@ class PreemptionReconciler:
         # and refused again, the API server knows something that the planner does not.
         self._refusals.update(dict.fromkeys(party, 1 if answer.result == Result.BUDGET else 2))
         budgets = {key_of(v.namespace, v.budget) for v in refusal.party if v.budget}
-        await each(self._runtime.api.get(PodDisruptionBudget, key) for key in budgets)
+        await gather_bounded(self._runtime.api.get(PodDisruptionBudget, key) for key in budgets)
         return await self._replan(preemptor)
 
     async def _replan(self, preemptor: Preemptor) -> float | None:
@@ -331,7 +333,7 @@ class PreemptionReconciler:
         evicted = any(victim.removed for victim in self._status.victims)
         allowed = not any(reason.code in _NO_LONGER_ALLOWED for reason in reasons)
         until = self._status.stalled_at.timestamp() + self._runtime.settings.refusal_wait
-        if evicted and allowed and (left := until - time.time()) > 0:
+        if evicted and allowed and (left := until - self._runtime.clock.now()) > 0:
             cause = "the preemptor fits as things are" if fits else summarize(reasons)
             message = f"No plan for now; holding until {format_time(until)}: {cause}."
             await self._save(phase=Phase.WAITING, reason=Why.EVICTION_REFUSED, message=message)

@@ -1,8 +1,6 @@
 """Notifies and removes the victims of one Preemption."""
 
-import asyncio
 import math
-import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -15,6 +13,7 @@ from makeway.controllers.runtime import Runtime
 from makeway.kube.actions.eviction import Answer, Result
 from makeway.kube.actions.notices import give_notice, withdraw_notice
 from makeway.kube.client.http import StatusError
+from makeway.kube.concurrency import gather_bounded
 from makeway.model import keys
 from makeway.model.gangs import gang_from, workload_of
 from makeway.model.meta import is_true
@@ -43,22 +42,6 @@ Party = list[RecordedVictim]
 class Refusal:
     party: Party
     answer: Answer
-
-
-async def each(calls: Iterable[Awaitable[T]]) -> list[T]:
-    """Run the calls side by side. All have ended before the first error is raised."""
-    slots = asyncio.Semaphore(_AT_ONCE)
-
-    async def run(call: Awaitable[T]) -> T:
-        async with slots:
-            return await call
-
-    results: list[T] = []
-    for result in await asyncio.gather(*map(run, calls), return_exceptions=True):
-        if isinstance(result, BaseException):
-            raise result
-        results.append(result)
-    return results
 
 
 class Removal:
@@ -92,7 +75,7 @@ class Removal:
 
     async def notify(self, victims: Sequence[RecordedVictim]) -> dict[str, float]:
         """Annotate those that are owed notice. Returns the times that are new, by UID."""
-        now = time.time()
+        now = self._runtime.clock.now()
         owed = [victim for victim in victims if victim.notice_seconds]
         new = {v.uid: math.ceil(now + v.notice_seconds) for v in owed if v.evict_at is None}
 
@@ -108,7 +91,7 @@ class Removal:
                 message = f"Will be evicted from {format_time(at)} on, {self._cause(victim)}"
                 self._runtime.events.emit(pod, "PreemptionNotice", message, warning=True)
 
-        await each(map(tell, owed))
+        await gather_bounded(map(tell, owed))
         return dict(new)
 
     def notice_left(self, victims: Sequence[RecordedVictim]) -> float:
@@ -120,7 +103,7 @@ class Removal:
             and (pod := self._pod(victim))
             and pod.annotations.get(keys.READY_TO_EVICT) != "true"
         )
-        return max(ends, default=0) - time.time()
+        return max(ends, default=0) - self._runtime.clock.now()
 
     async def withdraw(self, victims: Iterable[RecordedVictim]) -> None:
         """Take back the notice of those that were spared, unless another plan wants them."""
@@ -131,7 +114,7 @@ class Removal:
         }
         spared = (v for v in victims if v.state == VictimState.SPARED and v.uid not in wanted)
         pods = filter(None, map(self._pod, spared))
-        await each(withdraw_notice(self._runtime.api, pod) for pod in pods)
+        await gather_bounded(withdraw_notice(self._runtime.api, pod) for pod in pods)
 
     async def rehearse(self, victims: Sequence[RecordedVictim]) -> Refusal | None:
         """Dry-run every eviction: a webhook or a missing permission refuses before any is real."""
@@ -145,7 +128,7 @@ class Removal:
                 pod, evict(pod, CAUSE, dry_run=True, override_budget=override)
             )
 
-        for victim, answer in zip(victims, await each(map(ask, victims)), strict=True):
+        for victim, answer in zip(victims, await gather_bounded(map(ask, victims)), strict=True):
             if answer.result == Result.GONE:
                 self._note(victim, VictimState.GONE, None)
             elif not answer.ok:
@@ -171,7 +154,7 @@ class Removal:
                 return refusal
             if self._done.get(party[0].uid, (None,))[0] == VictimState.GONE:
                 return None  # its name was taken by a pod that the plan knows nothing of
-        return next(filter(None, await each(map(go, others))), None)
+        return next(filter(None, await gather_bounded(map(go, others))), None)
 
     async def _remove(self, party: Party) -> Refusal | None:
         runtime = self._runtime
@@ -214,7 +197,7 @@ class Removal:
         return sum(victim.uid == pod.uid for b in reservations for victim in b.victims) > 1
 
     def _note(self, victim: RecordedVictim, state: VictimState, pod: Pod | None) -> None:
-        self._done[victim.uid] = state, time.time()
+        self._done[victim.uid] = state, self._runtime.clock.now()
         if pod is not None and state != VictimState.GONE:
             how = "Evicted"
             if state == VictimState.DELETED:

@@ -32,7 +32,7 @@ class RecoveryController(Controller):
         super().__init__(runtime)
         self._journal: Journal | None = None
         self._memories: dict[str, Memory] = {}
-        self._order = EvictionOrder()
+        self._order = EvictionOrder(runtime.clock)
 
     @property
     def journal(self) -> Journal:

@@ -1,7 +1,6 @@
 """Gangs are evicted one at a time, the least first: one's room may be another's replacement."""
 
-import time
-
+from makeway.kube.clock import Clock
 from makeway.model.gangs import Gang
 
 _GATHER = 0.2
@@ -9,13 +8,14 @@ _GATHER = 0.2
 
 
 class EvictionOrder:
-    def __init__(self) -> None:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
         self._waiting: dict[str, tuple[int, float, float]] = {}
         """By the gang's key: its priority, its negated time of admission, and when it may go."""
         self._holder = ""
 
     def ask(self, key: str, gang: Gang) -> None:
-        due = self._waiting[key][-1] if key in self._waiting else time.monotonic() + _GATHER
+        due = self._waiting[key][-1] if key in self._waiting else self._clock.monotonic() + _GATHER
         self._waiting[key] = gang.priority, -(gang.admitted_at or 0), due
 
     def upcoming(self) -> tuple[str, float] | None:
@@ -23,7 +23,7 @@ class EvictionOrder:
         if self._holder or not self._waiting:
             return None
         key = self._first()
-        return key, max(self._waiting[key][-1] - time.monotonic(), 0)
+        return key, max(self._waiting[key][-1] - self._clock.monotonic(), 0)
 
     def take(self, key: str) -> None:
         """Begin its turn, if that has come. Only a plan made after this sees all freed room."""

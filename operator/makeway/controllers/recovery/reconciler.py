@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -109,7 +108,9 @@ class RecoveryReconciler:
                     self.entries[policy.name] = replace(entry, message=old.message)
         finally:
             self._order.end(subject, waits=waits)
-        return None if self._wake_at == math.inf else max(self._wake_at - time.time(), 0)
+        return (
+            None if self._wake_at == math.inf else max(self._wake_at - self._runtime.clock.now(), 0)
+        )
 
     async def _decide(
         self, kind: type[Workload] | type[KueueWorkload], key: str
@@ -162,7 +163,7 @@ class RecoveryReconciler:
         return None
 
     def _losses(self, gang: Gang, policy: TaintPolicy | None) -> list[Loss]:
-        runtime, memory, now = self._runtime, self._memory, time.time()
+        runtime, memory, now = self._runtime, self._memory, self._runtime.clock.now()
         cluster, rules = runtime.cluster, taint_rules(policy, runtime.settings)
         due: dict[str, float] = {}
         if policy:
@@ -189,7 +190,7 @@ class RecoveryReconciler:
                 nodes = {loss.place.node for loss in self._losses(latest, policy)}
                 if all(loss.place.node in nodes for loss in lost):
                     return True
-        self._wake(time.time())
+        self._wake(self._runtime.clock.now())
         return False
 
     async def _follow(
@@ -213,7 +214,10 @@ class RecoveryReconciler:
             kueue=gang.kueue,
             dry_run=not acts,
         )
-        since, now = {node.name: node.since for node in before.nodes}, to_datetime(time.time())
+        since, now = (
+            {node.name: node.since for node in before.nodes},
+            to_datetime(self._runtime.clock.now()),
+        )
         causes = {loss.place.node: loss.cause for loss in lost}
         nodes = (LostNode(name=n, cause=c, since=since.get(n, now)) for n, c in causes.items())
         entry = self.entries[policy.name] = replace(before, nodes=tuple(nodes))
@@ -231,7 +235,7 @@ class RecoveryReconciler:
         self.entries[policy.name] = noted
         self._wake(step.wake_at)
         if step.action not in (Action.DELAY, Action.GIVE_UP, Action.BACKOFF):
-            self._wake(time.time() + _LOOK_AGAIN)
+            self._wake(self._runtime.clock.now() + _LOOK_AGAIN)
         if not acts:
             runtime.events.emit(source, "DryRun", _words(policy, noted.message))
             return None
@@ -287,7 +291,7 @@ class RecoveryReconciler:
         if wait := runtime.evictor.reserve(count):
             limit = f"{step.message}, once --max-evictions-per-minute allows"
             self.entries[policy.name] = replace(entry, reason=_LIMIT, message=limit)
-            self._wake(time.time() + wait)
+            self._wake(self._runtime.clock.now() + wait)
             return
         answer = await stop_gang(
             runtime, gang, "NodeFailures", message, wanted=lambda: self._holds(gang, policy, lost)
@@ -301,7 +305,7 @@ class RecoveryReconciler:
         for pod in gang.pods_to_evict:
             runtime.events.emit(pod, "Evicted", message, warning=True)
         if gang.kueue:
-            at = to_datetime(time.time())
+            at = to_datetime(self._runtime.clock.now())
             self.entries[policy.name] = replace(entry, evictions=entry.evictions + 1, evicted_at=at)
 
     async def _shelve(self, policy: str, *, keep: bool, whole: bool = False) -> None:
@@ -312,7 +316,7 @@ class RecoveryReconciler:
         del self.entries[policy]
         if keep and entry.evicted_at:
             forgiven_at = entry.evicted_at.timestamp() + _FORGIVEN_AFTER
-            if not whole or time.time() < forgiven_at:
+            if not whole or self._runtime.clock.now() < forgiven_at:
                 self.entries[policy] = replace(
                     entry,
                     nodes=() if whole else entry.nodes,

@@ -9,7 +9,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from makeway.controllers.conditions import with_condition
+from makeway.controllers.policy_status import write_policy_status
 from makeway.controllers.runtime import Runtime
 from makeway.model.cluster import Cluster
 from makeway.model.gangs import gang_from, workload_of
@@ -58,22 +58,12 @@ async def save(runtime: Runtime, policy: TaintPolicy, journal: Journal) -> None:
         if dry
         else ("Enforced", "Workloads that match are recovered when they lose a node")
     )
-    conditions = with_condition(
-        policy.status.conditions, "Ready", True, reason, message, policy.metadata.generation
-    )
     drains = (_progress(runtime.cluster, policy, key, entries) for key in policy.spec.drain_taints)
     status = TaintPolicyStatus(
-        conditions=conditions,
         drains=tuple(drain for drain in drains if drain.nodes),
         workloads=tuple(_bounded(entries)),
     )
-    if status != policy.status:
-        body = {
-            "conditions": conditions,
-            "drains": status.drains or None,
-            "workloads": status.workloads or None,
-        }
-        await runtime.api.patch(policy, {"status": body}, subresource="status", locked=True)
+    await write_policy_status(runtime, policy, status, Ready=(True, reason, message))
 
 
 def _bounded(entries: list[Recovery]) -> Iterator[Recovery]:

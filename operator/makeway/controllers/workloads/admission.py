@@ -1,7 +1,6 @@
 """Admits waiting Workloads. It only writes the assignment: the keeper then pins the members."""
 
 import asyncio
-import time
 
 import structlog
 
@@ -17,6 +16,7 @@ from makeway.controllers.runtime import Controller, Runtime
 from makeway.controllers.workloads import lifecycle
 from makeway.kube import metrics
 from makeway.kube.client.http import StatusError
+from makeway.kube.concurrency import gather_bounded
 from makeway.model.devices import DeviceClass, ResourceClaim, ResourceClaimTemplate, ResourceSlice
 from makeway.model.gangs import Gang
 from makeway.model.meta import Stored
@@ -37,7 +37,6 @@ QUEUE = "all"
 _REST = 4
 """Room changes all the time, so after a pass it rests this many times as long as the pass took."""
 _LOOK_AGAIN = 30.0
-_WRITES_AT_ONCE = 16
 
 
 class AdmissionController(Controller):
@@ -71,9 +70,9 @@ class AdmissionController(Controller):
         self._wants_room = bool(self.runtime.cluster.indexed(Workload, "waiting"))
         if not self._wants_room:
             return None
-        started = time.monotonic()
+        started = self.runtime.clock.monotonic()
         verdicts = await asyncio.to_thread(plan_admissions, self.runtime.snapshot())
-        took = time.monotonic() - started
+        took = self.runtime.clock.monotonic() - started
         metrics.PLANNING_SECONDS.labels("admission").observe(took)
         self._rest = _REST * took
 
@@ -81,8 +80,7 @@ class AdmissionController(Controller):
             if verdict.assignments and not await self._admit(verdict.gang, verdict.assignments):
                 return max(self._rest, 0.05)  # Those behind must not pass it on a stale plan.
         refused = [verdict for verdict in verdicts if not verdict.assignments]
-        for start in range(0, len(refused), _WRITES_AT_ONCE):
-            await asyncio.gather(*map(self._refuse, refused[start : start + _WRITES_AT_ONCE]))
+        await gather_bounded(map(self._refuse, refused))
         self._wants_room = bool(refused)
         return _LOOK_AGAIN if refused else None
 
@@ -100,7 +98,7 @@ class AdmissionController(Controller):
             # The pass ran without the reservations' lock, so that it holds no preemption up.
             async with runtime.reservations.lock:
                 snapshot, gang = runtime.snapshot(), current(runtime, planned.source)
-                if gang is None or not _still_waits(gang, planned):
+                if gang is None or not _still_waits(gang, planned, self.runtime.clock.now()):
                     return False
                 confirmed = await asyncio.to_thread(confirm, snapshot, gang, assignments)
                 if confirmed is None:
@@ -136,7 +134,7 @@ class AdmissionController(Controller):
     async def _report(self, planned: Gang, reason: str, message: str) -> None:
         async with gang_lock(planned.source.uid):
             gang = current(self.runtime, planned.source)
-            if gang is None or not _still_waits(gang, planned):
+            if gang is None or not _still_waits(gang, planned, self.runtime.clock.now()):
                 return
             workload = gang.source
             assert isinstance(workload, Workload)
@@ -152,9 +150,9 @@ class AdmissionController(Controller):
             self.runtime.events.emit(workload, reason, message)
 
 
-def _still_waits(gang: Gang, planned: Gang) -> bool:
+def _still_waits(gang: Gang, planned: Gang, now: float) -> bool:
     same_spec = gang.source.metadata.generation == planned.source.metadata.generation
-    return same_spec and gang.admitted_at is None and hindrance(gang, time.time()) is None
+    return same_spec and gang.admitted_at is None and hindrance(gang, now) is None
 
 
 def _nodes(assignments: tuple[PodAssignment, ...]) -> str:

@@ -29,6 +29,7 @@ _LOOK_AGAIN = 5.0
 
 class AdoptionController(Controller):
     name = "adoption"
+    runs_in_dry_run = False
     watches = (Pod, Workload)
 
     def __init__(self, runtime: Runtime) -> None:
@@ -57,7 +58,7 @@ class AdoptionController(Controller):
         runtime = self.runtime
         self._followed.discard(key)
         workload = runtime.cluster.get(Workload, key)
-        if workload is None or runtime.settings.dry_run:
+        if workload is None:
             return None
         labelled = runtime.cluster.indexed(Pod, ("workload", workload.namespace, workload.name))
         if not any(_slipped_past(pod, workload) for pod in labelled.values()):

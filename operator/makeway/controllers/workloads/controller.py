@@ -1,7 +1,6 @@
 """Takes each Workload through its life: pins members, moves them, and ends an admission."""
 
 import asyncio
-import time
 from collections import defaultdict
 
 from makeway.controllers.eviction.gangs import CAUSES, evict_each, stop_gang, stop_refused
@@ -158,7 +157,7 @@ class WorkloadController(Controller):
 
     async def _wait(self, workload: Workload, gang: Gang) -> float | None:
         """Hand it to the admitter, or say why it is not ready for that."""
-        runtime, now = self.runtime, time.time()
+        runtime, now = self.runtime, self.runtime.clock.now()
         if is_true(workload.status.conditions, FINISHED):
             if gang.members:
                 message = "new members have come"
@@ -189,7 +188,7 @@ class WorkloadController(Controller):
 
     async def _see_out(self, workload: Workload, gang: Gang) -> float | None:
         """Evict what is left of a stopped gang, then requeue it."""
-        runtime, now = self.runtime, time.time()
+        runtime, now = self.runtime, self.runtime.clock.now()
         evicted = find_condition(workload.status.conditions, EVICTED)
         assert evicted is not None
         if not gang.pods_to_evict:
@@ -238,7 +237,7 @@ class WorkloadController(Controller):
         if upkeep.withdraw:
             why = "its room was lost before any member started"
             await write_status(
-                runtime, workload, lifecycle.requeued(workload, gang, time.time(), why)
+                runtime, workload, lifecycle.requeued(workload, gang, self.runtime.clock.now(), why)
             )
             runtime.events.emit(workload, "Requeued", why, warning=True)
             return None
@@ -263,10 +262,10 @@ class WorkloadController(Controller):
         runtime, owner = self.runtime, workload_owner(gang.source.uid)
         self._unsettled[gang.source.key] = 0
         async with runtime.reservations.lock:
-            started, earlier = time.monotonic(), runtime.reservations.get(owner)
+            started, earlier = self.runtime.clock.monotonic(), runtime.reservations.get(owner)
             snapshot = runtime.snapshot(without=(owner,))
             upkeep = await asyncio.to_thread(plan_upkeep, snapshot, gang, earlier)
-            self._unsettled[gang.source.key] = time.monotonic() - started
+            self._unsettled[gang.source.key] = self.runtime.clock.monotonic() - started
             if upkeep.moves:
                 runtime.reservations.reserve(
                     owner, reserve_moves(earlier, [m.assignment for m in upkeep.moves])

@@ -1,7 +1,5 @@
 """Lets a gated pod go when no Workload will: its own was deleted, or never came."""
 
-import time
-
 from makeway.controllers.runtime import Controller, Runtime
 from makeway.kube.actions.gates import ungate
 from makeway.kube.client.http import StatusError
@@ -22,6 +20,7 @@ _REPLACE_GRACE = 2.0
 class Orphans(Controller):
     name = "orphans"
     workers = 8
+    runs_in_dry_run = False
     watches = (Pod, Workload)
 
     def __init__(self, runtime: Runtime) -> None:
@@ -58,7 +57,7 @@ class Orphans(Controller):
         bereaved = self._bereaved.pop(key, None)
         if pod is None or keys.WORKLOAD_GATE not in pod.gates or not pod.waiting:
             return None
-        if runtime.settings.dry_run or not self._orphaned(pod):
+        if not self._orphaned(pod):
             return None
         name = pod.labels.get(keys.WORKLOAD_LABEL)
         why = (
@@ -66,9 +65,12 @@ class Orphans(Controller):
         )
         if bereaved == pod.uid:
             self._bereaved[key] = pod.uid  # for the next try, should this one fail
-        elif (wait := pod.created + _SHORT_GRACE - time.time()) > 0:
+        elif (wait := pod.created + _SHORT_GRACE - self.runtime.clock.now()) > 0:
             return min(wait, _SHORT_GRACE)
-        elif self._may_yet_come(pod) and (wait := pod.created + _GRACE - time.time()) > 0:
+        elif (
+            self._may_yet_come(pod)
+            and (wait := pod.created + _GRACE - self.runtime.clock.now()) > 0
+        ):
             message = f"{why}; the pod waits for it until {format_time(pod.created + _GRACE)}"
             runtime.events.emit(pod, "WaitingForWorkload", message, warning=True)
             return min(wait, _GRACE)

@@ -84,6 +84,11 @@ class Api:
                 await self._reread(obj)
             raise
 
+    async def replace_status(self, obj: S, status: object, subresource: str = "status") -> S:
+        """Raises StatusError 409 if the object has changed since it was read."""
+        patch = [{"op": "add", "path": "/status", "value": status}]
+        return await self.patch(obj, patch, subresource=subresource, style="json", locked=True)
+
     async def delete(self, obj: Stored) -> None:
         """Delete this very object, with its own grace period. It is no error if it is gone."""
         options = {"preconditions": {"uid": obj.uid}}

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import re
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
@@ -24,6 +25,7 @@ PAGE_SIZE = 1000
 _CROWD = 16  # writes in flight
 _CALM_AFTER = 1.0
 _CONCURRENCY = 64
+_DENIAL = re.compile(r"admission webhook .* denied|AdmissionPolicy .* denied")
 _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=10)
 _STREAM_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=10)
 
@@ -46,6 +48,21 @@ class StatusError(MakewayError):
         self.reason = reason
         self.causes = causes
         self.retry_after = retry_after
+
+    @property
+    def denied(self) -> bool:
+        """Whether an admission webhook or policy said no. Those may choose any status code."""
+        return bool(_DENIAL.search(self.message))
+
+    @property
+    def refused(self) -> bool:
+        """Whether the same write would be refused again."""
+        return self.denied or self.status in (400, 403, 405, 413, 422)
+
+    @property
+    def outdated(self) -> bool:
+        """Whether the object has changed or gone since it was read."""
+        return self.status in (404, 409) and not self.denied
 
     @property
     def transient(self) -> bool:

@@ -16,6 +16,7 @@ import structlog
 from makeway.kube.client.http import ApiClient, ListPage, StatusError, Unreachable, api_error
 from makeway.kube.informer.store import Store
 from makeway.kube.waiting import Signal, uptime
+from makeway.model.backoff import backoff_after
 from makeway.model.errors import MakewayError
 
 log = structlog.get_logger()
@@ -233,8 +234,8 @@ class Reflector:
             self._must_list = True
         elif not self._must_list:
             self._must_prove = True
-        delay = min(0.05 * 2 ** min(self._failures, 10), _MAX_RETRY_DELAY) * random.uniform(0.5, 1)
         self._failures += 1
+        delay = backoff_after(self._failures, 0.05, _MAX_RETRY_DELAY) * random.uniform(0.5, 1)
         asked = error.retry_after if isinstance(error, StatusError) else None
         await asyncio.sleep(max(delay, min(asked or 0, _MAX_DISCOVERY_DELAY)))
 

@@ -6,6 +6,7 @@ from collections import Counter
 import msgspec
 
 from makeway.fit.obstacle import Exhausted, Refused, StepLimit
+from makeway.model.backoff import backoff_after
 from makeway.model.cluster import Cluster
 from makeway.model.gangs import Gang, Place
 from makeway.model.pod import Pod
@@ -38,7 +39,7 @@ class Upkeep(msgspec.Struct, frozen=True, kw_only=True):
 
 def backoff(times: int) -> float:
     """The wait after something has happened that many times in a row."""
-    return min(_FIRST_WAIT * 2.0 ** min(times - 1, 16), _LONGEST_WAIT)
+    return backoff_after(times, _FIRST_WAIT, _LONGEST_WAIT)
 
 
 def needs_upkeep(gang: Gang) -> bool:

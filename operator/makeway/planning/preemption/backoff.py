@@ -4,6 +4,7 @@ import hashlib
 from datetime import UTC, datetime
 from itertools import takewhile
 
+from makeway.model.backoff import backoff_after
 from makeway.model.cluster import Cluster
 from makeway.model.policies.preemption import PreemptionPolicy
 from makeway.model.preemption import Phase, Preemption, PreemptorRef
@@ -27,8 +28,9 @@ def failures(cluster: Cluster, preemptor: PreemptorRef) -> list[Preemption]:
 
 def next_backoff(snapshot: Snapshot, preemptor: PreemptorRef) -> float:
     """How long to wait if the try that is now open fails."""
-    doublings = min(len(failures(snapshot.cluster, preemptor)), _LONGEST_BACKOFF)
-    return snapshot.settings.backoff * min(1 << doublings, _LONGEST_BACKOFF)
+    first = snapshot.settings.backoff
+    failed = len(failures(snapshot.cluster, preemptor)) + 1
+    return backoff_after(failed, first, first * _LONGEST_BACKOFF)
 
 
 def circumstances(cluster: Cluster) -> str:

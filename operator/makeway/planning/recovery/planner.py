@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from makeway.fit.obstacle import Exhausted, Refused
 from makeway.model import keys
+from makeway.model.backoff import backoff_after
 from makeway.model.gangs import Gang, gang_from
 from makeway.model.kueue import KueueWorkload
 from makeway.model.node import Node
@@ -276,7 +277,7 @@ def _kueue_holds_off(snapshot: Snapshot, gang: Gang, journal: Recovery) -> Recov
     if journal.evictions >= KUEUE_TRIES:
         return RecoveryStep(Action.GIVE_UP, f"{KUEUE_TRIES} evictions in a row have not helped")
     if journal.evicted_at is not None:
-        wait = snapshot.settings.backoff * 2 ** (journal.evictions - 1)
+        wait = backoff_after(journal.evictions, snapshot.settings.backoff)
         until = journal.evicted_at.timestamp() + wait
         if snapshot.now < until:
             message = f"it has just been evicted, and is not again before {format_time(until)}"
