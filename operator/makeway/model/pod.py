@@ -19,6 +19,7 @@ from makeway.model.podspec import (
     PreferredTerm,
     SpreadConstraint,
     Volume,
+    WeightedPodAffinityTerm,
 )
 from makeway.model.requests import declared, effective_requests
 from makeway.model.selectors import NodeSelector, Toleration
@@ -36,6 +37,8 @@ class Needs(msgspec.Struct, frozen=True, kw_only=True, weakref=True):
     preferred_nodes: tuple[PreferredTerm, ...] = ()
     affinity: tuple[PodAffinityTerm, ...] = ()
     anti_affinity: tuple[PodAffinityTerm, ...] = ()
+    preferred_affinity: tuple[WeightedPodAffinityTerm, ...] = ()
+    preferred_anti_affinity: tuple[WeightedPodAffinityTerm, ...] = ()
     spread: tuple[SpreadConstraint, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
     host_ports: tuple[Port, ...] = ()
@@ -243,6 +246,8 @@ def _needs(spec: PodSpec, status: PodStatus) -> Needs:
         preferred_nodes=nodes.preferred if nodes else (),
         affinity=attract.required if attract else (),
         anti_affinity=repel.required if repel else (),
+        preferred_affinity=attract.preferred if attract else (),
+        preferred_anti_affinity=repel.preferred if repel else (),
         spread=spec.topology_spread_constraints,
         tolerations=spec.tolerations,
         host_ports=tuple(_host_ports(spec)),

@@ -69,8 +69,14 @@ class PodAffinityTerm(Shape, frozen=True):
                 yield namespace, label, value
 
 
+class WeightedPodAffinityTerm(Shape, frozen=True):
+    weight: int
+    pod_affinity_term: PodAffinityTerm
+
+
 class PodAffinity(Shape, frozen=True):
     required: tuple[PodAffinityTerm, ...] = msgspec.field(default=(), name=_REQUIRED)
+    preferred: tuple[WeightedPodAffinityTerm, ...] = msgspec.field(default=(), name=_PREFERRED)
 
 
 class Affinity(Shape, frozen=True):
