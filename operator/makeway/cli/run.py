@@ -7,8 +7,9 @@ from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 import typer
+from msgspec.structs import replace
 
-from makeway.cli.options import Context, Kubeconfig, OwnNamespace
+from makeway.cli.options import Context, Kubeconfig
 from makeway.model import keys
 from makeway.model.settings import Settings
 from makeway.model.units import format_duration, parse_duration
@@ -34,7 +35,15 @@ def _flag(flag: str, metavar: str, words: str) -> Any:
 def command(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
-    namespace: OwnNamespace = keys.NAMESPACE,
+    namespace: Annotated[
+        str | None,
+        typer.Option(
+            "--namespace",
+            "-n",
+            metavar="NAME",
+            help=f"The namespace makeway runs in. Default: its pod's, or else {keys.NAMESPACE}.",
+        ),
+    ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Treat every policy as DryRun: plan and record only.")
     ] = False,
@@ -101,7 +110,6 @@ def command(
 ) -> None:
     """Run the operator, until SIGTERM or Ctrl-C."""
     settings = Settings(
-        namespace=_matching("--namespace", namespace, _LABEL, "a namespace's name"),
         dry_run=dry_run,
         scheduler_names=tuple(dict.fromkeys([*_DEFAULTS.scheduler_names, *(scheduler_name or ())])),
         hold_taint_key=_matching("--hold-taint-key", hold_taint_key, _TAINT_KEY, "a taint key"),
@@ -114,6 +122,8 @@ def command(
         refusal_wait=_seconds("--refusal-wait", refusal_wait),
         backoff=_seconds("--backoff", backoff, least=0.1),
     )
+    if namespace is not None:
+        _matching("--namespace", namespace, _LABEL, "a namespace's name")
     http = _address("--http-address", http_address)
     webhooks = None if webhook_address is None else _address("--webhook-address", webhook_address)
     lease_seconds = _seconds("--lease-duration", lease_duration, least=1)
@@ -126,15 +136,17 @@ def command(
     from makeway.kube.client.login import connect
 
     logs.configure(logging.getLevelNamesMapping()[log_level.name])
+    connection = connect(kubeconfig, context)
+    own_namespace = connection.namespace if connection.in_cluster else keys.NAMESPACE
     options = replica.ReplicaOptions(
-        settings=settings,
+        settings=replace(settings, namespace=namespace or own_namespace),
         http_address=Address(*http),
         webhook_address=webhooks and Address(*webhooks),
         webhook_url=webhook_url,
         scheduler_users=tuple(scheduler_user or [_SCHEDULER_USER]),
         lease_duration=lease_seconds,
     )
-    replica.run(connect(kubeconfig, context), options)
+    replica.run(connection, options)
 
 
 def _wrong(flag: str, problem: str) -> typer.BadParameter:

@@ -29,6 +29,7 @@ class Code(StrEnum):
     TAINT = "Taint", "taint {} is not tolerated", "tolerate the taint, or remove it"
     CORDONED = "Cordoned", "the node is cordoned", "uncordon it"
     NODE_NOT_READY = "NodeNotReady", "the node is not ready", "repair it"
+    NODE_FEATURE = "NodeFeature", "the node lacks {}", "upgrade or configure the node"
     INSUFFICIENT = "Insufficient", "not enough {}", "ask for less, or add capacity"
     HOST_PORT = "HostPort", "host port {} is in use", "use another port"
     POD_AFFINITY = "PodAffinity", "required pod affinity is not met", "start the pods it needs"
@@ -57,6 +58,11 @@ class Code(StrEnum):
         "ClaimElsewhere",
         "claim {} is allocated to devices that the node cannot reach",
         "make room where the claim is allocated",
+    )
+    POD_GROUP_CLAIM = (
+        "PodGroupClaim",
+        "the devices are reserved for PodGroup {}, and evicting its pods does not free them",
+        "delete that PodGroup",
     )
     DEVICE_CLASS_MISSING = "DeviceClassMissing", "DeviceClass {} does not exist", "create it"
     SELECTOR_ERROR = "SelectorError", "a device selector fails: {}", "correct the CEL expression"
@@ -87,6 +93,11 @@ class Code(StrEnum):
         "NotPreemptible",
         "policy {} says `preemptible: false` for pods in the way",
         "change that protect rule",
+    )
+    EVICTION_RESPONDERS = (
+        "EvictionResponders",
+        "pod {} lists evictionResponders, which a direct eviction would bypass",
+        "create an EvictionRequest for it",
     )
     MIN_RUNTIME = "MinRuntime", "pods in the way are within the minRuntime of policy {}", "wait"
     NOTICE = "Notice", "pods in the way are owed notice", "let makeway preempt them"
