@@ -1,16 +1,19 @@
+# `make manifests` writes this file from charts/makeway. Do not edit it.
 # What the operator may do. The end-to-end tests run it under exactly these rules.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: makeway
-  namespace: makeway
-  labels: {app.kubernetes.io/name: makeway}
+  namespace: "makeway"
+  labels:
+    app.kubernetes.io/name: makeway
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: makeway
-  labels: {app.kubernetes.io/name: makeway}
+  labels:
+    app.kubernetes.io/name: makeway
 rules:
 # Everything that the scheduler's verdict depends on.
 - apiGroups: [""]
@@ -123,17 +126,19 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: makeway
-  labels: {app.kubernetes.io/name: makeway}
+  labels:
+    app.kubernetes.io/name: makeway
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: makeway}
 subjects:
-- {kind: ServiceAccount, name: makeway, namespace: makeway}
+- {kind: ServiceAccount, name: makeway, namespace: "makeway"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: makeway
-  namespace: makeway
-  labels: {app.kubernetes.io/name: makeway}
+  namespace: "makeway"
+  labels:
+    app.kubernetes.io/name: makeway
 rules:
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
@@ -159,8 +164,9 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: makeway
-  namespace: makeway
-  labels: {app.kubernetes.io/name: makeway}
+  namespace: "makeway"
+  labels:
+    app.kubernetes.io/name: makeway
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: makeway}
 subjects:
-- {kind: ServiceAccount, name: makeway, namespace: makeway}
+- {kind: ServiceAccount, name: makeway, namespace: "makeway"}

@@ -1,10 +1,13 @@
+# `make manifests` writes this file from charts/makeway. Do not edit it.
 # The operator registers its own webhook configurations at this Service, while a policy needs them.
 apiVersion: v1
 kind: Service
 metadata:
   name: makeway-webhook
-  namespace: makeway
-  labels: {app.kubernetes.io/name: makeway, app.kubernetes.io/component: webhook}
+  namespace: "makeway"
+  labels:
+    app.kubernetes.io/component: webhook
+    app.kubernetes.io/name: makeway
 spec:
   selector: {app.kubernetes.io/name: makeway}
   ports:
@@ -14,8 +17,10 @@ apiVersion: v1
 kind: Service
 metadata:
   name: makeway-metrics
-  namespace: makeway
-  labels: {app.kubernetes.io/name: makeway, app.kubernetes.io/component: metrics}
+  namespace: "makeway"
+  labels:
+    app.kubernetes.io/component: metrics
+    app.kubernetes.io/name: makeway
 spec:
   selector: {app.kubernetes.io/name: makeway}
   publishNotReadyAddresses: true  # a replica in trouble is the one to look at

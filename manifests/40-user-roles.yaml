@@ -1,3 +1,4 @@
+# `make manifests` writes this file from charts/makeway. Do not edit it.
 # Roles for people. The first two extend the built-in view, edit and admin roles.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -30,7 +31,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: makeway-viewer
-  labels: {app.kubernetes.io/name: makeway}
+  labels:
+    app.kubernetes.io/name: makeway
 rules:
 - apiGroups: [makeway.dev]
   resources: [placementpolicies, preemptionpolicies, preemptions, taintpolicies, workloads]

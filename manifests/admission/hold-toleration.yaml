@@ -1,12 +1,14 @@
+# `make manifests` writes this file from charts/makeway. Do not edit it.
 # Optional. A pod that tolerates the hold can take the room that was freed for another, so this
 # refuses such a toleration, and the one that tolerates everything, from all but the operator.
 # To exempt a namespace, label it makeway.dev/may-tolerate-hold=true.
-# If you set --hold-taint-key, change holdKey to match.
+# holdKey must match the operator's --hold-taint-key.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: makeway-hold-toleration
-  labels: {app.kubernetes.io/name: makeway}
+  labels:
+    app.kubernetes.io/name: makeway
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -44,12 +46,15 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: makeway-hold-toleration
-  labels: {app.kubernetes.io/name: makeway}
+  labels:
+    app.kubernetes.io/name: makeway
 spec:
   policyName: makeway-hold-toleration
-  validationActions: [Deny]  # [Warn, Audit] shows first whom it would refuse
+  validationActions: ["Deny"]  # [Warn, Audit] shows first whom it would refuse
   matchResources:
     namespaceSelector:
       matchExpressions:
-      - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, makeway]}
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values: ["kube-system","makeway"]
       - {key: makeway.dev/may-tolerate-hold, operator: NotIn, values: ["true"]}

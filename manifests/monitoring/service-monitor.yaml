@@ -1,9 +1,11 @@
+# `make manifests` writes this file from charts/makeway. Do not edit it.
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
   name: makeway
-  namespace: makeway
-  labels: {app.kubernetes.io/name: makeway}
+  namespace: "makeway"
+  labels:
+    app.kubernetes.io/name: makeway
 spec:
   jobLabel: app.kubernetes.io/name
   selector:
