@@ -9,7 +9,8 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 PYTEST := $(BIN)/pytest -n $(WORKERS) --dist worksteal
 
-.PHONY: help setup demo test lint format docs differential bench image e2e-kind lock
+.PHONY: help setup demo test lint format docs manifests differential bench image push release \
+	e2e-image e2e-kind lock
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-13s %s\n", $$1, $$2}' Makefile
@@ -43,6 +44,9 @@ format: setup ## Format the code, and fix what ruff can
 docs: setup ## Write docs/fields.md from the CRDs
 	$(BIN)/python -m tests.packaging.field_reference
 
+manifests: setup ## Write manifests/, and the chart's flags, CRDs and alerts, from their sources
+	$(BIN)/python -m hack.manifests
+
 differential: setup ## Hold 5,000 random verdicts against the real scheduler
 	MAKEWAY_DIFFERENTIAL_CASES=5000 $(BIN)/pytest --timeout 0 tests/differential $(ARGS)
 
@@ -51,6 +55,15 @@ bench: setup ## Measure makeway beside the stock scheduler
 
 image: ## Build the operator's image (needs Docker)
 	docker build --tag $(IMAGE) .
+
+push: image ## Build the image, and push it as IMAGE (needs Docker)
+	docker push $(IMAGE)
+
+release: setup ## Write the wheel, the chart and one-file manifests that name IMAGE into dist/
+	$(BIN)/python -m hack.release $(IMAGE) dist
+
+e2e-image: setup ## Build the image with buildah, and run the in-cluster test on it (needs root)
+	PYTHON=$(BIN)/python bash hack/e2e-image.sh $(ARGS)
 
 e2e-kind: setup image ## Run the end-to-end tests against the image on kind (needs Docker)
 	PYTHON=$(BIN)/python IMAGE=$(IMAGE) KIND_NODE_IMAGE=$(KIND_NODE_IMAGE) \
