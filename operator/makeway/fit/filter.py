@@ -13,6 +13,9 @@ NOBODY: Set[str] = frozenset()
 class Filter:
     """One of the scheduler's checks, prepared for one pod."""
 
+    needed = True
+    """False if it can object to no node, so that the Fitter leaves it out."""
+
     def excluded(self, node: Node) -> Reason | None:
         """What keeps the pod off the node whoever leaves."""
         return None

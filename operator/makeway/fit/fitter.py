@@ -1,6 +1,6 @@
 """Would kube-scheduler bind this pod to that node? Joins all the filters for one pod."""
 
-from collections.abc import Set
+from collections.abc import Callable, Set
 from functools import cached_property
 
 import msgspec
@@ -9,10 +9,12 @@ from makeway.fit import resources
 from makeway.fit.dra import DeviceFitter
 from makeway.fit.filter import NOBODY, Filter
 from makeway.fit.host_ports import HostPorts
+from makeway.fit.node_features import NodeFeatures
 from makeway.fit.node_rules import node_objection
 from makeway.fit.obstacle import Obstacle, Refused, StepLimit
 from makeway.fit.pod_affinity import PodAffinityFilter, PodAntiAffinityFilter, repelling
 from makeway.fit.spread import Spread, hard_constraints
+from makeway.fit.unreadable import UnreadableNodes
 from makeway.fit.volumes import VolumeFilters
 from makeway.model.cluster import Cluster, NodeState
 from makeway.model.node import Node
@@ -29,9 +31,18 @@ DEVICE_CODES = frozenset(
         Code.DEVICE_CLASS_MISSING,
         Code.SELECTOR_ERROR,
         Code.INVALID_POOL,
+        Code.POD_GROUP_CLAIM,
     }
 )
 """The reasons that come from Dynamic Resource Allocation."""
+
+_NODE_FILTERS: tuple[Callable[[Cluster, Pod], Filter], ...] = (
+    UnreadableNodes,
+    NodeFeatures,
+    HostPorts,
+)
+"""Register a filter here if its verdict depends only on the pod's `needs` and on one node and its
+pods. Verdicts are cached on that promise. Any other goes in `_cross_node_filters`."""
 
 
 class Fitter:
@@ -61,16 +72,17 @@ class Fitter:
         self._maybe_backed = self._devices if needs.extended else None
         self._admitted: Node | None = None
 
-        social = _social_filters(cluster, pod, ignore_taints)
-        self._social = bool(social)
-        self._filters: list[Filter] = [HostPorts(needs.host_ports)] if needs.host_ports else []
-        self._filters += social
+        cross_node = _cross_node_filters(cluster, pod, ignore_taints)
+        self._cross_node = bool(cross_node)
+        self._filters = [check for make in _NODE_FILTERS if (check := make(cluster, pod)).needed]
+        self._filters += cross_node
         if self._volumes:
             self._filters += self._volumes.filters
 
         storage = self._volumes.context if self._volumes else ()
         devices = self._devices.context if self._devices else ()
-        self.context = None if social or storage is None else (*storage, *devices)
+        unreadable = (cluster.unreadable,) if cluster.unreadable else ()
+        self.context = None if cross_node or storage is None else (*storage, *devices, *unreadable)
         """A node's answers depend only on `shape`, its NodeState and the identity of these
         objects. None if they depend on pods elsewhere."""
 
@@ -86,7 +98,7 @@ class Fitter:
             (
                 needs,
                 self._ignore_taints,
-                self._social and (pod.namespace, pod.label_key),
+                self._cross_node and (pod.namespace, pod.label_key),
                 self._volumes and self._volumes.shape,
                 self._devices and self._devices.shape,
             )
@@ -164,7 +176,7 @@ def _device_fitter(cluster: Cluster, pod: Pod, steps: StepLimit) -> DeviceFitter
     return fitter if fitter.needed else None
 
 
-def _social_filters(cluster: Cluster, pod: Pod, ignore_taints: frozenset[str]) -> list[Filter]:
+def _cross_node_filters(cluster: Cluster, pod: Pod, ignore_taints: frozenset[str]) -> list[Filter]:
     """The filters that depend on the labels of this pod and of pods on other nodes."""
     needs = pod.needs
     filters: list[Filter] = [

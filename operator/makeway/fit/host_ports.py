@@ -4,7 +4,8 @@ from collections.abc import Iterator, Set
 
 from makeway.fit.filter import Filter, all_must_go
 from makeway.fit.obstacle import Obstacle
-from makeway.model.cluster import NodeState
+from makeway.model.cluster import Cluster, NodeState
+from makeway.model.pod import Pod
 from makeway.model.podspec import Port
 from makeway.model.reasons import Code, Reason
 
@@ -12,8 +13,9 @@ _EVERY_ADDRESS = ("", "0.0.0.0")
 
 
 class HostPorts(Filter):
-    def __init__(self, ports: tuple[Port, ...]) -> None:
-        self._ports = ports
+    def __init__(self, _cluster: Cluster, pod: Pod) -> None:
+        self._ports = pod.needs.host_ports
+        self.needed = bool(self._ports)
 
     def obstacles(self, state: NodeState, gone: Set[str]) -> Iterator[Obstacle]:
         taken = state.derived(_taken)

@@ -16,6 +16,8 @@ from makeway.model.meta import Stored
 from makeway.model.node import Node
 from makeway.model.pod import Pod
 from makeway.model.selectors import LabelSelector
+from makeway.model.unreadable import Scope
+from makeway.model.versions import ServerVersion
 
 S = TypeVar("S", bound=Stored)
 T = TypeVar("T")
@@ -68,6 +70,12 @@ class Cluster:
         """Replaced whenever a device that is not tied to one node, or its use, changes."""
         self.unreadable: Map[tuple[type[Stored], str], str] = _EMPTY
         """Objects that exist but could not be decoded, by type and key, with the cause."""
+        self.unreadable_scopes: Map[tuple[type[Stored], str], Scope] = _EMPTY
+        """What each of those concerns. One that is missing here may concern anything."""
+        self.server_version = ServerVersion()
+        self.minor = 0
+        """The scheduler is taken to be Kubernetes 1.`minor`: the API server's version, or
+        where that is unknown, the newest kubelet's. 0 if neither is known."""
         for obj in objects:
             self.put(obj)
 
@@ -130,9 +138,40 @@ class Cluster:
         namespace = self.get(Namespace, name)
         return namespace.metadata.labels if namespace else {"kubernetes.io/metadata.name": name}
 
+    def set_server_version(self, version: ServerVersion) -> None:
+        self.server_version = version
+        self._set_minor(version.minor or self.minor)
+
+    def _set_minor(self, minor: int) -> None:
+        if minor != self.minor:
+            self.minor = minor
+            for pod in self.indexed(Pod, "resizing").values():
+                self.put(pod)
+            for name in self.states:  # their answers were for another scheduler
+                self._renew(name)
+
+    def mark_unreadable(
+        self, kind: type[Stored], key: str, cause: str, scope: Scope | None
+    ) -> None:
+        self.mark_readable(kind, key)
+        self.unreadable = self.unreadable.set((kind, key), cause)
+        if scope:
+            self.unreadable_scopes = self.unreadable_scopes.set((kind, key), scope)
+
+    def mark_readable(self, kind: type[Stored], key: str) -> bool:
+        """Tells whether it was unreadable."""
+        if (kind, key) not in self.unreadable:
+            return False
+        self.unreadable = self.unreadable.delete((kind, key))
+        if (kind, key) in self.unreadable_scopes:
+            self.unreadable_scopes = self.unreadable_scopes.delete((kind, key))
+        return True
+
     def put(self, obj: Stored) -> None:
         """Add an object, or replace the one with its key."""
         kind = type(obj)
+        if type(obj) is Pod and obj.needs.requests_by_version:
+            obj = obj.counted_by(self.minor)
         table = self._objects.get(kind, _EMPTY)
         self._objects[kind] = table.set(obj.key, obj)
         self._reindex(kind, obj.key, table.get(obj.key), obj)
@@ -157,6 +196,8 @@ class Cluster:
             self._move_pod(old, new)
         elif kind is Node:
             self._renew(key)
+            if new and new.kubelet_minor > self.minor and not self.server_version.minor:
+                self._set_minor(new.kubelet_minor)
         elif kind is ResourceSlice:
             slices = [obj for obj in (old, new) if obj is not None]
             self._devices_changed({obj.pool for obj in slices}, slices)

@@ -1,13 +1,14 @@
 """The objects of Dynamic Resource Allocation (resource.k8s.io), from Kubernetes 1.34 on.
 
 Drivers' opaque configuration is never decoded: it has no bearing on fit, and may hold secrets.
+`unknown_fields` is not Kubernetes' field. It names the keys that this makeway does not know.
 """
 
 from collections.abc import Hashable, Iterator
 
 import msgspec
 
-from makeway.model.meta import Object, Shape, key_of
+from makeway.model.meta import ClosedShape, Object, Shape, key_of
 from makeway.model.selectors import NodeSelector, Taint, Toleration
 from makeway.model.units import Quantity, parse_quantity
 
@@ -22,19 +23,39 @@ def _check(*quantities: Quantity | None) -> None:
             parse_quantity(quantity)
 
 
-class Attribute(Shape, frozen=True, gc=False):
-    """One field is set, or none if the value is of a type that is not read, such as a list."""
+class DeviceTaint(Taint, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class DeviceToleration(Toleration, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class Attribute(ClosedShape, frozen=True, gc=False):
+    """One value is set, or none if it is of a type that is not known."""
 
     integer: int | None = msgspec.field(default=None, name="int")
     boolean: bool | None = msgspec.field(default=None, name="bool")
     string: str | None = None
     version: str | None = None
+    ints: tuple[int, ...] | None = None
+    bools: tuple[bool, ...] | None = None
+    strings: tuple[str, ...] | None = None
+    versions: tuple[str, ...] | None = None
+    unknown_fields: tuple[str, ...] = ()
+
+    @property
+    def unmodelled(self) -> str:
+        """What keeps its value from being known, if anything does."""
+        if self.unknown_fields:
+            return f"field {self.unknown_fields[0]} of a device attribute"
+        return "a device attribute of an unknown type" if self == _NO_VALUE else ""
 
 
-NO_VALUE = Attribute()
+_NO_VALUE = Attribute()
 
 
-class ValidRange(Shape, frozen=True):
+class ValidRange(ClosedShape, frozen=True):
     min: Quantity = 0
     max: Quantity | None = None
     step: Quantity | None = None
@@ -43,7 +64,7 @@ class ValidRange(Shape, frozen=True):
         _check(self.min, self.max, self.step)
 
 
-class RequestPolicy(Shape, frozen=True):
+class RequestPolicy(ClosedShape, frozen=True):
     default: Quantity | None = None
     valid_values: tuple[Quantity, ...] = ()
     valid_range: ValidRange | None = None
@@ -52,7 +73,7 @@ class RequestPolicy(Shape, frozen=True):
         _check(self.default, *self.valid_values)
 
 
-class Amount(Shape, frozen=True, gc=False):
+class Amount(ClosedShape, frozen=True, gc=False):
     """A capacity of a device, or a counter."""
 
     value: Quantity
@@ -62,38 +83,47 @@ class Amount(Shape, frozen=True, gc=False):
         parse_quantity(self.value)
 
 
-class CounterSet(Shape, frozen=True):
+class CounterSet(ClosedShape, frozen=True):
     name: str
     counters: dict[str, Amount] = {}
 
 
-class CounterUse(Shape, frozen=True):
+class CounterUse(ClosedShape, frozen=True):
     counter_set: str
     counters: dict[str, Amount] = {}
+    compatibility_groups: tuple[str, ...] = ()
 
 
-class Device(Shape, frozen=True, gc=False):
+class Device(ClosedShape, frozen=True, gc=False):
     name: str
     attributes: dict[str, Attribute] = {}
     capacity: dict[str, Amount] = {}
     consumes_counters: tuple[CounterUse, ...] = ()
     allow_multiple_allocations: bool = False
-    taints: tuple[Taint, ...] = ()
+    taints: tuple[DeviceTaint, ...] = ()
     node_name: str = ""
     node_selector: NodeSelector | None = None
     all_nodes: bool = False
     binds_to_node: bool = False
     binding_conditions: tuple[str, ...] = ()
+    binding_failure_conditions: tuple[str, ...] = ()
+    node_allocatable_resources: dict[str, Shape] | None = None
     node_allocatable_resource_mappings: dict[str, Shape] | None = None
+    """The name of `node_allocatable_resources` in 1.36."""
+    unknown_fields: tuple[str, ...] = ()
+
+    @property
+    def takes_node_resources(self) -> bool:
+        return bool(self.node_allocatable_resources or self.node_allocatable_resource_mappings)
 
 
-class ResourcePool(Shape, frozen=True):
+class ResourcePool(ClosedShape, frozen=True):
     name: str
     generation: int = 0
     resource_slice_count: int = 1
 
 
-class SliceSpec(Shape, frozen=True):
+class SliceSpec(ClosedShape, frozen=True):
     driver: str
     pool: ResourcePool
     node_name: str = ""
@@ -102,6 +132,9 @@ class SliceSpec(Shape, frozen=True):
     per_device_node_selection: bool = False
     devices: tuple[Device, ...] = ()
     shared_counters: tuple[CounterSet, ...] = ()
+    partition_type_attribute: str = ""
+    skip_node_operations: tuple[str, ...] = ()
+    unknown_fields: tuple[str, ...] = ()
 
 
 class ResourceSlice(Object, frozen=True):
@@ -116,22 +149,22 @@ class ResourceSlice(Object, frozen=True):
         yield ("node", self.spec.node_name)
 
 
-class Cel(Shape, frozen=True):
+class Cel(ClosedShape, frozen=True):
     expression: str
 
 
-class DeviceSelector(Shape, frozen=True):
+class DeviceSelector(ClosedShape, frozen=True):
     cel: Cel | None = None
 
 
-class CapacityRequests(Shape, frozen=True):
+class CapacityRequests(ClosedShape, frozen=True):
     requests: dict[str, Quantity] = {}
 
     def __post_init__(self) -> None:
         _check(*self.requests.values())
 
 
-class ExactRequest(Shape, frozen=True):
+class ExactRequest(ClosedShape, frozen=True):
     """The `exactly` of a request, or one of its alternatives, which has a name."""
 
     device_class_name: str
@@ -140,29 +173,32 @@ class ExactRequest(Shape, frozen=True):
     allocation_mode: str = "ExactCount"
     count: int = 1
     admin_access: bool = False
-    tolerations: tuple[Toleration, ...] = ()
+    tolerations: tuple[DeviceToleration, ...] = ()
     capacity: CapacityRequests | None = None
+    derived_attributes: tuple[Shape, ...] = ()
 
 
-class DeviceRequest(Shape, frozen=True):
+class DeviceRequest(ClosedShape, frozen=True):
     name: str
     exactly: ExactRequest | None = None
     first_available: tuple[ExactRequest, ...] = ()
 
 
-class DeviceConstraint(Shape, frozen=True):
+class DeviceConstraint(ClosedShape, frozen=True):
     requests: tuple[str, ...] = ()
     match_attribute: str = ""
     distinct_attribute: str = ""
 
 
-class DeviceClaim(Shape, frozen=True):
+class DeviceClaim(ClosedShape, frozen=True):
     requests: tuple[DeviceRequest, ...] = ()
     constraints: tuple[DeviceConstraint, ...] = ()
+    config: tuple[Shape, ...] = ()
 
 
-class ClaimSpec(Shape, frozen=True):
+class ClaimSpec(ClosedShape, frozen=True):
     devices: DeviceClaim = DeviceClaim()
+    unknown_fields: tuple[str, ...] = ()
 
 
 class AllocatedDevice(Shape, frozen=True, gc=False):
@@ -198,6 +234,10 @@ class Consumer(Shape, frozen=True, gc=False):
     @property
     def is_pod(self) -> bool:
         return self.resource == "pods" and not self.api_group
+
+    @property
+    def is_pod_group(self) -> bool:
+        return (self.api_group, self.resource) == ("scheduling.k8s.io", "podgroups")
 
 
 class ClaimStatus(Shape, frozen=True):
@@ -236,9 +276,11 @@ class ResourceClaimTemplate(Object, frozen=True):
     spec: TemplateSpec = TemplateSpec()
 
 
-class ClassSpec(Shape, frozen=True):
+class ClassSpec(ClosedShape, frozen=True):
     selectors: tuple[DeviceSelector, ...] = ()
     extended_resource_name: str = ""
+    config: tuple[Shape, ...] = ()
+    unknown_fields: tuple[str, ...] = ()
 
 
 class DeviceClass(Object, frozen=True):
@@ -250,7 +292,7 @@ class DeviceClass(Object, frozen=True):
             yield ("extended", self.spec.extended_resource_name)
 
 
-class TaintSelector(Shape, frozen=True):
+class TaintSelector(ClosedShape, frozen=True):
     """Kubernetes 1.35 dropped the class and the CEL selectors."""
 
     driver: str | None = None
@@ -260,9 +302,10 @@ class TaintSelector(Shape, frozen=True):
     selectors: tuple[DeviceSelector, ...] = ()
 
 
-class TaintRuleSpec(Shape, frozen=True):
-    taint: Taint
+class TaintRuleSpec(ClosedShape, frozen=True):
+    taint: DeviceTaint
     device_selector: TaintSelector | None = None
+    unknown_fields: tuple[str, ...] = ()
 
 
 class DeviceTaintRule(Object, frozen=True):

@@ -17,11 +17,25 @@ _KEPT_ANNOTATIONS = (
     "storageclass.kubernetes.io/",
     "storage.alpha.kubernetes.io/",
     "resource.kubernetes.io/",
+    # These name a pod's gang to Volcano, KAI and LeaderWorkerSet.
+    "scheduling.k8s.io/group-name",
+    "scheduling.volcano.sh/group-name",
+    "volcano.sh/task-spec",
+    "volcano.sh/preemptable",
+    "pod-group-name",
+    "leaderworkerset.sigs.k8s.io/size",
 )
 
 
 class Shape(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
     """A part of an API object, shaped as on the wire. Fields that nothing reads are left out."""
+
+
+class ClosedShape(Shape, frozen=True, forbid_unknown_fields=True):
+    """A part in which any key may bear on fit, so it lists even those that nothing reads.
+
+    `model.decoding` notes other keys in the nearest enclosing `unknown_fields`.
+    """
 
 
 class OwnerReference(Shape, frozen=True, weakref=True):

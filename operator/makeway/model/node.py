@@ -1,6 +1,5 @@
 """A Node as the API server spells it, and the slim one that the cache keeps."""
 
-import re
 from collections.abc import Hashable, Iterable
 
 import msgspec
@@ -11,6 +10,7 @@ from makeway.model.podspec import PodCondition
 from makeway.model.requests import amounts
 from makeway.model.selectors import Taint
 from makeway.model.units import Quantity
+from makeway.model.versions import minor_of
 
 
 class NodeSpec(Shape, frozen=True):
@@ -26,6 +26,7 @@ class NodeStatus(Shape, frozen=True):
     node_info: NodeInfo = NodeInfo()
     allocatable: dict[str, Quantity] = {}
     conditions: tuple[PodCondition, ...] = ()
+    declared_features: tuple[str, ...] = ()
 
 
 class NodeManifest(Object, frozen=True):
@@ -44,7 +45,8 @@ class Node(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     not_ready_since: float | None
     """Set only while the Ready condition is False or Unknown."""
     kubelet_minor: int = 0
-    """The 34 of v1.34.3, or 0 if unknown. The scheduler is at least as new as any kubelet."""
+    """The 34 of v1.34.3, or 0 if unknown."""
+    declared_features: tuple[str, ...] = ()
 
     @property
     def key(self) -> str:
@@ -72,7 +74,6 @@ def slim_node(manifest: NodeManifest) -> Node:
     """Raises ValueError for a quantity that cannot be read."""
     meta, status = manifest.metadata, manifest.status
     down = next((c for c in status.conditions if c.type == "Ready" and c.status != "True"), None)
-    version = re.match(r"v?1\.([0-9]{1,4})\b", status.node_info.kubelet_version)
     return Node(
         name=meta.name,
         uid=meta.uid,
@@ -82,5 +83,6 @@ def slim_node(manifest: NodeManifest) -> Node:
         cordoned=manifest.spec.unschedulable,
         allocatable=dict(amounts(status.allocatable)),
         not_ready_since=(epoch(down.last_transition_time) or 0.0) if down else None,
-        kubelet_minor=int(version[1]) if version else 0,
+        kubelet_minor=minor_of(status.node_info.kubelet_version),
+        declared_features=status.declared_features,
     )

@@ -20,8 +20,9 @@ from makeway.model.podspec import (
     SpreadConstraint,
     Volume,
     WeightedPodAffinityTerm,
+    WorkloadReference,
 )
-from makeway.model.requests import declared, effective_requests
+from makeway.model.requests import declared, effective_requests, may_be_resizing, requests_by_totals
 from makeway.model.selectors import NodeSelector, Toleration
 
 
@@ -30,6 +31,8 @@ class Needs(msgspec.Struct, frozen=True, kw_only=True, weakref=True):
 
     requests: dict[str, int]
     """Effective requests: CPU in millicores, the rest whole, and `pods: 1`."""
+    requests_by_version: tuple[dict[str, int], dict[str, int]] | None = None
+    """Up to Kubernetes 1.36 and after it, if they differ. The cluster view picks `requests`."""
     extended: tuple[dict[str, int], ...] = ()
     """Extended resources by container, init containers first: DRA may back them."""
     node_selector: dict[str, str] = {}
@@ -45,6 +48,8 @@ class Needs(msgspec.Struct, frozen=True, kw_only=True, weakref=True):
     volumes: tuple[Volume, ...] = ()
     claims: tuple[PodClaim, ...] = ()
     scheduler: str = keys.DEFAULT_SCHEDULER
+    node_features: tuple[str, ...] = ()
+    """What the node must list in `status.declaredFeatures`."""
     unmodelled: str = ""
     """A field of the pod whose effect on scheduling is not predicted."""
 
@@ -81,6 +86,10 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """The reason of a true DisruptionTarget condition."""
     claim_statuses: tuple[PodClaim, ...]
     extended_claim: str
+    pod_group: str = ""
+    """`spec.schedulingGroup.podGroupName`."""
+    workload_ref: WorkloadReference | None = None
+    eviction_responders: tuple[str, ...] = ()
 
     @property
     def terminating(self) -> bool:
@@ -106,6 +115,14 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         owner = self.controller.kind if self.controller else ""
         return owner in ("DaemonSet", "Node") or keys.MIRROR_POD in self.annotations
 
+    def counted_by(self, minor: int) -> "Pod":
+        """With its requests as the scheduler of Kubernetes 1.`minor` adds them up."""
+        by_version = self.needs.requests_by_version
+        if by_version is None:
+            return self
+        needs = msgspec.structs.replace(self.needs, requests=by_version[minor >= 37])
+        return msgspec.structs.replace(self, needs=needs)
+
     def claim_names(self) -> Iterator[str]:
         """The ResourceClaims that it uses, as far as they have been named."""
         for claim in (*self.needs.claims, *self.claim_statuses):
@@ -129,6 +146,8 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         elif self.occupies:
             if self.terminating:
                 yield "terminating"
+            if self.needs.requests_by_version:
+                yield "resizing"
             if self.needs.anti_affinity:
                 yield from self._repelled()
             for name in self.volume_claim_names():
@@ -205,6 +224,9 @@ def slim_pod(manifest: PodManifest) -> Pod:
         disruption=disruption,
         claim_statuses=status.resource_claim_statuses,
         extended_claim=extended.resource_claim_name if extended else "",
+        pod_group=spec.scheduling_group.pod_group_name if spec.scheduling_group else "",
+        workload_ref=spec.workload_ref,
+        eviction_responders=tuple([each.name for each in spec.eviction_responders]),
     )
 
 
@@ -226,6 +248,7 @@ def _shared_needs(spec: PodSpec, status: PodStatus) -> Needs:
         status.init_container_statuses,
         status.resources,
         status.allocated_resources,
+        status.node_allocatable_resource_claim_statuses,
         [c.reason for c in status.conditions if c.type == "PodResizePending"],
     )
     key = fingerprint((spec, resize))
@@ -238,8 +261,11 @@ def _needs(spec: PodSpec, status: PodStatus) -> Needs:
     attract = affinity.pod_affinity if affinity else None
     repel = affinity.pod_anti_affinity if affinity else None
     extended = map(_extended_resources, (*spec.init_containers, *spec.containers))
+    requests = effective_requests(spec, status)
+    later = requests_by_totals(spec, status) if may_be_resizing(spec, status) else requests
     return Needs(
-        requests=effective_requests(spec, status),
+        requests=requests,
+        requests_by_version=None if later == requests else (requests, later),
         extended=tuple(filter(None, extended)),
         node_selector=spec.node_selector,
         node_affinity=nodes.required if nodes else None,
@@ -254,6 +280,7 @@ def _needs(spec: PodSpec, status: PodStatus) -> Needs:
         volumes=spec.volumes,
         claims=spec.resource_claims,
         scheduler=spec.scheduler_name or keys.DEFAULT_SCHEDULER,
+        node_features=tuple(_node_features(spec)),
         unmodelled=_unmodelled(spec),
     )
 
@@ -272,14 +299,17 @@ def _host_ports(spec: PodSpec) -> Iterator[Port]:
                 yield msgspec.structs.replace(port, host_port=port.container_port)
 
 
+def _node_features(spec: PodSpec) -> Iterator[str]:
+    containers = (*spec.init_containers, *spec.containers)
+    if any(r.action == "RestartAllContainers" for c in containers for r in c.restart_policy_rules):
+        yield "RestartAllContainersOnContainerExits"
+    if spec.host_network and spec.host_users is False:
+        yield "UserNamespacesHostNetworkSupport"
+    if any(mount.bind_mount_options for c in containers for mount in c.volume_mounts):
+        yield "VolumeBindMountOptions"
+
+
 def _unmodelled(spec: PodSpec) -> str:
     if spec.workload_ref:
         return "spec.workloadRef"
-    if spec.scheduling_group:
-        return "spec.schedulingGroup"
-    # These two confine a pod to the nodes that declare a feature.
-    if spec.host_network and spec.host_users is False:
-        return "spec.hostNetwork with a user namespace"
-    containers = (*spec.init_containers, *spec.containers)
-    actions = {rule.action for c in containers for rule in c.restart_policy_rules}
-    return "a RestartAllContainers rule" if "RestartAllContainers" in actions else ""
+    return "spec.schedulingGroup" if spec.scheduling_group else ""

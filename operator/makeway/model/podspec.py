@@ -30,12 +30,17 @@ class RestartRule(Shape, frozen=True):
     action: str = ""
 
 
+class VolumeMount(Shape, frozen=True, gc=False):
+    bind_mount_options: tuple[str, ...] = ()
+
+
 class Container(Shape, frozen=True):
     name: str = ""
     resources: Resources | None = None
     ports: tuple[Port, ...] = ()
     restart_policy: str = ""
     restart_policy_rules: tuple[RestartRule, ...] = ()
+    volume_mounts: tuple[VolumeMount, ...] = ()
 
 
 class PreferredTerm(Shape, frozen=True):
@@ -154,6 +159,18 @@ class Named(Shape, frozen=True):
     name: str = ""
 
 
+class WorkloadReference(Shape, frozen=True):
+    """How a pod names its group in Kubernetes 1.35."""
+
+    name: str = ""
+    pod_group: str = ""
+    pod_group_replica_key: str = ""
+
+
+class SchedulingGroup(Shape, frozen=True):
+    pod_group_name: str = ""
+
+
 class PodSpec(Shape, frozen=True):
     node_name: str = ""
     scheduler_name: str = DEFAULT_SCHEDULER
@@ -174,8 +191,9 @@ class PodSpec(Shape, frozen=True):
     volumes: tuple[Volume, ...] = ()
     resource_claims: tuple[PodClaim, ...] = ()
     scheduling_gates: tuple[Named, ...] = ()
-    workload_ref: Named | None = None
-    scheduling_group: Named | None = None
+    workload_ref: WorkloadReference | None = None
+    scheduling_group: SchedulingGroup | None = None
+    eviction_responders: tuple[Named, ...] = ()
 
 
 class PodCondition(Shape, frozen=True):
@@ -195,6 +213,22 @@ class ExtendedClaimStatus(Shape, frozen=True):
     resource_claim_name: str = ""
 
 
+class ClaimedAmount(Shape, frozen=True):
+    name: str = ""
+    quantity: Quantity = 0
+    per_pod: Quantity = 0
+    per_container: Quantity = 0
+
+
+class NodeResourceClaimStatus(Shape, frozen=True):
+    """What a claim's devices take of the node's own resources. 1.36 has only `resources`."""
+
+    containers: tuple[str, ...] = ()
+    resources: dict[str, Quantity] = {}
+    mapping: tuple[ClaimedAmount, ...] = ()
+    overhead: tuple[ClaimedAmount, ...] = ()
+
+
 class PodStatus(Shape, frozen=True):
     phase: str = "Pending"
     start_time: datetime | None = None
@@ -206,6 +240,7 @@ class PodStatus(Shape, frozen=True):
     allocated_resources: dict[str, Quantity] = {}
     resource_claim_statuses: tuple[PodClaim, ...] = ()
     extended_resource_claim_status: ExtendedClaimStatus | None = None
+    node_allocatable_resource_claim_statuses: tuple[NodeResourceClaimStatus, ...] = ()
 
 
 class PodManifest(Object, frozen=True):

@@ -1,10 +1,12 @@
 """A pod's effective resource requests, as the scheduler adds them up."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from makeway.model.podspec import Container, ContainerStatus, PodSpec, PodStatus, Resources
 from makeway.model.units import Quantity, resource_amount
+
+_Sizer = Callable[[Container], Counter[str]]
 
 _MOST = 2**63 - 1
 """More than any node has. Kubernetes takes larger quantities, but they cannot be fingerprinted."""
@@ -20,32 +22,107 @@ def declared(resources: Resources | None) -> Counter[str]:
 
 
 def effective_requests(spec: PodSpec, status: PodStatus) -> dict[str, int]:
-    """What the pod takes from its node, the pod slot included."""
-    statuses = {s.name: s for s in (*status.container_statuses, *status.init_container_statuses)}
-    infeasible = any(
-        c.type == "PodResizePending" and c.reason == "Infeasible" for c in status.conditions
+    """What the pod takes from its node, the pod slot included, up to Kubernetes 1.36.
+
+    In a resize, each container counts with the largest of its wanted, allocated and actual size.
+    """
+    statuses, infeasible = _statuses(status), _infeasible(status)
+
+    def largest(container: Container) -> Counter[str]:
+        return _resized(_wanted(container), statuses.get(container.name), infeasible)
+
+    return _with_pod_level(_summed(spec, largest, _wanted) + _claimed(status), spec, status)
+
+
+def requests_by_totals(spec: PodSpec, status: PodStatus) -> dict[str, int]:
+    """The same from 1.37 on: the largest of the pod's wanted, allocated and actual totals."""
+    statuses, infeasible = _statuses(status), _infeasible(status)
+
+    def allocated(container: Container) -> Counter[str]:
+        found = statuses.get(container.name)
+        if found and found.allocated_resources:
+            return _thousandths(found.allocated_resources)
+        return Counter() if infeasible else _wanted(container)
+
+    def actual(container: Container) -> Counter[str]:
+        found = statuses.get(container.name)
+        if found and found.resources and found.resources.requests:
+            return _thousandths(found.resources.requests)
+        return allocated(container)
+
+    claimed = _claimed(status)
+    if status.allocated_resources and status.resources and status.resources.requests:
+        total = _thousandths(status.allocated_resources) | _thousandths(status.resources.requests)
+    else:
+        total = (_summed(spec, allocated, allocated) + claimed) | _summed(spec, actual, actual)
+    if not infeasible:
+        total |= _summed(spec, _wanted, _wanted) + claimed
+    return _with_pod_level(total, spec, status)
+
+
+def may_be_resizing(spec: PodSpec, status: PodStatus) -> bool:
+    """False only if the two sums are equal. It is much cheaper than either."""
+    if status.resources or _infeasible(status):
+        return True
+    statuses = _statuses(status)
+    return any(
+        reported and reported != _asked(container.resources)
+        for container in (*spec.init_containers, *spec.containers)
+        if (found := statuses.get(container.name))
+        for reported in (found.allocated_resources, found.resources and found.resources.requests)
     )
 
-    def resized(wanted: Counter[str], actual: ContainerStatus | PodStatus | None) -> Counter[str]:
-        if actual is None or actual.resources is None:
-            return wanted
-        held = _thousandths(actual.resources.requests) | _thousandths(actual.allocated_resources)
-        return held if infeasible else held | wanted
 
-    def running(container: Container) -> Counter[str]:
-        return resized(_thousandths(_asked(container.resources)), statuses.get(container.name))
+def _statuses(status: PodStatus) -> dict[str, ContainerStatus]:
+    return {s.name: s for s in (*status.container_statuses, *status.init_container_statuses)}
 
+
+def _infeasible(status: PodStatus) -> bool:
+    return any(c.type == "PodResizePending" and c.reason == "Infeasible" for c in status.conditions)
+
+
+def _wanted(container: Container) -> Counter[str]:
+    return _thousandths(_asked(container.resources))
+
+
+def _resized(
+    wanted: Counter[str], actual: ContainerStatus | PodStatus | None, infeasible: bool
+) -> Counter[str]:
+    if actual is None or actual.resources is None:
+        return wanted
+    held = _thousandths(actual.resources.requests) | _thousandths(actual.allocated_resources)
+    return held if infeasible else held | wanted
+
+
+def _summed(spec: PodSpec, running: _Sizer, initializing: _Sizer) -> Counter[str]:
     sidecars: Counter[str] = Counter()
     init_peak: Counter[str] = Counter()
     for container in spec.init_containers:
         if container.restart_policy == "Always":
             sidecars += running(container)
         else:
-            init_peak |= _thousandths(_asked(container.resources)) + sidecars
-    total = sum(map(running, spec.containers), sidecars) | init_peak
+            init_peak |= initializing(container) + sidecars
+    return sum(map(running, spec.containers), sidecars) | init_peak
 
+
+def _claimed(status: PodStatus) -> Counter[str]:
+    """The node's own resources that come with the pod's devices."""
+    total: Counter[str] = Counter()
+    for claim in status.node_allocatable_resource_claim_statuses:
+        total += _thousandths(claim.resources)
+        for each in (*claim.mapping, *claim.overhead):
+            for amount in (
+                each.quantity,
+                each.per_pod,
+                *[each.per_container] * len(claim.containers),
+            ):
+                total += _thousandths({each.name: amount})
+    return total
+
+
+def _with_pod_level(total: Counter[str], spec: PodSpec, status: PodStatus) -> dict[str, int]:
     if spec.resources:
-        pod_level = resized(_thousandths(spec.resources.requests), status)
+        pod_level = _resized(_thousandths(spec.resources.requests), status, _infeasible(status))
         for name in spec.resources.requests:
             if name in ("cpu", "memory") or name.startswith("hugepages-"):
                 total[name] = pod_level[name]

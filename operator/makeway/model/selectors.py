@@ -7,6 +7,8 @@ from datetime import datetime
 from makeway.model.meta import Shape
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+_CANONICAL_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
+_INT64 = range(-(2**63), 2**63)
 
 
 class Requirement(Shape, frozen=True):
@@ -30,8 +32,8 @@ class Requirement(Shape, frozen=True):
         return False
 
 
-def _compares(value: str, operator: str, bound: str) -> bool:
-    if not (_INTEGER.fullmatch(value) and _INTEGER.fullmatch(bound)):
+def _compares(value: str, operator: str, bound: str, form: re.Pattern[str] = _INTEGER) -> bool:
+    if not all(form.fullmatch(text) and int(text) in _INT64 for text in (value, bound)):
         return False
     return int(value) > int(bound) if operator == "Gt" else int(value) < int(bound)
 
@@ -119,7 +121,7 @@ class Toleration(Shape, frozen=True):
         if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
             return False
         if self.operator in ("Gt", "Lt"):
-            return _compares(taint.value, self.operator, self.value)
+            return _compares(taint.value, self.operator, self.value, _CANONICAL_INTEGER)
         return self.operator == "Exists" or self.value == taint.value
 
 

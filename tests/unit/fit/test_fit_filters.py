@@ -209,11 +209,6 @@ def test_which_domains_count_for_spread(subject, nodes):
     [
         ({"workloadRef": {"name": "gang"}}, "spec.workloadRef"),
         ({"schedulingGroup": {"podGroupName": "gang"}}, "spec.schedulingGroup"),
-        ({"hostNetwork": True, "hostUsers": False}, "spec.hostNetwork with a user namespace"),
-        (
-            {"containers": [{"restartPolicyRules": [{"action": "RestartAllContainers"}]}]},
-            "a RestartAllContainers rule",
-        ),
     ],
 )
 def test_a_field_of_unknown_effect_is_refused(spec, named):

@@ -111,9 +111,12 @@ def test_an_unreadable_object_is_noted_once_and_stops_nothing():
 )
 def test_an_object_that_is_mended_or_gone_is_no_longer_unreadable(mend):
     store = Rig(raw("a", 5, cpu="lots"))
+    calls = []
+    store.on_readable = lambda: calls.append(dict(store.cluster.unreadable))
     assert store.cluster.unreadable
     mend(store)
     assert not store.cluster.unreadable
+    assert calls == [{}]
 
 
 def test_env_values_and_foreign_annotations_are_not_kept():

@@ -17,6 +17,8 @@ MAX_BYTES = 4 * 1024 * 1024
 MAX_DEPTH = 100
 MAX_VALUES = 250_000
 """Keys and values, with every alias expanded."""
+MAX_CHARACTERS = 4 * MAX_BYTES
+"""In all keys and values, with every alias expanded."""
 
 _TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep"
 _SUFFIXES = (".yaml", ".yml", ".json")
@@ -93,7 +95,7 @@ def parse_documents(data: bytes, source: str) -> list[Document]:
 def read_yaml(text: str, source: str) -> Any:
     """One document of any length, whose aliases may not make it any larger."""
     try:
-        return next((_tidy(value) for _, value in _parse_yaml(text, len(text))), None)
+        return next((_tidy(value) for _, value in _parse_yaml(text, len(text), len(text))), None)
     except _Unreadable as error:
         raise MakewayError(f"{source} {error}") from error
 
@@ -190,9 +192,11 @@ for _tag, _pattern in (
     )
 
 
-def _parse_yaml(text: str, max_values: int = MAX_VALUES) -> list[tuple[int, Any]]:
+def _parse_yaml(
+    text: str, max_values: int = MAX_VALUES, max_characters: int = MAX_CHARACTERS
+) -> list[tuple[int, Any]]:
     try:
-        _check_yaml(text, max_values)
+        _check_yaml(text, max_values, max_characters)
         loader, values = _Loader(text), []
         while loader.check_node():
             node = loader.get_node()
@@ -235,16 +239,17 @@ class _Open:
 
     anchor: str | None
     values_before: int
+    characters_before: int
     keys: set[str] | None
     height: int = 1
     children: int = 0
 
 
-def _check_yaml(text: str, max_values: int) -> None:
+def _check_yaml(text: str, max_values: int, max_characters: int) -> None:
     """Measure the stream, aliases expanded, before anything is built from it."""
     stack: list[_Open] = []
-    anchors: dict[str | None, tuple[int, int]] = {}
-    values = 0
+    anchors: dict[str | None, tuple[int, int, int]] = {}
+    values = characters = 0
     for event in yaml.parse(text, _Loader):
         line = event.start_mark.line + 1 if event.start_mark else 0
         if isinstance(event, yaml.NodeEvent) and stack:
@@ -252,19 +257,25 @@ def _check_yaml(text: str, max_values: int) -> None:
         height = 0
         if isinstance(event, yaml.CollectionStartEvent):
             keys: set[str] | None = set() if isinstance(event, yaml.MappingStartEvent) else None
-            stack.append(_Open(event.anchor, values, keys))
+            stack.append(_Open(event.anchor, values, characters, keys))
             values += 1
         elif isinstance(event, yaml.CollectionEndEvent):
             closed = stack.pop()
             height = closed.height
-            anchors[closed.anchor] = (values - closed.values_before, height)
+            anchors[closed.anchor] = (
+                values - closed.values_before,
+                characters - closed.characters_before,
+                height,
+            )
         elif isinstance(event, yaml.AliasEvent):
             if event.anchor not in anchors or any(o.anchor == event.anchor for o in stack):
                 raise _Unreadable(f"has an undefined or circular alias on line {line}")
-            size, height = anchors[event.anchor]
+            size, length, height = anchors[event.anchor]
+            characters += length
             values += size
         elif isinstance(event, yaml.ScalarEvent):
-            anchors[event.anchor] = (1, 0)
+            anchors[event.anchor] = (1, len(event.value), 0)
+            characters += len(event.value)
             values += 1
         if stack:
             stack[-1].height = max(stack[-1].height, height + 1)
@@ -273,6 +284,11 @@ def _check_yaml(text: str, max_values: int) -> None:
         if values > max_values:
             raise _Unreadable(
                 f"holds more than {max_values:,} values by line {line}, with its aliases expanded"
+            )
+        if characters > max_characters:
+            raise _Unreadable(
+                f"holds more than {max_characters:,} characters by line {line}, "
+                "with its aliases expanded"
             )
 
 

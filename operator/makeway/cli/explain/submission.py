@@ -16,6 +16,7 @@ from makeway.cli.output import some
 from makeway.model import keys
 from makeway.model.cluster import Cluster
 from makeway.model.core import Namespace, PodDisruptionBudget, PriorityClass
+from makeway.model.decoding import convert
 from makeway.model.devices import DeviceClass, ResourceClaim, ResourceClaimTemplate
 from makeway.model.errors import MakewayError
 from makeway.model.kinds import KIND_OF, Kind, find_kind
@@ -39,6 +40,7 @@ _ADDED_IF_NEW = (ResourceClaim, PersistentVolumeClaim, Workload)
 """Applying one of these again would leave its status, which the answer depends on."""
 _NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
 _MAX_MEMBERS = 5000
+_MAX_MEMBER_BYTES = 64 * 2**20
 _LONG_AGO = 1.0
 
 
@@ -167,7 +169,7 @@ def _from_v1beta1(spec: Any) -> Any:
 
 def _convert(document: Document, body: Any, shape: type[T], path: str = "") -> T:
     try:
-        return msgspec.convert(body, shape)
+        return convert(body, shape)
     except msgspec.ValidationError as error:
         problem = str(error).replace("`$.", f"`{path}").replace("`$`", "the top level")
         if problem.startswith(("Expected `str`, got `int`", "Expected `str`, got `bool`")):
@@ -183,6 +185,8 @@ def _submitted(world: Cluster, document: Document, namespace: str, now: float) -
     if first.labels.get(keys.WORKLOAD_LABEL):
         if template.replicas > _MAX_MEMBERS:
             raise document.error(f"it asks for more than {_MAX_MEMBERS:,} members")
+        if template.replicas * len(msgspec.json.encode(template.pod(0))) > _MAX_MEMBER_BYTES:
+            raise document.error(f"its members come to more than {_MAX_MEMBER_BYTES // 2**20} MiB")
         pods = [
             first,
             *(_pod(world, document, template, n, now) for n in range(1, template.replicas)),

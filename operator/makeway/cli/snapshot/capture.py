@@ -10,21 +10,25 @@ import zlib
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import msgspec
 
 from makeway.cli.explain.documents import decode_text, read_yaml
 from makeway.model import keys
 from makeway.model.cluster import Cluster
+from makeway.model.decoding import decoder
 from makeway.model.errors import MakewayError
 from makeway.model.kinds import KINDS, Kind
 from makeway.model.meta import Object
 from makeway.model.settings import Settings
+from makeway.model.unreadable import Scope, scope_of
+from makeway.model.versions import ServerVersion, version_warning
 
 FORMAT = "makeway-snapshot"
 VERSION = 1
 MAX_SNAPSHOT_BYTES = 2**30
+_CHUNK = 2**20
 _GZIP_MARK = b"\x1f\x8b"
 
 
@@ -51,6 +55,9 @@ class Capture(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     """By `resource_name`: each as JSON, cut down to the fields that the planner reads."""
     unreadable: dict[str, dict[str, str]] = {}
     """By `resource_name` and key: why an object could not be decoded."""
+    unreadable_scopes: dict[str, dict[str, Scope]] = {}
+    """Likewise: what it concerns, where that is known."""
+    server_version: ServerVersion = ServerVersion()
     removals: tuple[RemovalEvent, ...] = ()
 
 
@@ -73,7 +80,10 @@ class View(msgspec.Struct, frozen=True):
     @property
     def caveats(self) -> list[str]:
         missing = ", ".join(self.missing_crds)
-        return [f"The cluster lacks these CRDs of makeway: {missing}."] if missing else []
+        found = [f"The cluster lacks these CRDs of makeway: {missing}."] if missing else []
+        if warning := version_warning(self.cluster.server_version):
+            found.append(f"{warning}.")
+        return found
 
 
 class _Heading(msgspec.Struct):
@@ -89,16 +99,18 @@ def resource_name(kind: Kind) -> str:
 def view_of(capture: Capture) -> View:
     """Raises msgspec.ValidationError for an object that a capture cannot have held."""
     cluster = Cluster()
+    cluster.set_server_version(capture.server_version)
     for kind in KINDS:
         name = resource_name(kind)
-        unreadable = dict(capture.unreadable.get(name, {}))
         for manifest in _manifests(kind, capture):
             try:
                 cluster.put(kind.slim(manifest))
             except ValueError as error:
-                unreadable[manifest.key] = str(error)
-        for key, cause in unreadable.items():
-            cluster.unreadable = cluster.unreadable.set((kind.stored, key), cause)
+                scope = scope_of(kind.name, msgspec.json.encode(manifest))
+                cluster.mark_unreadable(kind.stored, manifest.key, str(error), scope)
+        scopes = capture.unreadable_scopes.get(name, {})
+        for key, cause in capture.unreadable.get(name, {}).items():
+            cluster.mark_unreadable(kind.stored, key, cause, scopes.get(key))
     return View(
         cluster=cluster,
         now=capture.taken_at.timestamp(),
@@ -111,10 +123,10 @@ def view_of(capture: Capture) -> View:
 
 
 def _manifests(kind: Kind, capture: Capture) -> Iterator[Object]:
-    decoder = msgspec.json.Decoder(kind.manifest)
+    decode = decoder(kind.manifest)
     for number, raw in enumerate(capture.objects.get(resource_name(kind), ()), 1):
         try:
-            yield decoder.decode(raw)
+            yield decode(raw)
         except msgspec.ValidationError as error:
             raise msgspec.ValidationError(
                 f"{resource_name(kind)}, item {number}: {error}"
@@ -133,20 +145,31 @@ def read_snapshot(path: Path) -> View:
         raise MakewayError(f"snapshot {path} is damaged: {error}") from error
     except OSError as error:
         raise MakewayError(f"cannot read snapshot {path}: {error.strerror}") from error
+    except MemoryError:
+        pass  # leave the handler first: its traceback keeps all that was read alive
+    raise MakewayError(f"snapshot {path} needs more memory than this process may use")
 
 
 def _read(path: Path) -> bytes:
     if str(path) == "-":
-        data = sys.stdin.buffer.read(MAX_SNAPSHOT_BYTES + 1)
+        data = _read_bounded(sys.stdin.buffer)
     else:
         with path.open("rb") as file:
-            data = file.read(MAX_SNAPSHOT_BYTES + 1)
+            data = _read_bounded(file)
     if data.startswith(_GZIP_MARK):
         with gzip.open(io.BytesIO(data)) as unpacked:
-            data = unpacked.read(MAX_SNAPSHOT_BYTES + 1)
+            data = _read_bounded(unpacked)
     if len(data) > MAX_SNAPSHOT_BYTES:
         raise MakewayError(f"snapshot {path} is larger than {MAX_SNAPSHOT_BYTES // 2**30} GiB")
     return data
+
+
+def _read_bounded(stream: IO[bytes] | gzip.GzipFile) -> bytes:
+    """In chunks: `read(n)` reserves n bytes at once, however few there are."""
+    data = io.BytesIO()
+    while data.tell() <= MAX_SNAPSHOT_BYTES and (chunk := stream.read(_CHUNK)):
+        data.write(chunk)
+    return data.getvalue()
 
 
 def decode_snapshot(data: bytes, source: str) -> View:

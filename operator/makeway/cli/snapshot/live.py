@@ -18,11 +18,14 @@ from makeway.kube.client.login import Connection
 from makeway.kube.leader_election import Lease
 from makeway.model import keys
 from makeway.model.core import PauseSwitch
+from makeway.model.decoding import decoder
 from makeway.model.errors import MakewayError
 from makeway.model.kinds import KINDS, Kind
 from makeway.model.meta import Shape, epoch, key_of
 from makeway.model.settings import Settings
 from makeway.model.units import to_datetime
+from makeway.model.unreadable import Scope, scope_of
+from makeway.model.versions import ServerVersion
 
 T = TypeVar("T")
 
@@ -132,12 +135,16 @@ async def take_capture(
     namespace = operator.settings.namespace
     objects: dict[str, list[msgspec.Raw]] = {}
     unreadable: dict[str, dict[str, str]] = {}
+    scopes: dict[str, dict[str, Scope]] = {}
 
     async def read(kind: Kind) -> None:
         if listed := await patiently(lambda: _list(client, kind, namespace)):
             name = resource_name(kind)
             objects[name], faults = listed
-            unreadable.update({name: faults} if faults else {})
+            for key, (cause, scope) in faults.items():
+                unreadable.setdefault(name, {})[key] = cause
+                if scope:
+                    scopes.setdefault(name, {})[key] = scope
 
     # A Preemption is written before its victims are touched. Read last, it accounts for them all.
     for records in (False, True):
@@ -149,6 +156,8 @@ async def take_capture(
         default_namespace=client.connection.namespace,
         objects=dict(sorted(objects.items())),
         unreadable=unreadable,
+        unreadable_scopes=scopes,
+        server_version=await _server_version(client),
         removals=await _removals(client) if events else (),
     )
 
@@ -169,6 +178,14 @@ def capture_cluster(connection: Connection, namespace: str, *, events: bool = Tr
         ) from error
 
 
+async def _server_version(client: ApiClient) -> ServerVersion:
+    try:
+        return await patiently(client.server_version)
+    except StatusError as error:
+        warn(f"the server's version is unknown, so the newest kubelet's is assumed: {error}")
+        return ServerVersion()
+
+
 async def _together(calls: Iterable[Awaitable[T]]) -> list[T]:
     """Let all end before the first failure is raised, so that none outlives the client."""
     results: list[T] = []
@@ -181,7 +198,7 @@ async def _together(calls: Iterable[Awaitable[T]]) -> list[T]:
 
 async def _list(
     client: ApiClient, kind: Kind, own_namespace: str
-) -> tuple[list[msgspec.Raw], dict[str, str]] | None:
+) -> tuple[list[msgspec.Raw], dict[str, tuple[str, Scope | None]]] | None:
     """The objects, cut down to what `kind.manifest` keeps, and those that cannot be."""
     if (kind.optional or kind.group == keys.GROUP) and not await client.discover(kind):
         return None
@@ -189,14 +206,14 @@ async def _list(
     if kind.stored is PauseSwitch:
         path = client.path(kind, own_namespace)
         params = {"fieldSelector": f"metadata.name={keys.PAUSE_CONFIG_MAP}"}
-    decoder, kept, faults = msgspec.json.Decoder(kind.manifest), [], {}
+    decode, kept, faults = decoder(kind.manifest), [], {}
     async for page in client.pages(path, params):
         for item in page.items or ():
             try:
-                kept.append(msgspec.Raw(msgspec.json.encode(decoder.decode(item))))
+                kept.append(msgspec.Raw(msgspec.json.encode(decode(item))))
             except msgspec.DecodeError as error:
                 meta = client.decode(bytes(item), _Identity).metadata
-                faults[key_of(meta.namespace, meta.name)] = str(error)
+                faults[key_of(meta.namespace, meta.name)] = str(error), scope_of(kind.name, item)
     return kept, faults
 
 

@@ -8,13 +8,16 @@ from makeway.fit.dra.allocated_state import (
     release_orphans,
     unseen_consumers,
 )
+from makeway.fit.dra.binding_conditions import BINDING_TIMEOUT, may_await_binding
 from makeway.fit.dra.fitter import DeviceFitter
 
 __all__ = [
+    "BINDING_TIMEOUT",
     "DeviceFitter",
     "claims_freed",
     "devices_of",
     "held_devices",
+    "may_await_binding",
     "release_claims",
     "release_orphans",
     "unseen_consumers",

@@ -22,6 +22,8 @@ class Hold(msgspec.Struct, frozen=True, gc=False):
     """The capacity that it consumes. None if it has the whole device."""
     pods: frozenset[str] | None
     """The pods that must all go to end it. None if no eviction does."""
+    pod_group: str = ""
+    """The key of a PodGroup that has reserved the claim."""
 
     def ends(self, gone: Set[str]) -> bool:
         return self.pods is not None and self.pods <= gone
@@ -42,16 +44,26 @@ def _live_pod(cluster: Cluster, claim: ResourceClaim, consumer: Consumer) -> Pod
     return None if pod is None or not (pod.occupies or pod.waiting) else pod
 
 
+def _is_permanent(cluster: Cluster, claim: ResourceClaim, consumer: Consumer) -> bool:
+    """Whether no eviction ends the reservation. A pod that cannot be read has not gone."""
+    if not consumer.is_pod:
+        return True
+    unreadable = cluster.unreadable
+    return bool(unreadable) and (Pod, key_of(claim.namespace, consumer.name)) in unreadable
+
+
 def live_consumers(cluster: Cluster, claim: ResourceClaim) -> tuple[Consumer, ...]:
     reserved = claim.status.reserved_for
-    return tuple([c for c in reserved if not c.is_pod or _live_pod(cluster, claim, c)])
+    return tuple(
+        [c for c in reserved if _is_permanent(cluster, claim, c) or _live_pod(cluster, claim, c)]
+    )
 
 
 def keepers(cluster: Cluster, claim: ResourceClaim) -> frozenset[str] | None:
     """The pods whose going clears the claim's allocation. None if no eviction does."""
     keys = []
     for consumer in claim.status.reserved_for:
-        if not consumer.is_pod:
+        if _is_permanent(cluster, claim, consumer):
             return None
         if pod := _live_pod(cluster, claim, consumer):
             if not pod.node:  # the scheduler reserves first, and binds next
@@ -79,7 +91,13 @@ def _add_holds(holds: Holds, pool: Pool, claim: ResourceClaim, pods: frozenset[s
             share = None
             if result.share_id is not None:
                 share = {key: nanos(n) for key, n in (result.consumed_capacity or {}).items()}
-            holds.setdefault(result.device, []).append(Hold(share, pods))
+            group = "" if pods else _pod_group(claim)
+            holds.setdefault(result.device, []).append(Hold(share, pods, group))
+
+
+def _pod_group(claim: ResourceClaim) -> str:
+    groups = (each.name for each in claim.status.reserved_for if each.is_pod_group)
+    return next((key_of(claim.namespace, name) for name in groups), "")
 
 
 class Stock:
@@ -184,7 +202,8 @@ def unseen_consumers(cluster: Cluster, node_name: str) -> list[tuple[str, str]]:
         for consumer in claim.status.reserved_for
         if consumer.is_pod
     }
-    return sorted(each for each in consumers if cluster.pod(*each) is None)
+    unseen = (each for each in consumers if cluster.pod(*each) is None)
+    return sorted(each for each in unseen if (Pod, each[0]) not in cluster.unreadable)
 
 
 def held_devices(cluster: Cluster, pod: Pod) -> list[str]:

@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Hashable, Set
 
+from msgspec.structs import replace
+
 from makeway.fit.dra import prefilter
 from makeway.fit.dra.allocated_state import Holds, Stock, holds_in, stock_of
 from makeway.fit.dra.backtracking import Pick
+from makeway.fit.dra.cel import look_up
 from makeway.fit.dra.matching import Candidate, Matcher
 from makeway.fit.dra.node_allocation import Site
 from makeway.fit.dra.pools import Pool, PoolId, reaches, roaming_pools
@@ -145,7 +148,7 @@ class Allocator:
         pools = [
             pool for pool in {p.id: p for p in (*local, *roaming)}.values() if self._matters(pool)
         ]
-        outlook = node.kubelet_minor, *[(pool.id, pool.outlook(node)) for pool in pools]
+        outlook = tuple([(pool.id, pool.outlook(node)) for pool in pools])
         site = self._by_outlook.get(outlook)
         if site is None:
             found = {want: self._candidates(want, pools, node) for want in self.demand.wants}
@@ -153,10 +156,10 @@ class Allocator:
                 if pool.id not in self._holds:
                     self._holds[pool.id] = holds_in(self._cluster, pool, self._cleared)
             held = [(pool, self._holds[pool.id]) for pool in pools]
-            site = Site(self.demand, node.kubelet_minor, held, found, self._steps)
+            site = Site(self.demand, self._cluster.minor, held, found, self._steps)
             self._by_outlook[outlook] = site
         if self.demand.takes_all:
-            prefilter.check_all_mode(self.demand, node, pools, site.found)
+            prefilter.check_all_mode(self.demand, node, pools, site.found, self._cluster.minor)
         return site
 
     def _candidates(self, want: Want, pools: list[Pool], node: Node) -> list[Candidate]:
@@ -167,4 +170,14 @@ class Allocator:
                 if reaches(offer.reach, node):
                     raise Refused(reason)
             listed += [c for c in matching.candidates if pool.local or reaches(c.offer.reach, node)]
-        return listed
+        return [_doubted(candidate, want) for candidate in listed] if want.rules else listed
+
+
+def _doubted(candidate: Candidate, want: Want) -> Candidate:
+    """With a doubt if a constraint compares an attribute whose value is not known."""
+    offer = candidate.offer
+    for rule in want.rules:
+        found = look_up(offer.device.attributes, offer.driver, rule.attribute)
+        if found and found.unmodelled:
+            return replace(candidate, doubt=Reason(Code.UNMODELLED, found.unmodelled))
+    return candidate

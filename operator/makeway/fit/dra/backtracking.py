@@ -9,9 +9,9 @@ from typing import NamedTuple
 from makeway.fit.dra import bounds
 from makeway.fit.dra.available import Supply
 from makeway.fit.dra.matching import Candidate
+from makeway.fit.dra.pools import Values
 from makeway.fit.dra.requests import MAX_DEVICES, Demand, Request, Rule, Want
 from makeway.fit.obstacle import Exhausted, StepLimit
-from makeway.model.devices import Attribute
 
 Pick = tuple[Request, Want, Candidate]
 Candidates = Mapping[Want, Sequence[Candidate]]
@@ -43,19 +43,29 @@ def eligible(want: Want, listed: Sequence[Candidate]) -> list[Candidate]:
     """Those that the request could ever take."""
     kept = [candidate for candidate in listed if not candidate.tainted]
     for rule in want.rules:
-        kept = [c for c in kept if c.offer.attribute(rule.attribute) is not None]
+        kept = [c for c in kept if c.offer.attribute(rule.attribute)]
     return kept
 
 
 def matched_groups(want: Want, listed: Sequence[Candidate]) -> Iterable[Sequence[Candidate]]:
-    """The candidates, split by the values of the attributes that must match."""
+    """The candidates, split by the values of the attributes that must match.
+
+    Devices that match lie within one group. A device with a list is in a group for each item.
+    """
     matched = [rule.attribute for rule in want.rules if not rule.distinct]
     if not matched:
         return [listed]
+    rows = [tuple([candidate.offer.attribute(name) for name in matched]) for candidate in listed]
+    lists = {i for row in rows for i, values in enumerate(row) if len(values) > 1}
     groups: dict[Hashable, list[Candidate]] = {}
-    for candidate in listed:
-        values = tuple([candidate.offer.attribute(name) for name in matched])
-        groups.setdefault(values, []).append(candidate)
+    for candidate, row in zip(listed, rows, strict=True):
+        if not lists:
+            groups.setdefault(row, []).append(candidate)
+            continue
+        # Only one list splits them: the combinations of several could be millions.
+        scalars = tuple([values for i, values in enumerate(row) if i not in lists])
+        for item in sorted(row[min(lists)]):
+            groups.setdefault((scalars, item), []).append(candidate)
     return groups.values()
 
 
@@ -69,9 +79,10 @@ class _Search:
         self.picks: list[Pick] = []
         self.detour = 0
         self.sizes: Counter[int] = Counter()
-        self.values: dict[Rule, list[Attribute | None]] = {
+        self.values: dict[Rule, list[Values]] = {
             rule: [] for want in demand.wants for rule in want.rules
         }
+        """After each pick: the values that are used up (distinct), or common to all (match)."""
         self.counts: dict[Want, int] = {}
         self.candidates: dict[Want, Sequence[Candidate]] = {}
         for want, listed in candidates.items():
@@ -139,7 +150,10 @@ class _Search:
         self.sizes[request.claim] += 1
         self.supply.take(candidate, request.claim)
         for rule in want.rules:
-            self.values[rule].append(candidate.offer.attribute(rule.attribute))
+            values, earlier = candidate.offer.attribute(rule.attribute), self.values[rule]
+            if earlier:
+                values = values | earlier[-1] if rule.distinct else values & earlier[-1]
+            earlier.append(values)
 
     def undo(self) -> None:
         request, want, candidate = self.picks.pop()
@@ -152,8 +166,8 @@ class _Search:
         self.steps.spend(1 + len(listed) * (1 + len(want.rules)) // 8)
         for rule in want.rules:
             if chosen := self.values[rule]:
-                name = rule.attribute
-                listed = [c for c in listed if (c.offer.attribute(name) in chosen) != rule.distinct]
+                name, apart = rule.attribute, chosen[-1].isdisjoint
+                listed = [c for c in listed if apart(c.offer.attribute(name)) == rule.distinct]
         return [c for c in listed if self.supply.allows(c, request.claim, want.admin)]
 
     def enough(self, want: Want, usable: Sequence[Candidate], missing: int) -> bool:

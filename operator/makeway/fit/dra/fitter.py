@@ -9,7 +9,9 @@ from makeway.fit.dra import allocation, requests
 from makeway.fit.dra.allocated_state import consumer_for, keepers, live_consumers
 from makeway.fit.dra.allocator import Allocator
 from makeway.fit.dra.matching import Matcher
+from makeway.fit.dra.pools import device_of
 from makeway.fit.dra.requests import Demand, Entry
+from makeway.fit.dra.unreadable import UnreadableDevices
 from makeway.fit.obstacle import Obstacle, Refused, StepLimit
 from makeway.model.cluster import Cluster, NodeState
 from makeway.model.devices import DeviceClass, DeviceTaintRule, ResourceClaim, ResourceSlice
@@ -43,10 +45,8 @@ class DeviceFitter:
 
     def _prepare(self) -> None:
         cluster = self._cluster
-        for kind, key in cluster.unreadable:
-            if kind in (ResourceSlice, ResourceClaim, DeviceClass, DeviceTaintRule):
-                name = f"a {kind.__name__}" if "/" in key else f"{kind.__name__} {key}"
-                raise Refused(Reason(Code.UNREADABLE, name))
+        backing = self._classes.values()
+        self._unreadable = UnreadableDevices(cluster, self._entries, backing, self._steps)
         if self._made:
             self._entries.append(Entry("extended resources", self._made))
         self._allocated = [entry for entry in self._entries if entry.claim.status.allocation]
@@ -54,10 +54,13 @@ class DeviceFitter:
         widest = self._allocator(frozenset(self._classes), _NONE)
         named = [entry.claim.key for entry in self._allocated]
         own = self._pod.uid if named else ""
-        self.shape = requests.digest((widest.demand.key, list(self._classes), named, own))
+        self.shape = requests.digest(
+            (widest.demand.key, list(self._classes), named, own, self._unreadable.key)
+        )
         self.context = (
             self._cluster.all(DeviceTaintRule),
             cluster.all(DeviceClass),
+            cluster.unreadable,
             cluster.indexed(ResourceSlice, ("node", "")),
         )
         if widest.roams or named:  # holders and consumers may then be on any node
@@ -71,7 +74,7 @@ class DeviceFitter:
         """The pod's extended resources that DRA, and not allocatable, must supply on this node."""
         if not self._classes:
             return _NONE
-        if node.kubelet_minor < 35:  # 1.34 leaves none to DRA that is listed, even as 0
+        if self._cluster.minor < 35:  # 1.34 leaves none to DRA that is listed, even as 0
             return frozenset(self._classes.keys() - node.allocatable.keys())
         return frozenset([name for name in self._classes if node.allocatable.get(name, 0) <= 0])
 
@@ -84,12 +87,13 @@ class DeviceFitter:
         for name in self._classes:
             self._allocator(frozenset([name]), _NONE).screen(partial(self._backs, name))
 
-    def _mixes_with_plugin(self, node: Node) -> bool:
-        """Whether the pod has claims, and a class backs none of its extended resources here.
-
-        1.34 then still tries to allocate its placeholder claim for those resources, and fails.
-        """
-        return bool(self._classes and self._pod.needs.claims) and not self.backed(node)
+    def _unpredictable(self, node: Node) -> Reason | None:
+        # If a class backs none of the pod's extended resources here, 1.34 still tries to allocate
+        # its placeholder claim for them beside the pod's own claims, and fails.
+        if self._classes and self._pod.needs.claims and not self.backed(node):
+            subject = "a claim beside an extended resource that a device plugin supplies here"
+            return Reason(Code.UNMODELLED, subject)
+        return self._unreadable.reason_on(node)
 
     def _backs(self, resource: str, node: Node) -> bool:
         return resource in self.backed(node) and self._reachable(node)
@@ -97,34 +101,43 @@ class DeviceFitter:
     def obstacles(self, state: NodeState, gone: Set[str] = _NONE) -> list[Obstacle]:
         if not self.needed:
             return []
-        if self._mixes_with_plugin(state.node):
-            subject = "a claim beside an extended resource that a device plugin supplies here"
-            return [Obstacle(Reason(Code.UNMODELLED, subject))]
+        if reason := self._unpredictable(state.node):
+            return [Obstacle(reason)]
         backed = self.backed(state.node)
         if self._allocated:
             found = self._with_allocated(state, gone)
         else:
             found = self._allocator(backed, _NONE).obstacles(state, gone)
-        if found and backed and (subject := self._disputed(backed, state.node)):
+        if found and backed and (subject := self._disputed(backed)):
             return [Obstacle(Reason(Code.UNMODELLED, subject))]
         return found
 
     def fits(self, state: NodeState) -> bool:
-        if self._allocated or not self.needed or self._mixes_with_plugin(state.node):
+        if self._allocated or not self.needed or self._unpredictable(state.node):
             return not self.obstacles(state)
         return self._allocator(self.backed(state.node), _NONE).fits(state)
 
     def by_headcount(self, state: NodeState) -> tuple[Reason, int] | None:
         """See `Allocator.by_headcount`. None where it takes `obstacles` to tell."""
-        if self._allocated or self._classes:
+        if self._allocated or self._classes or self._unpredictable(state.node):
             return None
         return self._allocator(_NONE, _NONE).by_headcount(state)
+
+    def may_await_binding(self, state: NodeState) -> bool:
+        """Whether a device that the pod has, or could get here, has binding conditions."""
+        if not self.needed:
+            return False
+        if any(r.binding_conditions for entry in self._allocated for r in entry.claim.devices):
+            return True
+        afresh = frozenset(entry.claim.key for entry in self._allocated)
+        found = self._allocator(self.backed(state.node), afresh).site(state).found
+        return any(c.offer.device.binding_conditions for each in found.values() for c in each)
 
     def allocate(self, state: NodeState) -> tuple[ResourceClaim, ...] | None:
         """The pod's claims as they would be, allocated and reserved. None if it does not fit."""
         if not self.needed:
             return ()
-        if (self._allocated or self._mixes_with_plugin(state.node)) and self.obstacles(state):
+        if (self._allocated or self._unpredictable(state.node)) and self.obstacles(state):
             return None
         cleared = self._cleared(state.node, _NONE)
         allocator = self._allocator(self.backed(state.node), cleared)
@@ -152,11 +165,11 @@ class DeviceFitter:
             self._allocators[backed, cleared] = allocator
         return allocator
 
-    def _disputed(self, backed: Set[str], node: Node) -> str:
+    def _disputed(self, backed: Set[str]) -> str:
         """An extended resource for which some versions need fewer devices than predicted."""
         needs = self._pod.needs
         for name in sorted(backed):
-            if name.startswith(requests.IMPLICIT_RESOURCE) and node.kubelet_minor < 35:
+            if name.startswith(requests.IMPLICIT_RESOURCE) and self._cluster.minor < 35:
                 return f"{name} on Kubernetes 1.34"  # which binds the pod with no device at all
             if sum(each.get(name, 0) for each in needs.extended) > needs.requests.get(name, 0):
                 return f"{name} in an init container"  # whose devices are reused from 1.35 on
@@ -219,8 +232,11 @@ class DeviceFitter:
             reason = Reason(Code.CLAIM_UNAVAILABLE, f"{claim.name} has {_MAX_CONSUMERS} consumers")
             bound = [key for key in others if (pod := self._cluster.pods.get(key)) and pod.node]
             yield Obstacle(reason, len(others) - _MAX_CONSUMERS + 1, dict.fromkeys(bound, 1))
-        if any(result.binding_conditions for result in claim.devices) and not pods:
-            yield Obstacle(Reason(Code.UNMODELLED, f"the binding conditions of claim {claim.name}"))
+        for result in claim.devices:
+            offer = device_of(self._cluster, result)
+            if offer and offer.unmodelled and offer.device.takes_node_resources:
+                yield Obstacle(Reason(Code.UNMODELLED, offer.unmodelled))
+                break
 
 
 def _reaches(claim: ResourceClaim, node: Node) -> bool:

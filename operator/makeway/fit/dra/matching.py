@@ -15,6 +15,7 @@ from makeway.model.selectors import Taint, tolerated
 
 _MEMO_LIMIT = 16
 _UNIT = 10**9
+_MILLI = 10**6
 _NOTHING: Mapping[str, int] = {}
 
 
@@ -43,10 +44,19 @@ class Matcher:
         self._rules = [
             (rule.spec.taint, rule.spec.device_selector, _rule_expressions(cluster, rule))
             for _, rule in sorted(cluster.all(DeviceTaintRule).items())
-            if rule.spec.taint.blocks
+            if rule.spec.taint.blocks and not rule.spec.unknown_fields
         ]
-        self.key = digest(self._rules) if self._rules else b""
-        """Equal for equal DeviceTaintRules."""
+        self._unknown_rules = [
+            (
+                rule.spec.device_selector,
+                f"field {rule.spec.unknown_fields[0]} of DeviceTaintRule {name}",
+            )
+            for name, rule in sorted(cluster.all(DeviceTaintRule).items())
+            if rule.spec.unknown_fields
+        ]
+        self._minor = cluster.minor
+        self.key = digest((self._rules, self._unknown_rules, self._minor))
+        """Equal for equal DeviceTaintRules and schedulers."""
 
     def matching(self, pool: Pool, want: Want) -> Matching:
         key = want.key + self.key
@@ -61,23 +71,34 @@ class Matcher:
     def _match(self, pool: Pool, criteria: Criteria) -> Matching:
         candidates, failures = [], []
         for offer in pool.offers:
-            if pool.fault:  # 1.34 gives up on the pod here, whichever driver's the pool is
+            if (
+                pool.fault and self._minor < 35
+            ):  # 1.34 gives up on the pod here, whichever driver's the pool is
                 failures.append((offer, Reason(Code.INVALID_POOL, f"{pool.name} {pool.fault}")))
                 continue
             verdict = self._judge(criteria.expressions, offer)
             if isinstance(verdict, Reason):
-                failures.append((offer, verdict))
-            elif verdict and (cost := share_cost(offer, criteria)) is not None:
+                if not pool.fault:  # later releases skip an invalid pool
+                    failures.append((offer, verdict))
+            elif verdict and (cost := share_cost(offer, criteria, self._minor)) is not None:
                 tainted = bool(self._rules or offer.device.taints) and not all(
                     tolerated(taint, criteria.tolerations) for taint in self._taints(offer)
                 )
-                candidates.append(Candidate(offer, cost, tainted, _doubt(pool, offer)))
+                candidates.append(Candidate(offer, cost, tainted, self._doubt(pool, offer)))
         plain = not (failures or criteria.capacity) and not any(
             c.doubt or c.offer.beside_shared or c.offer.counters or not pool.local
             for c in candidates
         )
         names = frozenset(c.offer.name for c in candidates if not c.tainted) if plain else None
         return Matching(tuple(candidates), tuple(failures), names)
+
+    def _doubt(self, pool: Pool, offer: Offer) -> Reason | None:
+        if pool.fault or not pool.complete:
+            return Reason(Code.INVALID_POOL, f"{pool.name} {pool.fault or 'is incomplete'}")
+        for scope, field in self._unknown_rules:
+            if _in_scope(scope, offer):
+                return Reason(Code.UNMODELLED, field)
+        return Reason(Code.UNMODELLED, offer.unmodelled) if offer.unmodelled else None
 
     def _judge(self, texts: Iterable[str], offer: Offer) -> Verdict:
         for text in texts:
@@ -87,7 +108,7 @@ class Matcher:
         return True
 
     def _taints(self, offer: Offer) -> list[Taint]:
-        taints = [taint for taint in offer.device.taints if taint.blocks]
+        taints: list[Taint] = [taint for taint in offer.device.taints if taint.blocks]
         for taint, scope, texts in self._rules:
             verdict = _in_scope(scope, offer) and self._judge(texts, offer)
             if isinstance(verdict, Reason):
@@ -120,17 +141,7 @@ def _in_scope(scope: TaintSelector | None, offer: Offer) -> bool:
     )
 
 
-def _doubt(pool: Pool, offer: Offer) -> Reason | None:
-    if not pool.complete:
-        return Reason(Code.INVALID_POOL, f"{pool.name} is incomplete")
-    if offer.device.binding_conditions:
-        return Reason(Code.UNMODELLED, f"the binding conditions of driver {offer.driver}")
-    if offer.device.node_allocatable_resource_mappings:
-        return Reason(Code.UNMODELLED, f"the node resources that driver {offer.driver} allocates")
-    return None
-
-
-def share_cost(offer: Offer, criteria: Criteria) -> Mapping[str, int] | None:
+def share_cost(offer: Offer, criteria: Criteria, minor: int) -> Mapping[str, int] | None:
     """What a share of the device consumes, or None if it can never cover the request."""
     if not (criteria.capacity or offer.shared):
         return _NOTHING
@@ -142,14 +153,14 @@ def share_cost(offer: Offer, criteria: Criteria) -> Mapping[str, int] | None:
         return None
     cost = {}
     for name, amount in capacity.items():
-        consumed = _consumed(amount, asked.get(name))
+        consumed = _consumed(amount, asked.get(name), minor)
         if consumed is None or consumed > nanos(amount.value):
             return None
         cost[name] = consumed
     return cost if offer.shared else _NOTHING
 
 
-def _consumed(capacity: Amount, asked: int | None) -> int | None:
+def _consumed(capacity: Amount, asked: int | None, minor: int) -> int | None:
     """A request, rounded up as the capacity's policy says. None if the policy forbids it."""
     policy = capacity.request_policy
     default = None if policy is None or policy.default is None else nanos(policy.default)
@@ -160,9 +171,12 @@ def _consumed(capacity: Amount, asked: int | None) -> int | None:
     if limits := policy.valid_range:
         amount = max(asked, nanos(limits.min))
         if limits.step is not None and asked >= nanos(limits.min):
-            # Upstream steps in whole units.
-            least, step = _whole(nanos(limits.min)), _whole(nanos(limits.step)) or _UNIT
-            amount = least - (least - _whole(asked)) // step * step
+            # Upstream steps in whole units. From 1.37, in thousandths if the range has a fraction.
+            ends = limits.min, limits.max or 0, limits.step
+            unit = _MILLI if minor >= 37 and any(nanos(end) % _UNIT for end in ends) else _UNIT
+            least = _rounded_up(nanos(limits.min), unit)
+            step = _rounded_up(nanos(limits.step), unit) or unit
+            amount = least + _rounded_up(_rounded_up(asked, unit) - least, step)
         allowed = limits.max is None or amount <= nanos(limits.max) or amount == default
         return amount if allowed else None
     if policy.valid_values:
@@ -170,5 +184,5 @@ def _consumed(capacity: Amount, asked: int | None) -> int | None:
     return asked
 
 
-def _whole(amount: int) -> int:
-    return -(-amount // _UNIT) * _UNIT
+def _rounded_up(amount: int, unit: int) -> int:
+    return -(-amount // unit) * unit

@@ -113,7 +113,27 @@ class Site:
             return dissent
         empty = self.supply(lambda _: True)
         if emptiest.holds and self.solve(empty):
-            return Reason(Code.DEVICES_BUSY, self.demand.subject)
+            return self._pod_group_in_the_way() or Reason(Code.DEVICES_BUSY, self.demand.subject)
         if self.doubts and solve(self.demand, self.found, empty, self.steps):
             return self.doubts[0]
         return Reason(Code.NO_MATCHING_DEVICE, self.demand.subject)
+
+    def _pod_group_in_the_way(self) -> Reason | None:
+        """A PodGroup whose devices would be used, if those of all PodGroups were free."""
+        holds = {
+            (*pool.id, name): hold
+            for pool, held in self.pools
+            for name, each in held.items()
+            for hold in each
+            if hold.pod_group
+        }
+        if not holds:
+            return None
+        solution = self.solve(self.supply(lambda hold: bool(hold.pods or hold.pod_group)))
+        if solution is None:
+            return None
+        offers = [candidate.offer for _, _, candidate in solution.picks]
+        picked = [holds[key] for o in offers if (key := (o.driver, o.pool, o.name)) in holds]
+        # A partition can be in the way without being picked.
+        namespace, _, name = min(h.pod_group for h in picked or holds.values()).partition("/")
+        return Reason(Code.POD_GROUP_CLAIM, name, namespace)

@@ -1,17 +1,20 @@
 """Resource pools, put together from their slices, and the devices that they offer."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from makeway.fit.dra.cel import look_up, nanos
 from makeway.model.cluster import Cluster
-from makeway.model.devices import NO_VALUE, Attribute, Device, ResourceSlice, SliceSpec
+from makeway.model.devices import AllocatedDevice, Attribute, Device, ResourceSlice, SliceSpec
 from makeway.model.node import Node
 
 PoolId = tuple[str, str]
 """The driver, and the pool's name."""
 CounterId = tuple[str, str, str]
 """The slice (empty if the set serves the whole pool), the counter set, and the counter."""
+Values = frozenset[tuple[str, object]]
+"""An attribute as constraints see it: each value with its type. A scalar is a set of one."""
 
 _pools: dict[PoolId, "Pool"] = {}
 _listings: dict[Hashable, tuple[object, list["Pool"]]] = {}
@@ -22,7 +25,7 @@ class Offer:
 
     __slots__ = (
         *("beside_shared", "counters", "device", "driver", "name", "pool", "reach", "shared"),
-        "siblings",
+        *("siblings", "unmodelled"),
     )
 
     def __init__(self, spec: SliceSpec, device: Device, counters: Mapping[CounterId, int]) -> None:
@@ -37,10 +40,51 @@ class Offer:
         """All the devices of its slice."""
         self.beside_shared = False
         """Whether any of them can be shared."""
+        self.unmodelled = _unmodelled(spec, device)
+        """A field whose effect on allocating this device is not predicted."""
 
-    def attribute(self, qualified: str) -> Attribute | None:
+    def attribute(self, qualified: str) -> Values:
+        """Empty if the device lacks it."""
         found = look_up(self.device.attributes, self.driver, qualified)
-        return None if found is None or found == NO_VALUE else found
+        return _NO_VALUES if found is None else _values(found)
+
+
+_NO_VALUES: Values = frozenset()
+
+
+@lru_cache(maxsize=8192)
+def _values(attribute: Attribute) -> Values:
+    if attribute.unmodelled:
+        return frozenset([("unknown", None)])
+    by_type = {
+        "int": attribute.ints or (attribute.integer,),
+        "bool": attribute.bools or (attribute.boolean,),
+        "string": attribute.strings or (attribute.string,),
+        "version": attribute.versions or (attribute.version,),
+    }
+    return frozenset((name, v) for name, values in by_type.items() for v in values if v is not None)
+
+
+def _unmodelled(spec: SliceSpec, device: Device) -> str:
+    if spec.unknown_fields:
+        return f"field {spec.unknown_fields[0]} in a ResourceSlice of driver {spec.driver}"
+    if spec.skip_node_operations:
+        return f"field skipNodeOperations in a ResourceSlice of driver {spec.driver}"
+    if device.unknown_fields:
+        field = device.unknown_fields[0]
+    elif device.node_allocatable_resources:
+        field = "nodeAllocatableResources"
+    elif device.node_allocatable_resource_mappings:
+        field = "nodeAllocatableResourceMappings"
+    elif _has_groups(device):
+        field = "compatibilityGroups"
+    else:
+        return ""
+    return f"field {field} on a device of driver {spec.driver}"
+
+
+def _has_groups(device: Device) -> bool:
+    return any(use.compatibility_groups for use in device.consumes_counters)
 
 
 def reaches(reach: SliceSpec | Device, node: Node) -> bool:
@@ -56,7 +100,7 @@ class Pool:
 
     __slots__ = (
         *("by_name", "complete", "counters", "fault", "id", "local", "memo", "offers"),
-        *("slices", "specs"),
+        *("sets", "slices", "specs"),
     )
 
     def __init__(self, pool_id: PoolId, slices: Mapping[str, ResourceSlice]) -> None:
@@ -73,12 +117,16 @@ class Pool:
         """Why it is invalid."""
         self.memo: dict[Hashable, Any] = {}
         self.counters: dict[CounterId, int] = {}
+        self.sets: dict[tuple[str, str], SliceSpec] = {}
+        """The slice of each counter set, by the first two parts of a CounterId."""
         for each in current:
             self._add_counters(each)
         self.offers = [offer for each in current for offer in self._offers(each)]
         self.by_name = {offer.name: offer for offer in self.offers}
         if len(self.by_name) < len(self.offers):
             self.fault = "has two devices of one name"
+        if self.sets:
+            self._spread_unmodelled()
 
     @property
     def name(self) -> str:
@@ -91,12 +139,24 @@ class Pool:
             offer.siblings, offer.beside_shared = offers, beside_shared
         return offers
 
+    def _spread_unmodelled(self) -> None:
+        """Devices on one counter set exclude each other, so a field of one may bear on all."""
+        fields = {key: _unmodelled(spec, Device("")) for key, spec in self.sets.items()}
+        for offer in self.offers:
+            if offer.unmodelled and (offer.device.unknown_fields or _has_groups(offer.device)):
+                fields.update({counter[:2]: offer.unmodelled for counter in offer.counters})
+        if any(fields.values()):
+            for offer in self.offers:
+                for counter in offer.counters:
+                    offer.unmodelled = offer.unmodelled or fields[counter[:2]]
+
     def _add_counters(self, resource_slice: ResourceSlice) -> None:
         # In 1.34 a slice has devices and the sets that they use. Later, sets have their own slices.
         scope = resource_slice.name if resource_slice.spec.devices else ""
         for group in resource_slice.spec.shared_counters:
-            if any(known[:2] == (scope, group.name) for known in self.counters):
+            if (scope, group.name) in self.sets:
                 self.fault = "has two counter sets of one name"
+            self.sets[scope, group.name] = resource_slice.spec
             for name, amount in group.counters.items():
                 self.counters[scope, group.name, name] = nanos(amount.value)
 
@@ -106,6 +166,8 @@ class Pool:
         scope = home.name if home.spec.shared_counters else ""
         used: dict[CounterId, int] = {}
         for use in device.consumes_counters:
+            if self.complete and not use.counters and (scope, use.counter_set) not in self.sets:
+                self.fault = f"has no counter set {use.counter_set}"
             for name, amount in use.counters.items():
                 counter = scope, use.counter_set, name
                 if counter in self.counters:
@@ -128,9 +190,9 @@ class Pool:
             ]
         )
 
-    def whole_for(self, node: Node) -> bool:
-        """Whether it is complete even to 1.34, which counts only slices that reach the node."""
-        return self.complete and all(_slice_reaches(spec, node) for spec in self.specs)
+    def whole_for(self, node: Node, minor: int) -> bool:
+        """Whether it is complete. 1.34 counts only the slices that reach the node."""
+        return self.complete and (minor >= 35 or all(_slice_reaches(s, node) for s in self.specs))
 
 
 _NO_COUNTERS: Mapping[CounterId, int] = {}
@@ -158,6 +220,11 @@ def _pools_of(cluster: Cluster, slices: Iterable[ResourceSlice]) -> list[Pool]:
 def node_pools(cluster: Cluster, node_name: str) -> list[Pool]:
     """The pools with a slice that names this node."""
     return _pools_of(cluster, cluster.indexed(ResourceSlice, ("node", node_name)).values())
+
+
+def device_of(cluster: Cluster, result: AllocatedDevice) -> Offer | None:
+    slices = cluster.indexed(ResourceSlice, ("pool", result.driver, result.pool)).values()
+    return next((pool.by_name.get(result.device) for pool in _pools_of(cluster, slices)), None)
 
 
 def all_pools(cluster: Cluster) -> list[Pool]:

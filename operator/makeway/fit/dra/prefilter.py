@@ -1,6 +1,6 @@
 """Finds errors that end the scheduler's whole attempt at a pod, on whichever node they occur."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 
 from makeway.fit.dra.backtracking import Candidates
 from makeway.fit.dra.matching import Matcher
@@ -35,27 +35,43 @@ def check_selectors(
 
 def _failures_of(cluster: Cluster, demand: Demand, matcher: Matcher) -> list[Failure]:
     slices = cluster.all(ResourceSlice)
-    known = _failures.get(demand.key)
+    known = _failures.get(demand.key + matcher.key)
     if known is None or known[0] is not slices:
         found: dict[Hashable, Failure] = {}
-        for want in {want.key: want for want in demand.wants}.values():
-            for pool in all_pools(cluster):
-                for offer, reason in matcher.matching(pool, want).failures:
-                    reach = offer.reach
-                    where = reach.node_name or fingerprint((reach.node_selector, reach.all_nodes))
-                    found.setdefault(where, (reach, reason))
+        for offer, reason in _failing_devices(all_pools(cluster), demand, matcher):
+            reach = offer.reach
+            where = reach.node_name or fingerprint((reach.node_selector, reach.all_nodes))
+            found.setdefault(where, (reach, reason))
         if len(_failures) >= _LIMIT or (known and known[0] is not slices):
             _failures.clear()  # an entry keeps its slices alive
-        known = _failures[demand.key] = slices, list(found.values())
+        known = _failures[demand.key + matcher.key] = slices, list(found.values())
     return known[1]
 
 
+def _failing_devices(
+    pools: list[Pool], demand: Demand, matcher: Matcher
+) -> Iterator[tuple[Offer, Reason]]:
+    for want in {want.key: want for want in demand.wants}.values():
+        for pool in pools:
+            yield from matcher.matching(pool, want).failures
+    # From 1.35 on an invalid pool is skipped. It is still the cause where no other pool will do.
+    if invalid := [pool for pool in pools if pool.fault]:
+        valid = [pool for pool in pools if not pool.fault]
+        if not all(
+            any(matcher.matching(pool, want).candidates for pool in valid for want in request.wants)
+            for request in demand.requests
+        ):
+            for pool in invalid:
+                reason = Reason(Code.INVALID_POOL, f"{pool.name} {pool.fault}")
+                yield from ((offer, reason) for offer in pool.offers)
+
+
 def check_all_mode(
-    demand: Demand, node: Node, pools: Sequence[Pool], candidates: Candidates
+    demand: Demand, node: Node, pools: Sequence[Pool], candidates: Candidates, minor: int
 ) -> None:
     """The errors that only a request for all devices can meet."""
     for pool in pools:
-        if pool.fault or not pool.whole_for(node):
+        if pool.fault or not pool.whole_for(node, minor):
             fault = pool.fault or "is incomplete"
             raise Refused(Reason(Code.INVALID_POOL, f"{pool.name} {fault}"))
     sizes = [0] * len(demand.entries)
@@ -76,10 +92,11 @@ def check_all_mode(
 
 def _may_break(rule: Rule, earlier: list[Offer], offers: list[Offer]) -> bool:
     """Whether taking all these can break the rule, after any choice among the earlier ones."""
-    values = {offer.attribute(rule.attribute) for offer in offers}
-    before = {offer.attribute(rule.attribute) for offer in earlier} - {None}
-    if None in values:
+    values = [offer.attribute(rule.attribute) for offer in offers]
+    before = [each for offer in earlier if (each := offer.attribute(rule.attribute))]
+    if not all(values):
         return True
     if rule.distinct:
-        return len(values) < len(offers) or bool(values & before)
-    return len(values | before) > 1
+        used = values[0].union(*values)
+        return len(used) < sum(map(len, values)) or not all(map(used.isdisjoint, before))
+    return not values[0].intersection(*values, *before)

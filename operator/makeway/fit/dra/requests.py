@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence, Set
 import msgspec
 
 from makeway.fit.obstacle import Refused
+from makeway.fit.unreadable import require_readable
 from makeway.model.cluster import Cluster
 from makeway.model.devices import (
     EXTENDED_CLAIM,
@@ -127,6 +128,7 @@ def _claim_of(cluster: Cluster, pod: Pod, reference: PodClaim) -> ResourceClaim 
         if not status.resource_claim_name:
             return None
         name = status.resource_claim_name
+    require_readable(cluster, ResourceClaim, key_of(pod.namespace, name))
     claim = cluster.get(ResourceClaim, key_of(pod.namespace, name))
     if claim is None:
         raise unavailable(f"{name} does not exist")
@@ -139,6 +141,7 @@ def _claim_of(cluster: Cluster, pod: Pod, reference: PodClaim) -> ResourceClaim 
 
 
 def _from_template(cluster: Cluster, pod: Pod, entry: str, name: str) -> ResourceClaim:
+    require_readable(cluster, ResourceClaimTemplate, key_of(pod.namespace, name))
     template = cluster.get(ResourceClaimTemplate, key_of(pod.namespace, name))
     if template is None:
         raise unavailable(f"template {name} does not exist")
@@ -156,6 +159,7 @@ def extended_classes(cluster: Cluster, pod: Pod) -> dict[str, str]:
     """The class that answers to each of the pod's extended resources, where there is one."""
     classes = {}
     for resource in sorted({name for container in pod.needs.extended for name in container}):
+        _require_readable_classes(cluster, resource)
         named = cluster.indexed(DeviceClass, ("extended", resource)).values()
         if named:
             classes[resource] = min(named, key=_newest_first).name
@@ -165,6 +169,14 @@ def extended_classes(cluster: Cluster, pod: Pod) -> dict[str, str]:
                 _require_extended_resources(cluster, resource)
                 classes[resource] = name
     return classes
+
+
+def _require_readable_classes(cluster: Cluster, resource: str) -> None:
+    for kind, name in cluster.unreadable:
+        if kind is DeviceClass:
+            scope = cluster.unreadable_scopes.get((kind, name))
+            if scope is None or resource in (scope.extended_resource, IMPLICIT_RESOURCE + name):
+                require_readable(cluster, kind, name)
 
 
 def _newest_first(device_class: DeviceClass) -> tuple[float, str]:
@@ -207,6 +219,8 @@ def expressions(selectors: Iterable[DeviceSelector]) -> Iterator[str]:
 
 
 def _requests(cluster: Cluster, index: int, entry: Entry) -> Iterator[Request]:
+    if unknown := entry.claim.spec.unknown_fields:
+        raise unmodelled(f"field {unknown[0]} of {entry.label}")
     devices = entry.claim.spec.devices
     rules = []
     for number, constraint in enumerate(devices.constraints):
@@ -225,6 +239,8 @@ def _requests(cluster: Cluster, index: int, entry: Entry) -> Iterator[Request]:
             raise unmodelled(f"a request of an unknown kind in {entry.label}")
         wants = []
         for name, exact in ways.items():
+            if exact.derived_attributes:
+                raise unmodelled(f"field derivedAttributes of {entry.label}")
             covering = [rule for rule, names in rules if not names or names & {name, request.name}]
             wants.append(_want(cluster, name, exact, tuple(covering)))
         least += min(want.count or 0 for want in wants)
@@ -238,9 +254,12 @@ def too_many(label: str) -> Refused:
 
 
 def _want(cluster: Cluster, name: str, exact: ExactRequest, rules: tuple[Rule, ...]) -> Want:
+    require_readable(cluster, DeviceClass, exact.device_class_name)
     device_class = cluster.get(DeviceClass, exact.device_class_name)
     if device_class is None:
         raise Refused(Reason(Code.DEVICE_CLASS_MISSING, exact.device_class_name))
+    if unknown := device_class.spec.unknown_fields:
+        raise unmodelled(f"field {unknown[0]} of DeviceClass {device_class.name}")
     if exact.allocation_mode not in ("ExactCount", "All"):
         raise unmodelled(f"allocation mode {exact.allocation_mode}")
     capacity = exact.capacity.requests if exact.capacity else {}

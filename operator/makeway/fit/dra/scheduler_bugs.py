@@ -3,6 +3,7 @@
 Its search goes through devices in order, and these faults make the outcome depend on that order:
 
 - Up to 1.36, a partition that fails a taint or a constraint keeps its counters for the attempt.
+- In 1.36, a match on a list attribute stays narrowed by a device that the search has given back.
 - Up to 1.35, one request may take one shared device several times, and `All` in a later
   alternative goes on as the first alternative after one device.
 - Up to 1.35, the counters of a device that is held in shares count as free.
@@ -18,11 +19,12 @@ from collections.abc import Iterable, Sequence
 from makeway.fit.dra.available import Supply
 from makeway.fit.dra.backtracking import Candidates
 from makeway.fit.dra.matching import Candidate, share_cost
-from makeway.fit.dra.pools import CounterId, Offer
+from makeway.fit.dra.pools import CounterId, Offer, Values
 from makeway.fit.dra.requests import MAX_DEVICES, Demand, Rule, Want
 from makeway.fit.obstacle import StepLimit
 
 _RELEASES = (34, 35, 36)
+"""Later ones are taken to have the faults of 1.36."""
 _MAX_VISITS = 20_000
 
 
@@ -36,11 +38,13 @@ def dissenter(
     """A release, from 1.`minor` on, whose verdict would not be `fits`. Empty if there is none."""
     if not (may_refuse_more if fits else may_allow_more)(demand, candidates):
         return ""
+    if _compares_lists(candidates):
+        minor = max(minor, 36)  # no older release has them
     orders = [candidates]
     if len({id(c.offer.siblings) for listed in candidates.values() for c in listed}) > 1:
         orders.append({want: _by_last_slice(listed) for want, listed in candidates.items()})
-    for release in _RELEASES:
-        for order in orders if release >= min(minor, _RELEASES[-1]) else ():
+    for release in [each for each in _RELEASES if each >= minor] or [minor]:
+        for order in orders:
             replay = _Replay(demand, order, supply, release, _MAX_VISITS // (1 if fits else 10))
             try:
                 verdict = replay.meet(0)
@@ -62,12 +66,16 @@ def _by_last_slice(listed: Sequence[Candidate]) -> list[Candidate]:
 
 def may_refuse_more(demand: Demand, candidates: Candidates) -> bool:
     """Whether a fault could keep the scheduler from an allocation that the rules allow."""
-    return _has_later_all(demand) or any(
-        want.criteria.capacity
-        or candidate.offer.beside_shared
-        or (candidate.offer.counters and (want.rules or candidate.tainted))
-        for want, listed in candidates.items()
-        for candidate in listed
+    return (
+        _has_later_all(demand)
+        or _compares_lists(candidates)
+        or any(
+            want.criteria.capacity
+            or candidate.offer.beside_shared
+            or (candidate.offer.counters and (want.rules or candidate.tainted))
+            for want, listed in candidates.items()
+            for candidate in listed
+        )
     )
 
 
@@ -82,6 +90,15 @@ def may_allow_more(demand: Demand, candidates: Candidates) -> bool:
             for want, listed in candidates.items()
             for candidate in listed
         )
+    )
+
+
+def _compares_lists(candidates: Candidates) -> bool:
+    return any(
+        len(candidate.offer.attribute(rule.attribute)) > 1
+        for want, listed in candidates.items()
+        for rule in want.rules
+        for candidate in listed
     )
 
 
@@ -109,6 +126,7 @@ class _Replay:
         self.chosen: dict[Rule, list[Offer]] = {r: [] for w in demand.wants for r in w.rules}
         self.last: dict[Rule, dict[int, Offer]] = {rule: {} for rule in self.chosen}
         """Upstream remembers one device a request for a distinctAttribute."""
+        self.common: dict[Rule, Values] = {}
         self.claims = range(len(demand.entries))
         self.spent: Counter[tuple[str, str, CounterId]] = Counter()
         for offer in supply.holds if release < 36 else ():
@@ -196,7 +214,7 @@ class _Replay:
         return held or any((offer, each) in self.marked for each in claims)
 
     def has_room(self, offer: Offer, want: Want) -> bool:
-        cost = share_cost(offer, want.criteria)
+        cost = share_cost(offer, want.criteria, self.release)
         return cost is not None and all(
             amount + self.shares[offer, name] <= self.supply.capacity_left(offer)[name]
             for name, amount in cost.items()
@@ -211,11 +229,13 @@ class _Replay:
 
     def obeys(self, rule: Rule, offer: Offer) -> bool:
         value, chosen = offer.attribute(rule.attribute), self.chosen[rule]
-        if value is None or not chosen:
-            return value is not None
         if not rule.distinct:
-            return value == chosen[0].attribute(rule.attribute)
+            if common := value & self.common[rule] if chosen else value:
+                self.common[rule] = common
+            return bool(common)
+        if not (value and chosen):
+            return bool(value)
         others = self.last[rule].values()
         if self.release == 34:
             return offer not in others
-        return all(other.attribute(rule.attribute) != value for other in others)
+        return all(value.isdisjoint(other.attribute(rule.attribute)) for other in others)

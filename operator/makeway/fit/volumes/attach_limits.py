@@ -67,6 +67,8 @@ class AttachLimits(Filter):
         for driver in self._required:
             csi_node = self._cluster.get(CSINode, node.name)
             if not (csi_node and csi_node.runs(driver)):
+                if self._cluster.minor >= 37:  # VolumeLimitScaling is on by default
+                    return Reason(Code.NODE_FEATURE, f"CSI driver {driver}")
                 return Reason(Code.UNMODELLED, f"the absence of CSI driver {driver}")
         return None
 

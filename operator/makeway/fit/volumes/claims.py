@@ -3,12 +3,13 @@
 import msgspec
 
 from makeway.fit.obstacle import Refused
+from makeway.fit.unreadable import require_readable
 from makeway.model.cluster import Cluster
 from makeway.model.meta import Metadata, epoch, key_of
 from makeway.model.pod import Pod
 from makeway.model.podspec import VolumeClaimTemplate
 from makeway.model.reasons import Code, Reason
-from makeway.model.volumes import PersistentVolumeClaim, StorageClass
+from makeway.model.volumes import PersistentVolume, PersistentVolumeClaim, StorageClass
 
 
 def unavailable(name: str, why: str) -> Refused:
@@ -30,10 +31,15 @@ def claims_of(cluster: Cluster, pod: Pod) -> list[PersistentVolumeClaim]:
         elif volume.ephemeral:
             template = volume.ephemeral.volume_claim_template or VolumeClaimTemplate()
             claims.append(_ephemeral(cluster, pod, f"{pod.name}-{volume.name}", template))
+    for claim in claims:
+        require_readable(cluster, PersistentVolume, claim.spec.volume_name)
+        if not claim.bound:
+            require_readable(cluster, StorageClass, claim.storage_class)
     return claims
 
 
 def _existing(cluster: Cluster, pod: Pod, name: str) -> PersistentVolumeClaim:
+    require_readable(cluster, PersistentVolumeClaim, key_of(pod.namespace, name))
     claim = cluster.get(PersistentVolumeClaim, key_of(pod.namespace, name))
     if claim is None:
         raise unavailable(name, "does not exist")

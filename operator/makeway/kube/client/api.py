@@ -6,6 +6,8 @@ import msgspec
 
 from makeway.kube.client.http import ApiClient, StatusError
 from makeway.kube.informer.cache import Cache
+from makeway.model.decoding import decoder
+from makeway.model.errors import MakewayError
 from makeway.model.kinds import KIND_OF
 from makeway.model.meta import Shape, Stored
 
@@ -108,7 +110,10 @@ class Api:
     def take(self, kind: type[S], answer: bytes) -> S:
         """Decode the answer to a request, and write it through to the cache."""
         described = KIND_OF[kind]
-        obj = described.slim(msgspec.json.decode(answer, type=described.manifest))
+        try:
+            obj = described.slim(decoder(described.manifest)(answer))
+        except (msgspec.DecodeError, ValueError) as error:
+            raise MakewayError(f"cannot read a {described.name}: {error}") from error
         if self._cache:
             self._cache.write_through(obj)
         return cast(S, obj)

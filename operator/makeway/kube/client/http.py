@@ -14,9 +14,11 @@ import msgspec
 
 from makeway.kube.client.login import Connection
 from makeway.kube.waiting import Signal
+from makeway.model.decoding import decoder
 from makeway.model.errors import MakewayError
 from makeway.model.kinds import Kind
 from makeway.model.meta import Shape
+from makeway.model.versions import ServerVersion
 
 T = TypeVar("T")
 
@@ -228,10 +230,9 @@ class ApiClient:
         self, kind: Kind, namespace: str = "", *, params: Mapping[str, str] | None = None
     ) -> AsyncIterator[Any]:
         """Every object as a `kind.manifest`; none of an optional API that is absent."""
-        decoder = msgspec.json.Decoder(kind.manifest)
         async for item in self.list_raw(kind, namespace, params=params):
             try:
-                yield decoder.decode(item)
+                yield decoder(kind.manifest)(item)
             except msgspec.DecodeError as error:
                 raise MakewayError(f"cannot read one of the {kind.plural}: {error}") from error
 
@@ -259,6 +260,9 @@ class ApiClient:
                 return version
         return None
 
+    async def server_version(self) -> ServerVersion:
+        return self.decode(await self.request("GET", "/version"), ServerVersion)
+
     def api_version(self, kind: Kind) -> str:
         return f"{kind.group}/{self._versions.get(kind.stored, kind.versions[0])}".lstrip("/")
 
@@ -270,7 +274,7 @@ class ApiClient:
 
     def decode(self, answer: bytes, shape: type[T]) -> T:
         try:
-            return msgspec.json.decode(answer, type=shape)
+            return decoder(shape)(answer)
         except msgspec.DecodeError as error:
             server = self.connection.server
             raise Unreachable(f"{server} does not answer like an API server: {error}") from error

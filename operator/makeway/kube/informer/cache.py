@@ -15,11 +15,17 @@ from makeway.kube.waiting import Signal, uptime
 from makeway.model import keys
 from makeway.model.cluster import Cluster
 from makeway.model.core import PauseSwitch
+from makeway.model.errors import MakewayError
 from makeway.model.kinds import KINDS
 from makeway.model.kueue import KueueWorkload
 from makeway.model.meta import Object, Stored
+from makeway.model.versions import version_warning
 
 log = structlog.get_logger()
+
+_VERSION_PERIOD = 300
+_VERSION_RETRY = 10
+_VERSION_PATIENCE = 5
 
 
 class CustomResourceDefinition(Object, frozen=True):
@@ -33,11 +39,18 @@ class Cache:
         self.fresh = False
         """Whether every kind is listed, and no watch is dead or behind."""
         self.on_fresh: Callable[[], None] = lambda: None
+        self.on_readable: Callable[[], None] = lambda: None
+        """Called when an object that could not be read has been corrected or deleted."""
+        self.on_version: Callable[[], None] = lambda: None
+        """Called when `cluster.server_version` has changed."""
+        self._client = client
+        self._version_asked = False
         self._state = Signal()
         self._listeners: dict[type[Stored], list[Listener]] = {kind.stored: [] for kind in KINDS}
         self._reflectors: dict[type[Stored], Reflector] = {}
         for kind in KINDS:
             store = Store(kind, self.cluster, partial(_announce, self._listeners[kind.stored]))
+            store.on_readable = lambda: self.on_readable()
             is_pause = kind.stored is PauseSwitch
             self._reflectors[kind.stored] = Reflector(
                 client,
@@ -58,7 +71,7 @@ class Cache:
     def jobs(self) -> list[Coroutine[Any, Any, None]]:
         """What must run for as long as the cache is in use."""
         reflectors = (*self._reflectors.values(), self._kueue_definition.reflector)
-        return [reflector.run() for reflector in reflectors]
+        return [self._follow_version(), *(reflector.run() for reflector in reflectors)]
 
     def subscribe(self, kind: type[Stored], listener: Listener) -> None:
         self._listeners[kind].append(listener)
@@ -113,8 +126,33 @@ class Cache:
             if each.failing_since is not None and each.failing_since <= limit
         ]
 
+    async def _follow_version(self) -> None:
+        """An upgrade breaks the watches, so it also reads the version when they are back."""
+        while True:
+            delay = _VERSION_PERIOD
+            try:
+                async with asyncio.timeout(_VERSION_PATIENCE):
+                    await self._read_version()
+            except (MakewayError, TimeoutError) as error:
+                delay = _VERSION_RETRY
+                if not self._version_asked:
+                    log.warning("cannot read the server's version", cause=str(error))
+            self._version_asked = True
+            self._restate()
+            await self._state.wait(delay)
+
+    async def _read_version(self) -> None:
+        version = await self._client.server_version()
+        if version != self.cluster.server_version:
+            self.cluster.set_server_version(version)
+            log.info("server version", version=version.git_version)
+            if warning := version_warning(version):
+                log.warning(warning)
+            self.on_version()
+
     def _restate(self) -> None:
-        was_fresh, self.fresh = self.fresh, all(each.live for each in self._reflectors.values())
+        live = self._version_asked and all(each.live for each in self._reflectors.values())
+        was_fresh, self.fresh = self.fresh, live
         if self.fresh and not was_fresh:
             self._state.notify()
             self.on_fresh()

@@ -10,8 +10,10 @@ import msgspec
 import structlog
 
 from makeway.model.cluster import Cluster
+from makeway.model.decoding import decoder
 from makeway.model.kinds import Kind
 from makeway.model.meta import Shape, Stored, key_of
+from makeway.model.unreadable import scope_of
 
 log = structlog.get_logger()
 
@@ -30,7 +32,7 @@ class _Header(Shape, frozen=True):
     metadata: _ObjectIdentity = _ObjectIdentity()
 
 
-_decode_header = msgspec.json.Decoder(_Header).decode
+_decode_header = decoder(_Header)
 
 
 def version_of(obj: Stored) -> int:
@@ -42,9 +44,10 @@ class Store:
         self.kind = kind
         self.position = 0
         """The resource version up to which the lists and the watch have told everything."""
+        self.on_readable: Callable[[], None] = lambda: None
         self._cluster = cluster
         self._listener = listener
-        self._decode = msgspec.json.Decoder(kind.manifest).decode
+        self._decode = decoder(kind.manifest)
         self._deleted: dict[str, Stored] = {}
         """By key, the objects known to be gone, whose deletion the watch has yet to report."""
         self._listed: set[str] = set()
@@ -120,7 +123,7 @@ class Store:
         except Exception as error:  # whatever is wrong with one object, the others count
             identity = _decode_header(raw).metadata
             key = key_of(identity.namespace, identity.name)
-            self._mark_unreadable(key, str(error))
+            self._mark_unreadable(key, str(error), raw)
             return key, int(identity.resource_version)
         key, version = obj.key, int(obj.resource_version)
         self._put(obj, key, version)
@@ -145,14 +148,14 @@ class Store:
         self._cluster.remove(self.kind.stored, key)
         self._listener(old, None)
 
-    def _mark_unreadable(self, key: str, cause: str) -> None:
+    def _mark_unreadable(self, key: str, cause: str, raw: msgspec.Raw) -> None:
         # Its last readable version stays: dropping it would pass for a deletion, and a node
         # that seems deleted gets its gangs evicted.
         entry = (self.kind.stored, key)
         if entry not in self._cluster.unreadable:
             log.warning("cannot read an object", kind=self.kind.name, key=key, cause=cause)
-        self._cluster.unreadable = self._cluster.unreadable.set(entry, cause)
+        self._cluster.mark_unreadable(*entry, cause, scope_of(self.kind.name, raw))
 
     def _mark_readable(self, key: str) -> None:
-        if (self.kind.stored, key) in self._cluster.unreadable:
-            self._cluster.unreadable = self._cluster.unreadable.delete((self.kind.stored, key))
+        if self._cluster.mark_readable(self.kind.stored, key):
+            self.on_readable()

@@ -67,10 +67,35 @@ def test_a_function_that_is_missing_is_named(example, function):
     )
 
 
-def test_a_list_attribute_is_unmodelled_only_where_it_is_read():
-    listed = device("gpu", attributes={"numa": {"ints": [0, 1]}, "cores": 8})
-    assert verdict("A.cores == 8", listed) is True
-    assert verdict("has(A.numa)", listed).code is Code.UNMODELLED
+def test_an_attribute_of_an_unknown_type_is_unmodelled_only_where_it_is_read():
+    odd = device("gpu", attributes={"numa": {}, "cores": 8})
+    assert verdict("A.cores == 8", odd) is True
+    assert verdict("has(A.numa)", odd).code is Code.UNMODELLED
+
+
+@pytest.mark.parametrize(
+    ("example", "expected"),
+    [
+        ("A.numa.includes(3)", True),
+        ("A.numa.includes(1)", False),
+        ("A.numa.includes('3')", False),
+        ("3 in A.numa && A.numa.size() == 2 && A.numa.all(n, n < 4)", True),
+        ("A.links.includes('nvlink') && !A.links.includes('nv')", True),
+        ("A.flags.includes(true) && !A.flags.includes(1)", True),
+        ("A.cuda.includes(semver('12.4.0'))", True),
+        ("A.cuda.exists(v, v.isGreaterThan(semver('13.0.0')))", False),
+        ("A.model.includes('h100') && !A.model.includes('h1')", True),
+    ],
+)
+def test_list_attributes(example, expected):
+    attributes = {
+        "numa": {"ints": [0, 3]},
+        "links": {"strings": ["pcie", "nvlink"]},
+        "flags": {"bools": [True]},
+        "cuda": {"versions": ["11.8.0", "12.4.0"]},
+        "model": "h100",
+    }
+    assert verdict(example, device("gpu", attributes=attributes)) is expected
 
 
 def test_the_shared_flag_is_visible():

@@ -349,10 +349,10 @@ def test_a_taint_rule_selects_devices(scope, left):
     assert picked(resource_slice("n", 2), first, taint_rule(**scope)) == [("gpu", left)]
 
 
-def test_nobody_is_evicted_for_a_device_with_binding_conditions():
+def test_a_device_with_binding_conditions_is_allocated_like_any_other():
     attachable = resource_slice("n", [device("gpu-0", bindingConditions=["Attached"])])
-    assert verdict(attachable) == Code.UNMODELLED
-    assert verdict(attachable, *holders(a=[0])) == Code.UNMODELLED
+    assert verdict(attachable) == FITS
+    assert verdict(attachable, *holders(a=[0])) == Code.DEVICES_BUSY
 
 
 def test_a_selector_error_counts_on_a_busy_device_and_on_another_node():

@@ -9,7 +9,7 @@ import re
 from typing import NamedTuple
 
 STEP = 10_000
-"""The work that counts as one step of Effort."""
+"""The work that counts as one step of a StepLimit."""
 LIMIT = 20_000_000
 """The most work that one evaluation may take."""
 ITERATIONS = 10_000
@@ -28,7 +28,8 @@ class Size(NamedTuple):
 
 
 SCALAR = Size(32)
-ATTRIBUTE = Size(64)
+ATTRIBUTE = Size(64, 48)
+"""It may be a list."""
 DEVICE = Size(32 * 160, 32)
 
 _SMALL_RESULT = """
@@ -36,7 +37,7 @@ _SMALL_RESULT = """
     duration timestamp hasValue sets.contains sets.equivalent sets.intersects optional.none
     getFullYear getMonth getDayOfYear getDayOfMonth getDate getDayOfWeek getHours getMinutes
     getSeconds getMilliseconds isQuantity isSemver sign isInteger asInteger asApproximateFloat
-    compareTo isGreaterThan isLessThan major minor patch isSorted sum
+    compareTo isGreaterThan isLessThan major minor patch isSorted sum includes
 """
 _NO_LARGER_RESULT = """
     dyn string bytes lowerAscii upperAscii substring trim slice sort distinct reverse first last

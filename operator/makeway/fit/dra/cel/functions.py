@@ -27,6 +27,7 @@ _VERSION = re.compile(
     r"(?:\+[0-9A-Za-z-]+(?:\.[0-9A-Za-z-]+)*)?"
 )
 _MAX_TEXT = 256
+_MAX_INCLUDES = 48
 
 
 @lru_cache(maxsize=8192, typed=True)
@@ -137,6 +138,13 @@ def _positions(items: list[Any], boxed: list[Any]) -> list[int]:
     return found or [-1]
 
 
+def _includes(items: list[Any], boxed: list[Any]) -> bool:
+    found = _positions(items[:_MAX_INCLUDES], boxed) != [-1]
+    if not found and len(items) > _MAX_INCLUDES:
+        raise ValueError(f"`includes` takes no list of more than {_MAX_INCLUDES} values")
+    return found
+
+
 def _matches(marked: str, limit: int) -> list[str]:
     found = [part.partition(MATCH_END)[0] for part in marked.split(MATCH_START)[1:]]
     return found if limit < 0 else found[:limit]
@@ -188,6 +196,7 @@ PUBLIC: Overloads = {
 INTERNAL: Overloads = {
     "equalTagged(bytes,bytes) bool": _equal,
     "positions(list,list) list": _positions,
+    "listIncludes(list,list) bool": _includes,
     "marked(string,int) list": _matches,
     "affordable(string) string": _affordable,
     "mergeMaps(list) dyn": _merge,

@@ -13,7 +13,7 @@ from makeway.fit.dra.cel import cost, functions
 from makeway.fit.dra.cel.tokens import Malformed
 from makeway.fit.dra.cel.translate import TooCostly, Unsupported, translate
 from makeway.fit.obstacle import StepLimit
-from makeway.model.devices import NO_VALUE, Attribute, Device
+from makeway.model.devices import Attribute, Device
 from makeway.model.pod import fingerprint
 from makeway.model.reasons import Code, Reason
 
@@ -69,8 +69,9 @@ class Selector:
         if verdict is None:
             steps.spend(self._steps)
             read = seen if isinstance(seen, tuple) else device.attributes.values()
-            if NO_VALUE in read:
-                verdict = Reason(Code.UNMODELLED, "a list-typed device attribute")
+            unknown = [a.unmodelled for a in read if isinstance(a, Attribute) and a.unmodelled]
+            if unknown:
+                verdict = Reason(Code.UNMODELLED, unknown[0])
             else:
                 verdict = self._evaluate(driver, device)
             if len(_verdicts) >= _VERDICT_LIMIT:
@@ -116,7 +117,7 @@ def _as_value(driver: str, device: Device) -> dict[str, object]:
     attributes = {
         name: _attribute_value(attribute)
         for name, attribute in device.attributes.items()
-        if attribute != NO_VALUE
+        if not attribute.unmodelled
     }
     capacity = {name: functions.quantity(amount.value) for name, amount in device.capacity.items()}
     return {
@@ -130,6 +131,11 @@ def _as_value(driver: str, device: Device) -> dict[str, object]:
 def _attribute_value(attribute: Attribute) -> object:
     if attribute.version is not None:
         return functions.semver(attribute.version)
+    if attribute.versions is not None:
+        return [functions.semver(each) for each in attribute.versions]
+    for items in (attribute.ints, attribute.bools, attribute.strings):
+        if items is not None:
+            return list(items)
     values = attribute.integer, attribute.boolean, attribute.string
     return next(value for value in values if value is not None)
 

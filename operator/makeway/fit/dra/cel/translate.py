@@ -294,6 +294,8 @@ def _spelled_out(function: str, operands: list[str]) -> str | None:
             end = "first" if function == "indexOf" else "last"
             in_list = f"positions(lhs, [rhs]).{end}().value()"
             return _with_both(target, item, f"type(lhs) == list ? {in_list} : lhs.{function}(rhs)")
+        case "includes", [target, item]:
+            return _with_both(target, item, "listIncludes(type(lhs) == list ? lhs : [lhs], [rhs])")
         case "find" | "findAll", [target, pattern, *limit]:
             # Python's `re` backtracks, so the library's RE2 finds the matches.
             marks = rf"'\x{ord(MATCH_START):02x}\\0\x{ord(MATCH_END):02x}'"
