@@ -35,7 +35,7 @@ class Refused(Exception):
 
 
 class Exhausted(Exception):
-    """A search has used up its effort."""
+    """A search has used up its steps."""
 
 
 class StepLimit:

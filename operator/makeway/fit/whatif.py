@@ -13,7 +13,7 @@ from makeway.model.podspec import PodClaim
 from makeway.model.reservations import PodAssignment
 
 _STEPS_PER_ASSIGNMENT = 10_000
-"""One pod's pathological claim must not use up the effort of whoever plans around it."""
+"""One pod's pathological claim must not use up the steps of whoever plans around it."""
 
 
 def vacate(world: Cluster, pod: Pod) -> None:

@@ -15,7 +15,7 @@ from makeway.model.pod import Pod
 _ANSWER_LIMIT = 16
 
 
-class Hold(msgspec.Struct, frozen=True, gc=False):
+class DeviceUse(msgspec.Struct, frozen=True, gc=False):
     """One claim's use of one device."""
 
     share: Mapping[str, int] | None
@@ -29,7 +29,7 @@ class Hold(msgspec.Struct, frozen=True, gc=False):
         return self.pods is not None and self.pods <= gone
 
 
-Holds = dict[str, list[Hold]]
+DeviceUses = dict[str, list[DeviceUse]]
 """By the name of a device in one pool."""
 
 
@@ -76,23 +76,25 @@ def pool_claims(cluster: Cluster, pool: Pool) -> Iterable[ResourceClaim]:
     return cluster.indexed(ResourceClaim, ("pool", *pool.id)).values()
 
 
-def holds_in(cluster: Cluster, pool: Pool, without: Set[str] = frozenset()) -> Holds:
+def uses_in(cluster: Cluster, pool: Pool, without: Set[str] = frozenset()) -> DeviceUses:
     """The use of a pool by all claims but those with the keys `without`."""
-    holds: Holds = {}
+    uses: DeviceUses = {}
     for key, claim in cluster.indexed(ResourceClaim, ("pool", *pool.id)).items():
         if key not in without:
-            _add_holds(holds, pool, claim, keepers(cluster, claim))
-    return holds
+            _add_uses(uses, pool, claim, keepers(cluster, claim))
+    return uses
 
 
-def _add_holds(holds: Holds, pool: Pool, claim: ResourceClaim, pods: frozenset[str] | None) -> None:
+def _add_uses(
+    uses: DeviceUses, pool: Pool, claim: ResourceClaim, pods: frozenset[str] | None
+) -> None:
     for result in claim.devices:
         if not result.admin_access and (result.driver, result.pool) == pool.id:
             share = None
             if result.share_id is not None:
                 share = {key: nanos(n) for key, n in (result.consumed_capacity or {}).items()}
             group = "" if pods else _pod_group(claim)
-            holds.setdefault(result.device, []).append(Hold(share, pods, group))
+            uses.setdefault(result.device, []).append(DeviceUse(share, pods, group))
 
 
 def _pod_group(claim: ResourceClaim) -> str:
@@ -100,14 +102,14 @@ def _pod_group(claim: ResourceClaim) -> str:
     return next((key_of(claim.namespace, name) for name in groups), "")
 
 
-class Stock:
+class NodeDeviceState:
     """What is known of the devices of one NodeState. It fills up as questions are asked."""
 
-    __slots__ = ("answers", "holds", "loose", "pools", "roaming")
+    __slots__ = ("answers", "loose", "pools", "roaming", "uses")
 
     def __init__(self, _: NodeState) -> None:
         self.pools: list[Pool] | None = None
-        self.holds: list[Holds] = []
+        self.uses: list[DeviceUses] = []
         """For each of `pools`."""
         self.loose: list[ResourceClaim] = []
         """The claims on `pools` that are not simply reserved by pods of this node."""
@@ -120,23 +122,23 @@ class Stock:
         self.answers[question] = answer
 
 
-def stock_of(cluster: Cluster, state: NodeState) -> Stock:
-    stock = state.derived(Stock)
-    if stock.pools is None:
+def device_state_of(cluster: Cluster, state: NodeState) -> NodeDeviceState:
+    own = state.derived(NodeDeviceState)
+    if own.pools is None:
         if cluster.states.get(state.node.name) is not state:
-            stock = Stock(state)  # it belongs to another view, whose claims may differ
+            own = NodeDeviceState(state)  # it belongs to another view, whose claims may differ
         pools = node_pools(cluster, state.node.name)
-        all_holds, loose = [], []
+        all_uses, loose = [], []
         for pool in pools:
-            holds: Holds = {}
+            uses: DeviceUses = {}
             for claim in pool_claims(cluster, pool):
                 if not (pods := _residents(claim, state)):
                     loose.append(claim)
-                _add_holds(holds, pool, claim, pods or keepers(cluster, claim))
-            all_holds.append(holds)
-        stock.holds, stock.loose = all_holds, loose
-        stock.pools = pools  # last: another thread takes this as the sign that all is there
-    return stock
+                _add_uses(uses, pool, claim, pods or keepers(cluster, claim))
+            all_uses.append(uses)
+        own.uses, own.loose = all_uses, loose
+        own.pools = pools  # last: another thread takes this as the sign that all is there
+    return own
 
 
 def _residents(claim: ResourceClaim, state: NodeState) -> frozenset[str] | None:
@@ -176,7 +178,7 @@ def release_orphans(world: Cluster, nodes: Iterable[str] | None = None) -> bool:
     suspects = [claim for pool in roaming_pools(world) for claim in pool_claims(world, pool)]
     states = world.states
     for state in states.values() if nodes is None else filter(None, map(states.get, nodes)):
-        suspects += stock_of(world, state).loose
+        suspects += device_state_of(world, state).loose
     orphans = [
         claim
         for claim in suspects

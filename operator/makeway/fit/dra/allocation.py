@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from makeway.fit.dra.allocated_state import consumer_for
 from makeway.fit.dra.backtracking import Pick
 from makeway.fit.dra.pools import Offer
-from makeway.fit.dra.requests import Demand
+from makeway.fit.dra.requests import PendingClaims
 from makeway.model.devices import (
     AllocatedDevice,
     AllocatedDevices,
@@ -20,8 +20,8 @@ from makeway.model.pod import Pod
 from makeway.model.selectors import NodeSelector, NodeSelectorTerm, Requirement
 
 
-def allocated(demand: Demand, picks: Sequence[Pick], node: Node) -> Iterator[ResourceClaim]:
-    for index, entry in enumerate(demand.entries):
+def allocated(pending: PendingClaims, picks: Sequence[Pick], node: Node) -> Iterator[ResourceClaim]:
+    for index, entry in enumerate(pending.entries):
         own = [pick for pick in picks if pick[0].claim == index]
         results = AllocatedDevices(tuple(_result(pick, entry.claim) for pick in own))
         reach = _node_selector([candidate.offer for _, _, candidate in own], node)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import TypeVar
 
-from makeway.fit.dra.allocated_state import Hold, Holds
+from makeway.fit.dra.allocated_state import DeviceUse, DeviceUses
 from makeway.fit.dra.cel import nanos
 from makeway.fit.dra.matching import Candidate
 from makeway.fit.dra.pools import CounterId, Offer, Pool, PoolId
@@ -12,11 +12,13 @@ from makeway.fit.dra.pools import CounterId, Offer, Pool, PoolId
 Key = TypeVar("Key")
 
 
-class Supply:
+class AvailableDevices:
     """A search takes devices from it, and gives them back as it backtracks."""
 
-    def __init__(self, pools: list[tuple[Pool, Holds]], ended: Callable[[Hold], bool]) -> None:
-        self.holds: dict[Offer, list[Hold]] = {}
+    def __init__(
+        self, pools: list[tuple[Pool, DeviceUses]], ended: Callable[[DeviceUse], bool]
+    ) -> None:
+        self.uses: dict[Offer, list[DeviceUse]] = {}
         """Those that have not ended."""
         self.counters: dict[PoolId, dict[CounterId, int]] = {}
         """What is left of each."""
@@ -25,12 +27,12 @@ class Supply:
         self.taken: dict[Offer, list[int]] = {}
         """The claims for which the search has taken each device."""
         self._capacity: dict[Offer, dict[str, int]] = {}
-        for pool, holds in pools:
+        for pool, uses in pools:
             left = self.counters[pool.id] = dict(pool.counters)
-            for name, all_holds in holds.items():
+            for name, all_uses in uses.items():
                 offer = pool.by_name.get(name)
-                if offer and (lasting := [hold for hold in all_holds if not ended(hold)]):
-                    self.holds[offer] = lasting
+                if offer and (lasting := [use for use in all_uses if not ended(use)]):
+                    self.uses[offer] = lasting
                     _subtract(left, offer.counters)
             self.overdrawn.update((pool.id, key[0]) for key, amount in left.items() if amount < 0)
 
@@ -41,15 +43,15 @@ class Supply:
         left = self._capacity.get(offer)
         if left is None:
             left = {name: nanos(amount.value) for name, amount in offer.device.capacity.items()}
-            for hold in self.holds.get(offer, ()):
-                for name in left.keys() & (hold.share or {}).keys():
-                    left[name] -= (hold.share or {})[name]
+            for use in self.uses.get(offer, ()):
+                for name in left.keys() & (use.share or {}).keys():
+                    left[name] -= (use.share or {})[name]
             self._capacity[offer] = left
         return left
 
-    def excluders(self, offer: Offer) -> list[Hold]:
-        """The holds that keep everyone else off the device."""
-        return [h for h in self.holds.get(offer, ()) if h.share is None or not offer.shared]
+    def excluders(self, offer: Offer) -> list[DeviceUse]:
+        """The uses that keep everyone else off the device."""
+        return [h for h in self.uses.get(offer, ()) if h.share is None or not offer.shared]
 
     def has_capacity(self, candidate: Candidate) -> bool:
         if not candidate.cost:
@@ -59,7 +61,7 @@ class Supply:
 
     def pays_counters(self, offer: Offer) -> bool:
         """A shared device pays for its counters once."""
-        in_use = offer.shared and (offer in self.holds or offer in self.taken)
+        in_use = offer.shared and (offer in self.uses or offer in self.taken)
         return bool(offer.counters) and not in_use
 
     def is_overdrawn(self, offer: Offer) -> bool:
@@ -74,7 +76,7 @@ class Supply:
         elif offer.shared:
             if self.excluders(offer):
                 return False
-        elif offer in self.holds or offer in self.taken:
+        elif offer in self.uses or offer in self.taken:
             return False
         if self.pays_counters(offer):
             left = self.counters_left(offer)
@@ -107,7 +109,7 @@ class Supply:
     def drawing(self) -> dict[PoolId, dict[CounterId, list[Offer]]]:
         """By pool and counter, the held devices that consume it."""
         index: dict[PoolId, dict[CounterId, list[Offer]]] = {pool: {} for pool in self.counters}
-        for offer in self.holds:
+        for offer in self.uses:
             by_counter = index[offer.driver, offer.pool]
             for counter in offer.counters:
                 by_counter.setdefault(counter, []).append(offer)

@@ -7,10 +7,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from makeway.fit.dra import bounds
-from makeway.fit.dra.available import Supply
+from makeway.fit.dra.available import AvailableDevices
 from makeway.fit.dra.matching import Candidate
 from makeway.fit.dra.pools import Values
-from makeway.fit.dra.requests import MAX_DEVICES, Demand, Request, Rule, Want
+from makeway.fit.dra.requests import MAX_DEVICES, PendingClaims, Request, Rule, Want
 from makeway.fit.obstacle import Exhausted, StepLimit
 
 Pick = tuple[Request, Want, Candidate]
@@ -26,10 +26,10 @@ class Solution(NamedTuple):
 
 
 def solve(
-    demand: Demand, candidates: Candidates, supply: Supply, steps: StepLimit
+    pending: PendingClaims, candidates: Candidates, available: AvailableDevices, steps: StepLimit
 ) -> Solution | None:
-    """The first allocation found, if there is one. The supply is left as it was."""
-    search = _Search(demand, candidates, supply, steps)
+    """The first allocation found, if there is one. `available` is left as it was."""
+    search = _Search(pending, candidates, available, steps)
     try:
         return Solution(list(search.picks), search.detour) if search.meet(0) else None
     except RecursionError:
@@ -71,30 +71,34 @@ def matched_groups(want: Want, listed: Sequence[Candidate]) -> Iterable[Sequence
 
 class _Search:
     def __init__(
-        self, demand: Demand, candidates: Candidates, supply: Supply, steps: StepLimit
+        self,
+        pending: PendingClaims,
+        candidates: Candidates,
+        available: AvailableDevices,
+        steps: StepLimit,
     ) -> None:
-        self.requests = demand.requests
-        self.supply = supply
+        self.requests = pending.requests
+        self.available = available
         self.steps = steps
         self.picks: list[Pick] = []
         self.detour = 0
         self.sizes: Counter[int] = Counter()
         self.values: dict[Rule, list[Values]] = {
-            rule: [] for want in demand.wants for rule in want.rules
+            rule: [] for want in pending.wants for rule in want.rules
         }
         """After each pick: the values that are used up (distinct), or common to all (match)."""
         self.counts: dict[Want, int] = {}
         self.candidates: dict[Want, Sequence[Candidate]] = {}
         for want, listed in candidates.items():
             if want.count is None:  # "all" leaves out a shared device that is too full
-                listed = [candidate for candidate in listed if supply.has_capacity(candidate)]
+                listed = [candidate for candidate in listed if available.has_capacity(candidate)]
             self.counts[want] = want.count or max(len(listed), 1)
             self.candidates[want] = eligible(want, listed)
 
     @cached_property
     def symmetry(self) -> bounds.Symmetry:
         self.steps.spend(sum(map(len, self.candidates.values())))
-        return bounds.Symmetry(self.candidates, self.supply)
+        return bounds.Symmetry(self.candidates, self.available)
 
     def meet(self, index: int) -> bool:
         """Whether the requests from this one on can be met. If so, their picks stay."""
@@ -148,7 +152,7 @@ class _Search:
     def take(self, request: Request, want: Want, candidate: Candidate) -> None:
         self.picks.append((request, want, candidate))
         self.sizes[request.claim] += 1
-        self.supply.take(candidate, request.claim)
+        self.available.take(candidate, request.claim)
         for rule in want.rules:
             values, earlier = candidate.offer.attribute(rule.attribute), self.values[rule]
             if earlier:
@@ -158,7 +162,7 @@ class _Search:
     def undo(self) -> None:
         request, want, candidate = self.picks.pop()
         self.sizes[request.claim] -= 1
-        self.supply.give_back(candidate)
+        self.available.give_back(candidate)
         for rule in want.rules:
             self.values[rule].pop()
 
@@ -168,7 +172,7 @@ class _Search:
             if chosen := self.values[rule]:
                 name, apart = rule.attribute, chosen[-1].isdisjoint
                 listed = [c for c in listed if apart(c.offer.attribute(name)) == rule.distinct]
-        return [c for c in listed if self.supply.allows(c, request.claim, want.admin)]
+        return [c for c in listed if self.available.allows(c, request.claim, want.admin)]
 
     def enough(self, want: Want, usable: Sequence[Candidate], missing: int) -> bool:
         if len(usable) < missing or missing == 1:
@@ -180,7 +184,7 @@ class _Search:
             and all(
                 len({offer.attribute(name) for offer in offers}) >= missing for name in distinct
             )
-            and bounds.most_together(offers, self.supply) >= missing
+            and bounds.most_together(offers, self.available) >= missing
             for offers in groups
         )
 
@@ -198,7 +202,7 @@ class _Search:
             needs.append((min(self.counts[want] for want in wants), union, wants))
         self.steps.spend(sum(len(union) * (1 + count // 4) for count, union, _ in needs) // 2)
         offers = [(count, [c.offer for c in union]) for count, union, _ in needs]
-        return bounds.counters_suffice(offers, self.supply) and all(
+        return bounds.counters_suffice(offers, self.available) and all(
             map(bounds.assignable, self.contests(needs))
         )
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
-from makeway.fit.dra.available import Supply
+from makeway.fit.dra.available import AvailableDevices
 from makeway.fit.dra.matching import Candidate
 from makeway.fit.dra.pools import Offer
 from makeway.fit.dra.requests import Want
@@ -16,17 +16,17 @@ def family(offer: Offer) -> Hashable:
     return offer.driver, offer.pool, *next(iter(offer.counters))[:2]
 
 
-def most_together(offers: Sequence[Offer], supply: Supply) -> int:
+def most_together(offers: Sequence[Offer], available: AvailableDevices) -> int:
     """An upper bound on how many of these devices the counters allow at once."""
     total = 0
     families: dict[Hashable, list[Offer]] = {}
     for offer in offers:
-        if supply.pays_counters(offer):
+        if available.pays_counters(offer):
             families.setdefault(family(offer), []).append(offer)
         else:
             total += 1
     for members in families.values():
-        left, most = supply.counters_left(members[0]), len(members)
+        left, most = available.counters_left(members[0]), len(members)
         for counter in members[0].counters:
             if least := min([member.counters.get(counter, 0) for member in members]):
                 most = min(most, left[counter] // least)
@@ -34,23 +34,25 @@ def most_together(offers: Sequence[Offer], supply: Supply) -> int:
     return total
 
 
-def counters_suffice(needs: Sequence[tuple[int, Sequence[Offer]]], supply: Supply) -> bool:
+def counters_suffice(
+    needs: Sequence[tuple[int, Sequence[Offer]]], available: AvailableDevices
+) -> bool:
     """Whether counters of each name, summed over their sets, cover the cheapest choices."""
     wanted: Counter[str] = Counter()
-    available: dict[Hashable, tuple[str, int]] = {}
+    remaining: dict[Hashable, tuple[str, int]] = {}
     for count, offers in needs:
         if not offers or any(offer.shared or not offer.counters for offer in offers):
             continue
         least: Counter[str] | None = None
         for offer in offers:
             used: Counter[str] = Counter()
-            left = supply.counters_left(offer)
+            left = available.counters_left(offer)
             for counter, amount in offer.counters.items():
                 used[counter[2]] += amount
-                available[offer.driver, offer.pool, counter] = counter[2], left[counter]
+                remaining[offer.driver, offer.pool, counter] = counter[2], left[counter]
             least = used if least is None else least & used
         wanted.update({name: count * amount for name, amount in (least or {}).items()})
-    for name, amount in available.values():
+    for name, amount in remaining.values():
         wanted[name] -= amount
     return all(amount <= 0 for amount in wanted.values())
 
@@ -77,8 +79,10 @@ def assignable(needs: Sequence[tuple[int, Iterable[Hashable]]]) -> bool:
 class Symmetry:
     """Finds devices that a solution could swap: equal ones, or twins in equal counter sets."""
 
-    def __init__(self, candidates: Mapping[Want, Sequence[Candidate]], supply: Supply) -> None:
-        self._supply = supply
+    def __init__(
+        self, candidates: Mapping[Want, Sequence[Candidate]], available: AvailableDevices
+    ) -> None:
+        self._available = available
         roles: dict[Offer, list[Hashable]] = {}
         for want, listed in candidates.items():
             for candidate in listed:
@@ -100,15 +104,15 @@ class Symmetry:
 
     def _static(self, offer: Offer, roles: list[Hashable]) -> Hashable:
         counters = tuple([(counter[2], amount) for counter, amount in offer.counters.items()])
-        holds = offer in self._supply.holds, bool(self._supply.excluders(offer))
-        return tuple(roles), offer.shared, holds, counters
+        uses = offer in self._available.uses, bool(self._available.excluders(offer))
+        return tuple(roles), offer.shared, uses, counters
 
     def signature(self, offer: Offer) -> Hashable:
         """Equal for devices that are interchangeable, given what has been taken so far."""
-        supply, state = self._supply, []
+        available, state = self._available, []
         for member in self._families[family(offer)]:
-            left = supply.counters_left(member)
-            capacity = sorted(supply.capacity_left(member).items()) if member.shared else ()
+            left = available.counters_left(member)
+            capacity = sorted(available.capacity_left(member).items()) if member.shared else ()
             counters = tuple([left[counter] for counter in member.counters])
-            state.append((tuple(supply.taken.get(member, ())), tuple(capacity), counters))
+            state.append((tuple(available.taken.get(member, ())), tuple(capacity), counters))
         return self._places[offer], tuple(state)

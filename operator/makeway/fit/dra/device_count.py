@@ -2,11 +2,11 @@
 
 from collections import Counter
 
-from makeway.fit.dra.allocated_state import stock_of
+from makeway.fit.dra.allocated_state import device_state_of
 from makeway.fit.dra.allocator import Allocator
 from makeway.fit.dra.matching import Matcher
 from makeway.fit.dra.pools import node_pools
-from makeway.fit.dra.requests import Demand, entries_of
+from makeway.fit.dra.requests import PendingClaims, entries_of
 from makeway.fit.obstacle import StepLimit
 from makeway.model.cluster import Cluster, NodeState
 from makeway.model.pod import Pod
@@ -19,12 +19,12 @@ def fewest_devices(cluster: Cluster, pod: Pod, steps: StepLimit) -> int:
     entries = entries_of(cluster, pod)
     if any(entry.claim.status.allocation for entry in entries):
         return 0
-    demand = Demand(cluster, entries)
-    if Allocator(cluster, demand, Matcher(cluster, steps), steps, frozenset()).roams:
+    pending = PendingClaims(cluster, entries)
+    if Allocator(cluster, pending, Matcher(cluster, steps), steps, frozenset()).roams:
         return 0
     return sum(
         min(0 if want.admin else want.count or 1 for want in request.wants)
-        for request in demand.requests
+        for request in pending.requests
     )
 
 
@@ -36,12 +36,10 @@ def device_total(cluster: Cluster, node: str) -> int:
 
 def headcount(cluster: Cluster, state: NodeState) -> tuple[int, Counter[str]]:
     """How many of a node's devices are unallocated, and how many each of its pods may free."""
-    stock = stock_of(cluster, state)
-    pools = stock.pools or ()
-    if stock.loose or any(offer.shared for pool in pools for offer in pool.offers):
+    own = device_state_of(cluster, state)
+    pools = own.pools or ()
+    if own.loose or any(offer.shared for pool in pools for offer in pool.offers):
         return UNCOUNTABLE, Counter()
-    free = sum(
-        len(pool.by_name.keys() - holds) for pool, holds in zip(pools, stock.holds, strict=True)
-    )
-    held = (hold for holds in stock.holds for each in holds.values() for hold in each)
-    return free, Counter(key for hold in held for key in hold.pods or ())
+    free = sum(len(pool.by_name.keys() - uses) for pool, uses in zip(pools, own.uses, strict=True))
+    held = (use for uses in own.uses for each in uses.values() for use in each)
+    return free, Counter(key for use in held for key in use.pods or ())

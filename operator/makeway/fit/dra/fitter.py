@@ -10,7 +10,7 @@ from makeway.fit.dra.allocated_state import consumer_for, keepers, live_consumer
 from makeway.fit.dra.allocator import Allocator
 from makeway.fit.dra.matching import Matcher
 from makeway.fit.dra.pools import device_of
-from makeway.fit.dra.requests import Demand, Entry
+from makeway.fit.dra.requests import Entry, PendingClaims
 from makeway.fit.dra.unreadable import UnreadableDevices
 from makeway.fit.obstacle import Obstacle, Refused, StepLimit
 from makeway.model.cluster import Cluster, NodeState
@@ -55,7 +55,7 @@ class DeviceFitter:
         named = [entry.claim.key for entry in self._allocated]
         own = self._pod.uid if named else ""
         self.shape = requests.digest(
-            (widest.demand.key, list(self._classes), named, own, self._unreadable.key)
+            (widest.pending.key, list(self._classes), named, own, self._unreadable.key)
         )
         self.context = (
             self._cluster.all(DeviceTaintRule),
@@ -83,9 +83,9 @@ class DeviceFitter:
         self._reachable = reachable
         if not self.needed:
             return
-        self._allocator(_NONE, _NONE).screen(reachable)
+        self._allocator(_NONE, _NONE).prefilter(reachable)
         for name in self._classes:
-            self._allocator(frozenset([name]), _NONE).screen(partial(self._backs, name))
+            self._allocator(frozenset([name]), _NONE).prefilter(partial(self._backs, name))
 
     def _unpredictable(self, node: Node) -> Reason | None:
         # If a class backs none of the pod's extended resources here, 1.34 still tries to allocate
@@ -130,7 +130,7 @@ class DeviceFitter:
         if any(r.binding_conditions for entry in self._allocated for r in entry.claim.devices):
             return True
         afresh = frozenset(entry.claim.key for entry in self._allocated)
-        found = self._allocator(self.backed(state.node), afresh).site(state).found
+        found = self._allocator(self.backed(state.node), afresh).on_node(state).found
         return any(c.offer.device.binding_conditions for each in found.values() for c in each)
 
     def allocate(self, state: NodeState) -> tuple[ResourceClaim, ...] | None:
@@ -145,7 +145,7 @@ class DeviceFitter:
         if picks is None:
             return None
         kept = [entry.claim for entry in self._allocated if entry.claim.key not in cleared]
-        claims = (*kept, *allocation.allocated(allocator.demand, picks, state.node))
+        claims = (*kept, *allocation.allocated(allocator.pending, picks, state.node))
         return tuple(allocation.reserved(claim, self._pod) for claim in claims)
 
     def _allocator(self, backed: frozenset[str], cleared: frozenset[str]) -> Allocator:
@@ -158,10 +158,10 @@ class DeviceFitter:
             ]
             if backed and not self._made:
                 entries.append(requests.extended_entry(self._pod, self._classes, backed))
-            wanted = Demand(self._cluster, entries)
+            wanted = PendingClaims(self._cluster, entries)
             allocator = Allocator(self._cluster, wanted, self._matcher, self._steps, cleared)
             if cleared:
-                allocator.screen(self._reachable)
+                allocator.prefilter(self._reachable)
             self._allocators[backed, cleared] = allocator
         return allocator
 

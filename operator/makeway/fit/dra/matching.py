@@ -72,13 +72,13 @@ class Matcher:
         candidates, failures = [], []
         for offer in pool.offers:
             if (
-                pool.fault and self._minor < 35
+                pool.invalid and self._minor < 35
             ):  # 1.34 gives up on the pod here, whichever driver's the pool is
-                failures.append((offer, Reason(Code.INVALID_POOL, f"{pool.name} {pool.fault}")))
+                failures.append((offer, Reason(Code.INVALID_POOL, f"{pool.name} {pool.invalid}")))
                 continue
             verdict = self._judge(criteria.expressions, offer)
             if isinstance(verdict, Reason):
-                if not pool.fault:  # later releases skip an invalid pool
+                if not pool.invalid:  # later releases skip an invalid pool
                     failures.append((offer, verdict))
             elif verdict and (cost := share_cost(offer, criteria, self._minor)) is not None:
                 tainted = bool(self._rules or offer.device.taints) and not all(
@@ -93,8 +93,8 @@ class Matcher:
         return Matching(tuple(candidates), tuple(failures), names)
 
     def _doubt(self, pool: Pool, offer: Offer) -> Reason | None:
-        if pool.fault or not pool.complete:
-            return Reason(Code.INVALID_POOL, f"{pool.name} {pool.fault or 'is incomplete'}")
+        if pool.invalid or not pool.complete:
+            return Reason(Code.INVALID_POOL, f"{pool.name} {pool.invalid or 'is incomplete'}")
         for scope, field in self._unknown_rules:
             if _in_scope(scope, offer):
                 return Reason(Code.UNMODELLED, field)

@@ -1,14 +1,14 @@
-"""One demand against the devices that reach a node: the verdict, and what is in the way."""
+"""Pending claims against the devices that reach a node: the verdict, and what is in the way."""
 
 from collections.abc import Callable, Set
 from functools import cached_property, partial
 
 from makeway.fit.dra import obstacles, scheduler_bugs
-from makeway.fit.dra.allocated_state import Hold, Holds
-from makeway.fit.dra.available import Supply
+from makeway.fit.dra.allocated_state import DeviceUse, DeviceUses
+from makeway.fit.dra.available import AvailableDevices
 from makeway.fit.dra.backtracking import Candidates, Pick, Solution, solve
 from makeway.fit.dra.pools import Pool
-from makeway.fit.dra.requests import Demand
+from makeway.fit.dra.requests import PendingClaims
 from makeway.fit.obstacle import Obstacle, StepLimit
 from makeway.model.reasons import Code, Reason
 
@@ -16,20 +16,20 @@ _MAX_DETOUR = 20_000_000
 """Beyond this, a scheduler before 1.36 may use up the ten seconds that it has for a node."""
 
 
-class Site:
+class NodeAllocator:
     """Nodes that reach the very same devices share one."""
 
     def __init__(
         self,
-        demand: Demand,
+        pending: PendingClaims,
         minor: int,
-        pools: list[tuple[Pool, Holds]],
+        pools: list[tuple[Pool, DeviceUses]],
         found: Candidates,
         steps: StepLimit,
     ) -> None:
         self.minor = minor
         """The scheduler is no older than Kubernetes 1.`minor`."""
-        self.demand = demand
+        self.pending = pending
         self.pools = pools
         self.found = found
         self.steps = steps
@@ -47,27 +47,27 @@ class Site:
             }
         self._last: tuple[frozenset[str], list[Obstacle]] | None = None
 
-    def supply(self, ended: Callable[[Hold], bool]) -> Supply:
-        self.steps.spend(1 + sum(len(holds) for _, holds in self.pools) // 8)
-        return Supply(self.pools, ended)
+    def available(self, ended: Callable[[DeviceUse], bool]) -> AvailableDevices:
+        self.steps.spend(1 + sum(len(uses) for _, uses in self.pools) // 8)
+        return AvailableDevices(self.pools, ended)
 
-    def solve(self, supply: Supply) -> Solution | None:
-        return solve(self.demand, self.sure, supply, self.steps)
+    def solve(self, available: AvailableDevices) -> Solution | None:
+        return solve(self.pending, self.sure, available, self.steps)
 
     def picks(self) -> list[Pick] | None:
-        supply = self.supply(lambda _: False)
-        solution = self.solve(supply)
-        return solution.picks if solution and not self.dissent(supply, solution) else None
+        available = self.available(lambda _: False)
+        solution = self.solve(available)
+        return solution.picks if solution and not self.disagreement(available, solution) else None
 
-    def dissent(self, supply: Supply, solution: Solution | None) -> Reason | None:
+    def disagreement(self, available: AvailableDevices, solution: Solution | None) -> Reason | None:
         """Why the real scheduler might not come to the same verdict."""
         if solution and solution.detour > _MAX_DETOUR and self.minor < 36:
-            return Reason(Code.UNMODELLED, f"the scheduler's time limit on {self.demand.subject}")
+            return Reason(Code.UNMODELLED, f"the scheduler's time limit on {self.pending.subject}")
         fits = solution is not None
-        release = scheduler_bugs.dissenter(
-            self.demand, self.sure, supply, fits, self.minor, self.steps
+        release = scheduler_bugs.disagreeing_release(
+            self.pending, self.sure, available, fits, self.minor, self.steps
         )
-        subject = f"a fault in the allocator of Kubernetes {release} on {self.demand.subject}"
+        subject = f"a fault in the allocator of Kubernetes {release} on {self.pending.subject}"
         return Reason(Code.UNMODELLED, subject) if release else None
 
     def obstacles(self, gone: Set[str]) -> list[Obstacle]:
@@ -76,64 +76,64 @@ class Site:
         return list(self._last[1])
 
     def _obstacles(self, gone: Set[str]) -> list[Obstacle]:
-        supply = self.supply(lambda hold: hold.ends(gone))
-        solution = self.solve(supply)
-        if dissent := self.dissent(supply, solution):
-            return [Obstacle(dissent)]
+        available = self.available(lambda use: use.ends(gone))
+        solution = self.solve(available)
+        if disagreement := self.disagreement(available, solution):
+            return [Obstacle(disagreement)]
         if solution:
             needless = self._needless_victim(gone)
             return [Obstacle(needless)] if needless else []
         for doubt in self.doubts:
             if doubt.code is Code.INVALID_POOL:  # its driver is publishing: more may come
                 return [Obstacle(doubt)]
-        if self.doubts and solve(self.demand, self.found, supply, self.steps):
+        if self.doubts and solve(self.pending, self.found, available, self.steps):
             return [Obstacle(self.doubts[0])]
         if self._hopeless:
             return [Obstacle(self._hopeless)]
-        return obstacles.obstacles(self.demand, self.sure, supply, gone, self.steps)
+        return obstacles.obstacles(self.pending, self.sure, available, gone, self.steps)
 
     def _needless_victim(self, gone: Set[str]) -> Reason | None:
-        """The fault by which the scheduler might make do with one eviction fewer."""
-        if not gone or not scheduler_bugs.may_allow_more(self.demand, self.sure):
+        """The scheduler bug by which it might make do with one eviction fewer."""
+        if not gone or not scheduler_bugs.may_allow_more(self.pending, self.sure):
             return None
-        holds = [hold for _, holds in self.pools for each in holds.values() for hold in each]
-        for pods in {hold.pods for hold in holds if hold.pods and hold.ends(gone)}:
-            supply = self.supply(partial(Hold.ends, gone=gone - {min(pods)}))
-            if not self.solve(supply) and (dissent := self.dissent(supply, None)):
-                return dissent
+        uses = [use for _, uses in self.pools for each in uses.values() for use in each]
+        for pods in {use.pods for use in uses if use.pods and use.ends(gone)}:
+            available = self.available(partial(DeviceUse.ends, gone=gone - {min(pods)}))
+            if not self.solve(available) and (disagreement := self.disagreement(available, None)):
+                return disagreement
         return None
 
     @cached_property
     def _hopeless(self) -> Reason | None:
-        """Why the demand cannot be met even with every pod gone."""
-        emptiest = self.supply(lambda hold: hold.pods is not None)
+        """Why the claims cannot be met even with every pod gone."""
+        emptiest = self.available(lambda use: use.pods is not None)
         if self.solve(emptiest):
             return None
-        if dissent := self.dissent(emptiest, None):
-            return dissent
-        empty = self.supply(lambda _: True)
-        if emptiest.holds and self.solve(empty):
-            return self._pod_group_in_the_way() or Reason(Code.DEVICES_BUSY, self.demand.subject)
-        if self.doubts and solve(self.demand, self.found, empty, self.steps):
+        if disagreement := self.disagreement(emptiest, None):
+            return disagreement
+        empty = self.available(lambda _: True)
+        if emptiest.uses and self.solve(empty):
+            return self._pod_group_in_the_way() or Reason(Code.DEVICES_BUSY, self.pending.subject)
+        if self.doubts and solve(self.pending, self.found, empty, self.steps):
             return self.doubts[0]
-        return Reason(Code.NO_MATCHING_DEVICE, self.demand.subject)
+        return Reason(Code.NO_MATCHING_DEVICE, self.pending.subject)
 
     def _pod_group_in_the_way(self) -> Reason | None:
         """A PodGroup whose devices would be used, if those of all PodGroups were free."""
-        holds = {
-            (*pool.id, name): hold
+        uses = {
+            (*pool.id, name): use
             for pool, held in self.pools
             for name, each in held.items()
-            for hold in each
-            if hold.pod_group
+            for use in each
+            if use.pod_group
         }
-        if not holds:
+        if not uses:
             return None
-        solution = self.solve(self.supply(lambda hold: bool(hold.pods or hold.pod_group)))
+        solution = self.solve(self.available(lambda use: bool(use.pods or use.pod_group)))
         if solution is None:
             return None
         offers = [candidate.offer for _, _, candidate in solution.picks]
-        picked = [holds[key] for o in offers if (key := (o.driver, o.pool, o.name)) in holds]
+        picked = [uses[key] for o in offers if (key := (o.driver, o.pool, o.name)) in uses]
         # A partition can be in the way without being picked.
-        namespace, _, name = min(h.pod_group for h in picked or holds.values()).partition("/")
+        namespace, _, name = min(h.pod_group for h in picked or uses.values()).partition("/")
         return Reason(Code.POD_GROUP_CLAIM, name, namespace)

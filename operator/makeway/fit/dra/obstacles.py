@@ -8,12 +8,12 @@ import math
 from collections.abc import Iterable, Iterator, Sequence, Set
 from functools import cached_property
 
-from makeway.fit.dra.allocated_state import Hold
-from makeway.fit.dra.available import Supply
+from makeway.fit.dra.allocated_state import DeviceUse
+from makeway.fit.dra.available import AvailableDevices
 from makeway.fit.dra.backtracking import Candidates, eligible, matched_groups
 from makeway.fit.dra.matching import Candidate
 from makeway.fit.dra.pools import Offer
-from makeway.fit.dra.requests import Demand, Want
+from makeway.fit.dra.requests import PendingClaims, Want
 from makeway.fit.obstacle import Obstacle, StepLimit
 from makeway.model.reasons import Code, Reason
 
@@ -23,29 +23,33 @@ _SCALE = 720_720  # every number up to 16 divides it, so most weights come out e
 
 
 def obstacles(
-    demand: Demand, candidates: Candidates, supply: Supply, gone: Set[str], steps: StepLimit
+    pending: PendingClaims,
+    candidates: Candidates,
+    available: AvailableDevices,
+    gone: Set[str],
+    steps: StepLimit,
 ) -> list[Obstacle]:
-    """For a demand that this supply cannot meet."""
-    weigher = _Weigher(supply, gone, steps)
+    """For claims that the available devices cannot meet."""
+    weigher = _Weigher(available, gone, steps)
     found = []
-    for request in demand.requests:
+    for request in pending.requests:
         options = [option for w in request.wants for option in weigher.options(w, candidates[w])]
         if all(missing > 0 for missing, _ in options):
             found.append(_obstacle(request.subject, _any_of(options)))
-    if joint := _joint(demand, candidates, weigher):
-        found.append(_obstacle(demand.subject, _any_of([joint])))
+    if joint := _joint(pending, candidates, weigher):
+        found.append(_obstacle(pending.subject, _any_of([joint])))
     # Counting shows no shortage: the free devices are in the wrong combination.
     distinct = [each for i, each in enumerate(found) if each not in found[:i]]
-    return distinct or [_obstacle(demand.subject, weigher.everyone(candidates))]
+    return distinct or [_obstacle(pending.subject, weigher.everyone(candidates))]
 
 
 def _joint(
-    demand: Demand, candidates: Candidates, weigher: "_Weigher"
+    pending: PendingClaims, candidates: Candidates, weigher: "_Weigher"
 ) -> tuple[int, list[Weights]] | None:
     """The shortage of the requests that compete for exclusive devices, taken together."""
     wants = [
         want
-        for want, *others in (request.wants for request in demand.requests)
+        for want, *others in (request.wants for request in pending.requests)
         if want.count
         and not (others or want.admin or any(c.offer.shared for c in candidates[want]))
     ]
@@ -81,8 +85,8 @@ def _obstacle(subject: str, weights: Weights) -> Obstacle:
 
 
 class _Weigher:
-    def __init__(self, supply: Supply, gone: Set[str], steps: StepLimit) -> None:
-        self.supply = supply
+    def __init__(self, available: AvailableDevices, gone: Set[str], steps: StepLimit) -> None:
+        self.available = available
         self.gone = gone
         self.steps = steps
 
@@ -92,7 +96,7 @@ class _Weigher:
         """A shortage for each set of matching attribute values."""
         if want.count is None:
             # Shared devices that are too full are left out, so only the others are all needed.
-            needed = [c for c in listed if self.supply.has_capacity(c)]
+            needed = [c for c in listed if self.available.has_capacity(c)]
             yield self.shortage(max(len(needed), 1), needed or listed, want.admin)
             return
         for group in matched_groups(want, eligible(want, listed)):
@@ -103,7 +107,7 @@ class _Weigher:
     ) -> tuple[int, list[Weights]]:
         busy = []
         for candidate in listed:
-            if self.supply.allows(candidate, 0, admin):
+            if self.available.allows(candidate, 0, admin):
                 count -= 1
             else:
                 busy.append(candidate)
@@ -113,18 +117,18 @@ class _Weigher:
         weighed = (self.unblock(candidate, admin) for candidate in busy)
         return count, [weights for weights in weighed if weights is not None]
 
-    def pods(self, holds: Iterable[Hold]) -> set[str] | None:
-        """The pods that must go to end all these holds. None if one cannot be ended."""
+    def pods(self, uses: Iterable[DeviceUse]) -> set[str] | None:
+        """The pods that must go to end all these uses. None if one cannot be ended."""
         pods: set[str] = set()
-        for hold in holds:
-            if hold.pods is None:
+        for use in uses:
+            if use.pods is None:
                 return None
-            pods |= hold.pods - self.gone
+            pods |= use.pods - self.gone
         return pods
 
     def unblock(self, candidate: Candidate, admin: bool) -> Weights | None:
         """The weights for making one device usable. None if no eviction does."""
-        required = self.pods(() if admin else self.supply.excluders(candidate.offer))
+        required = self.pods(() if admin else self.available.excluders(candidate.offer))
         if required is None:
             return None
         partial: Weights = {}
@@ -146,13 +150,16 @@ class _Weigher:
         self, candidate: Candidate
     ) -> Iterator[tuple[int, list[tuple[int, set[str] | None]]]]:
         """Each capacity or counter that is short: by how much, and who gives back how much."""
-        supply, offer = self.supply, candidate.offer
+        available, offer = self.available, candidate.offer
         for name, amount in candidate.cost.items():
-            if (deficit := amount - supply.capacity_left(offer)[name]) > 0:
-                holds = supply.holds.get(offer, ())
-                yield deficit, [((h.share or {}).get(name, 0), self.pods([h])) for h in holds]
-        if supply.pays_counters(offer):
-            left, drawing = supply.counters_left(offer), supply.drawing[offer.driver, offer.pool]
+            if (deficit := amount - available.capacity_left(offer)[name]) > 0:
+                uses = available.uses.get(offer, ())
+                yield deficit, [((h.share or {}).get(name, 0), self.pods([h])) for h in uses]
+        if available.pays_counters(offer):
+            left, drawing = (
+                available.counters_left(offer),
+                available.drawing[offer.driver, offer.pool],
+            )
             for counter, amount in offer.counters.items():
                 if (deficit := amount - left[counter]) > 0:
                     others = drawing.get(counter, ())
@@ -160,20 +167,20 @@ class _Weigher:
 
     @cached_property
     def holders(self) -> dict[Offer, set[str] | None]:
-        return {offer: self.pods(holds) for offer, holds in self.supply.holds.items()}
+        return {offer: self.pods(uses) for offer, uses in self.available.uses.items()}
 
     def neighbours(self, candidate: Candidate) -> Weights:
         """Every pod whose going could change anything for this device."""
-        supply, offer = self.supply, candidate.offer
+        available, offer = self.available, candidate.offer
         rivals = {offer}
         if offer.counters:
-            drawing = supply.drawing[offer.driver, offer.pool]
-            for counter in drawing if supply.is_overdrawn(offer) else offer.counters:
+            drawing = available.drawing[offer.driver, offer.pool]
+            for counter in drawing if available.is_overdrawn(offer) else offer.counters:
                 rivals.update(drawing.get(counter, ()))
-        holds = [hold for rival in rivals for hold in supply.holds.get(rival, ())]
+        uses = [use for rival in rivals for use in available.uses.get(rival, ())]
         weights: Weights = {}
-        for hold in holds:
-            pods = self.pods([hold]) or ()
+        for use in uses:
+            pods = self.pods([use]) or ()
             for key in pods:
                 weights[key] = max(weights.get(key, 0), 1 / len(pods))
         return weights

@@ -99,7 +99,7 @@ class Pool:
     """The highest generation of a pool."""
 
     __slots__ = (
-        *("by_name", "complete", "counters", "fault", "id", "local", "memo", "offers"),
+        *("by_name", "complete", "counters", "id", "invalid", "local", "memo", "offers"),
         *("sets", "slices", "specs"),
     )
 
@@ -113,7 +113,7 @@ class Pool:
         nodes = {each.spec.node_name for each in slices.values()}
         self.local = len(nodes) == 1 and "" not in nodes
         """Whether all of it belongs to one node."""
-        self.fault = ""
+        self.invalid = ""
         """Why it is invalid."""
         self.memo: dict[Hashable, Any] = {}
         self.counters: dict[CounterId, int] = {}
@@ -124,7 +124,7 @@ class Pool:
         self.offers = [offer for each in current for offer in self._offers(each)]
         self.by_name = {offer.name: offer for offer in self.offers}
         if len(self.by_name) < len(self.offers):
-            self.fault = "has two devices of one name"
+            self.invalid = "has two devices of one name"
         if self.sets:
             self._spread_unmodelled()
 
@@ -155,7 +155,7 @@ class Pool:
         scope = resource_slice.name if resource_slice.spec.devices else ""
         for group in resource_slice.spec.shared_counters:
             if (scope, group.name) in self.sets:
-                self.fault = "has two counter sets of one name"
+                self.invalid = "has two counter sets of one name"
             self.sets[scope, group.name] = resource_slice.spec
             for name, amount in group.counters.items():
                 self.counters[scope, group.name, name] = nanos(amount.value)
@@ -167,20 +167,20 @@ class Pool:
         used: dict[CounterId, int] = {}
         for use in device.consumes_counters:
             if self.complete and not use.counters and (scope, use.counter_set) not in self.sets:
-                self.fault = f"has no counter set {use.counter_set}"
+                self.invalid = f"has no counter set {use.counter_set}"
             for name, amount in use.counters.items():
                 counter = scope, use.counter_set, name
                 if counter in self.counters:
                     used[counter] = used.get(counter, 0) + nanos(amount.value)
                 elif self.complete:
-                    self.fault = f"has no counter {use.counter_set}/{name}"
+                    self.invalid = f"has no counter {use.counter_set}/{name}"
         return used
 
     def touches(self, node: Node) -> bool:
         """Whether the scheduler looks at this pool for the node."""
         return any(_slice_reaches(each.spec, node) for each in self.slices.values())
 
-    def outlook(self, node: Node) -> tuple[bool, ...]:
+    def reach_key(self, node: Node) -> tuple[bool, ...]:
         """Equal for nodes that reach the same devices of it."""
         return tuple(
             [

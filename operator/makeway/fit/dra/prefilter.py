@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from makeway.fit.dra.backtracking import Candidates
 from makeway.fit.dra.matching import Matcher
 from makeway.fit.dra.pools import Offer, Pool, all_pools, reaches
-from makeway.fit.dra.requests import MAX_DEVICES, Demand, Rule, too_many, unmodelled
+from makeway.fit.dra.requests import MAX_DEVICES, PendingClaims, Rule, too_many, unmodelled
 from makeway.fit.obstacle import Refused
 from makeway.model.cluster import Cluster
 from makeway.model.devices import Device, ResourceSlice, SliceSpec
@@ -20,10 +20,10 @@ _failures: dict[bytes, tuple[object, list[Failure]]] = {}
 
 
 def check_selectors(
-    cluster: Cluster, demand: Demand, matcher: Matcher, reachable: Callable[[Node], bool]
+    cluster: Cluster, pending: PendingClaims, matcher: Matcher, reachable: Callable[[Node], bool]
 ) -> None:
     """Busy devices count too: the scheduler skips them only until an eviction frees them."""
-    for reach, reason in _failures_of(cluster, demand, matcher):
+    for reach, reason in _failures_of(cluster, pending, matcher):
         if reach.node_name:
             node = cluster.nodes.get(reach.node_name)
             nodes: Iterable[Node] = [node] if node else []
@@ -33,50 +33,50 @@ def check_selectors(
             raise Refused(reason)
 
 
-def _failures_of(cluster: Cluster, demand: Demand, matcher: Matcher) -> list[Failure]:
+def _failures_of(cluster: Cluster, pending: PendingClaims, matcher: Matcher) -> list[Failure]:
     slices = cluster.all(ResourceSlice)
-    known = _failures.get(demand.key + matcher.key)
+    known = _failures.get(pending.key + matcher.key)
     if known is None or known[0] is not slices:
         found: dict[Hashable, Failure] = {}
-        for offer, reason in _failing_devices(all_pools(cluster), demand, matcher):
+        for offer, reason in _failing_devices(all_pools(cluster), pending, matcher):
             reach = offer.reach
             where = reach.node_name or fingerprint((reach.node_selector, reach.all_nodes))
             found.setdefault(where, (reach, reason))
         if len(_failures) >= _LIMIT or (known and known[0] is not slices):
             _failures.clear()  # an entry keeps its slices alive
-        known = _failures[demand.key + matcher.key] = slices, list(found.values())
+        known = _failures[pending.key + matcher.key] = slices, list(found.values())
     return known[1]
 
 
 def _failing_devices(
-    pools: list[Pool], demand: Demand, matcher: Matcher
+    pools: list[Pool], pending: PendingClaims, matcher: Matcher
 ) -> Iterator[tuple[Offer, Reason]]:
-    for want in {want.key: want for want in demand.wants}.values():
+    for want in {want.key: want for want in pending.wants}.values():
         for pool in pools:
             yield from matcher.matching(pool, want).failures
     # From 1.35 on an invalid pool is skipped. It is still the cause where no other pool will do.
-    if invalid := [pool for pool in pools if pool.fault]:
-        valid = [pool for pool in pools if not pool.fault]
+    if invalid := [pool for pool in pools if pool.invalid]:
+        valid = [pool for pool in pools if not pool.invalid]
         if not all(
             any(matcher.matching(pool, want).candidates for pool in valid for want in request.wants)
-            for request in demand.requests
+            for request in pending.requests
         ):
             for pool in invalid:
-                reason = Reason(Code.INVALID_POOL, f"{pool.name} {pool.fault}")
+                reason = Reason(Code.INVALID_POOL, f"{pool.name} {pool.invalid}")
                 yield from ((offer, reason) for offer in pool.offers)
 
 
 def check_all_mode(
-    demand: Demand, node: Node, pools: Sequence[Pool], candidates: Candidates, minor: int
+    pending: PendingClaims, node: Node, pools: Sequence[Pool], candidates: Candidates, minor: int
 ) -> None:
     """The errors that only a request for all devices can meet."""
     for pool in pools:
-        if pool.fault or not pool.whole_for(node, minor):
-            fault = pool.fault or "is incomplete"
-            raise Refused(Reason(Code.INVALID_POOL, f"{pool.name} {fault}"))
-    sizes = [0] * len(demand.entries)
+        if pool.invalid or not pool.whole_for(node, minor):
+            invalid = pool.invalid or "is incomplete"
+            raise Refused(Reason(Code.INVALID_POOL, f"{pool.name} {invalid}"))
+    sizes = [0] * len(pending.entries)
     earlier: dict[Rule, list[Offer]] = {}
-    for request in demand.requests:
+    for request in pending.requests:
         sizes[request.claim] += min(want.count or len(candidates[want]) for want in request.wants)
         if sizes[request.claim] > MAX_DEVICES:
             raise too_many(request.subject)

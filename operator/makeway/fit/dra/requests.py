@@ -75,7 +75,7 @@ class Request(msgspec.Struct, frozen=True, eq=False):
     wants: tuple[Want, ...]
 
 
-class Demand:
+class PendingClaims:
     """Claims that are to be allocated together."""
 
     def __init__(self, cluster: Cluster, entries: Sequence[Entry]) -> None:

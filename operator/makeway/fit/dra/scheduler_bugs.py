@@ -1,6 +1,6 @@
 """Where a released scheduler departs from the API's rules, and so may not do as they predict.
 
-Its search goes through devices in order, and these faults make the outcome depend on that order:
+Its search goes through devices in order, and these bugs make the outcome depend on that order:
 
 - Up to 1.36, a partition that fails a taint or a constraint keeps its counters for the attempt.
 - In 1.36, a match on a list attribute stays narrowed by a device that the search has given back.
@@ -10,21 +10,21 @@ Its search goes through devices in order, and these faults make the outcome depe
 - 1.34 also checks the capacity of a request's nth device against the nth device of its slice,
   tells attribute values apart by their address, and charges counters for each share of a device.
 
-Where one of them could matter, that search is played through with the faults left in.
+Where one of them could matter, that search is played through with the bugs left in.
 """
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from makeway.fit.dra.available import Supply
+from makeway.fit.dra.available import AvailableDevices
 from makeway.fit.dra.backtracking import Candidates
 from makeway.fit.dra.matching import Candidate, share_cost
 from makeway.fit.dra.pools import CounterId, Offer, Values
-from makeway.fit.dra.requests import MAX_DEVICES, Demand, Rule, Want
+from makeway.fit.dra.requests import MAX_DEVICES, PendingClaims, Rule, Want
 from makeway.fit.obstacle import StepLimit
 
 _RELEASES = (34, 35, 36)
-"""Later ones are taken to have the faults of 1.36."""
+"""Later ones are taken to have the bugs of 1.36."""
 _MAX_VISITS = 20_000
 
 
@@ -32,11 +32,16 @@ class _Unknown(Exception):
     """The replay is too long, or the scheduler would crash."""
 
 
-def dissenter(
-    demand: Demand, candidates: Candidates, supply: Supply, fits: bool, minor: int, steps: StepLimit
+def disagreeing_release(
+    pending: PendingClaims,
+    candidates: Candidates,
+    available: AvailableDevices,
+    fits: bool,
+    minor: int,
+    steps: StepLimit,
 ) -> str:
     """A release, from 1.`minor` on, whose verdict would not be `fits`. Empty if there is none."""
-    if not (may_refuse_more if fits else may_allow_more)(demand, candidates):
+    if not (may_refuse_more if fits else may_allow_more)(pending, candidates):
         return ""
     if _compares_lists(candidates):
         minor = max(minor, 36)  # no older release has them
@@ -45,7 +50,7 @@ def dissenter(
         orders.append({want: _by_last_slice(listed) for want, listed in candidates.items()})
     for release in [each for each in _RELEASES if each >= minor] or [minor]:
         for order in orders:
-            replay = _Replay(demand, order, supply, release, _MAX_VISITS // (1 if fits else 10))
+            replay = _Replay(pending, order, available, release, _MAX_VISITS // (1 if fits else 10))
             try:
                 verdict = replay.meet(0)
             except (_Unknown, RecursionError):
@@ -64,10 +69,10 @@ def _by_last_slice(listed: Sequence[Candidate]) -> list[Candidate]:
     return [candidate for members in reversed(slices.values()) for candidate in members]
 
 
-def may_refuse_more(demand: Demand, candidates: Candidates) -> bool:
-    """Whether a fault could keep the scheduler from an allocation that the rules allow."""
+def may_refuse_more(pending: PendingClaims, candidates: Candidates) -> bool:
+    """Whether a bug could keep the scheduler from an allocation that the rules allow."""
     return (
-        _has_later_all(demand)
+        _has_later_all(pending)
         or _compares_lists(candidates)
         or any(
             want.criteria.capacity
@@ -79,11 +84,11 @@ def may_refuse_more(demand: Demand, candidates: Candidates) -> bool:
     )
 
 
-def may_allow_more(demand: Demand, candidates: Candidates) -> bool:
-    """Whether a fault could let the scheduler make an allocation that the rules forbid."""
+def may_allow_more(pending: PendingClaims, candidates: Candidates) -> bool:
+    """Whether a bug could let the scheduler make an allocation that the rules forbid."""
     return (
-        _has_later_all(demand)
-        or any(rule.distinct for want in demand.wants for rule in want.rules)
+        _has_later_all(pending)
+        or any(rule.distinct for want in pending.wants for rule in want.rules)
         or any(
             (candidate.offer.shared and want.count != 1)
             or (candidate.offer.counters and candidate.offer.beside_shared)
@@ -102,35 +107,40 @@ def _compares_lists(candidates: Candidates) -> bool:
     )
 
 
-def _has_later_all(demand: Demand) -> bool:
-    return any(want.count is None for request in demand.requests for want in request.wants[1:])
+def _has_later_all(pending: PendingClaims) -> bool:
+    return any(want.count is None for request in pending.requests for want in request.wants[1:])
 
 
 class _Replay:
     def __init__(
-        self, demand: Demand, candidates: Candidates, supply: Supply, release: int, limit: int
+        self,
+        pending: PendingClaims,
+        candidates: Candidates,
+        available: AvailableDevices,
+        release: int,
+        limit: int,
     ) -> None:
-        self.requests = demand.requests
-        self.supply = supply
+        self.requests = pending.requests
+        self.available = available
         self.release = release
         self.limit = limit
         self.visits = 0
         self.candidates = {
-            want: listed if want.count else [c for c in listed if supply.has_capacity(c)]
+            want: listed if want.count else [c for c in listed if available.has_capacity(c)]
             for want, listed in candidates.items()
         }
         self.marked: set[tuple[Offer, int]] = set()
         self.shares: Counter[tuple[Offer, str]] = Counter()
         self.sharing: Counter[Offer] = Counter()
         self.sizes: Counter[int] = Counter()
-        self.chosen: dict[Rule, list[Offer]] = {r: [] for w in demand.wants for r in w.rules}
+        self.chosen: dict[Rule, list[Offer]] = {r: [] for w in pending.wants for r in w.rules}
         self.last: dict[Rule, dict[int, Offer]] = {rule: {} for rule in self.chosen}
         """Upstream remembers one device a request for a distinctAttribute."""
         self.common: dict[Rule, Values] = {}
-        self.claims = range(len(demand.entries))
+        self.claims = range(len(pending.entries))
         self.spent: Counter[tuple[str, str, CounterId]] = Counter()
-        for offer in supply.holds if release < 36 else ():
-            if offer.shared and not supply.excluders(offer):  # shares did not count as use yet
+        for offer in available.uses if release < 36 else ():
+            if offer.shared and not available.excluders(offer):  # shares did not count as use yet
                 self.charge(offer, -1)
 
     def meet(self, index: int) -> bool:
@@ -166,7 +176,7 @@ class _Replay:
         # For `All`, the check of the wrong device is the only one that 1.34 makes here.
         if (want.count or self.release > 34) and not self.has_room(offer, want):
             return None
-        in_use = offer.shared and (offer in self.supply.holds or self.sharing[offer] > 0)
+        in_use = offer.shared and (offer in self.available.uses or self.sharing[offer] > 0)
         pays = bool(offer.counters) and (self.release == 34 or not in_use)
         if pays:
             if not self.has_counters(offer):
@@ -179,7 +189,7 @@ class _Replay:
             self.last[rule][index] = offer
         if not offer.shared:
             self.marked.add((offer, claim))
-        # Only capacity in the request or the slice shows that the feature with this fault is on.
+        # Only capacity in the request or the slice shows that the feature with this bug is on.
         if self.release == 34 and (want.criteria.capacity or offer.beside_shared):
             if nth >= len(offer.siblings):
                 raise _Unknown
@@ -210,19 +220,19 @@ class _Replay:
 
     def in_use(self, offer: Offer, claim: int, admin: bool) -> bool:
         claims: Iterable[int] = [claim] if admin else self.claims
-        held = not admin and bool(self.supply.excluders(offer))
+        held = not admin and bool(self.available.excluders(offer))
         return held or any((offer, each) in self.marked for each in claims)
 
     def has_room(self, offer: Offer, want: Want) -> bool:
         cost = share_cost(offer, want.criteria, self.release)
         return cost is not None and all(
-            amount + self.shares[offer, name] <= self.supply.capacity_left(offer)[name]
+            amount + self.shares[offer, name] <= self.available.capacity_left(offer)[name]
             for name, amount in cost.items()
         )
 
     def has_counters(self, offer: Offer) -> bool:
-        left = self.supply.counters_left(offer)
-        return not self.supply.is_overdrawn(offer) and all(
+        left = self.available.counters_left(offer)
+        return not self.available.is_overdrawn(offer) and all(
             amount + self.spent[offer.driver, offer.pool, counter] <= left[counter]
             for counter, amount in offer.counters.items()
         )

@@ -40,7 +40,7 @@ class Selector:
     def __init__(self, expression: str) -> None:
         self._expression = expression
         self._running = threading.Lock()
-        self._fault: Reason | None = None
+        self._error: Reason | None = None
         try:
             if len(expression) > _MAX_LENGTH:
                 raise Malformed("it is longer than 10 KiB")
@@ -52,17 +52,17 @@ class Selector:
             with _compiling:
                 self._program = _environment().compile(translation.text)
         except Malformed as error:
-            self._fault = Reason(Code.SELECTOR_ERROR, str(error))
+            self._error = Reason(Code.SELECTOR_ERROR, str(error))
         except Unsupported as error:
-            self._fault = Reason(Code.UNMODELLED, str(error))
+            self._error = Reason(Code.UNMODELLED, str(error))
         except TooCostly:
-            self._fault = _TOO_COSTLY
+            self._error = _TOO_COSTLY
         except RuntimeError as error:
-            self._fault = _failure(str(error))
+            self._error = _failure(str(error))
 
     def judge(self, driver: str, device: Device, steps: StepLimit) -> Verdict:
-        if self._fault:
-            return self._fault
+        if self._error:
+            return self._error
         seen = self._seen(driver, device)
         key = self._expression, driver, device.allow_multiple_allocations, seen
         verdict = _verdicts.get(key)
