@@ -25,6 +25,8 @@ jobs:
           echo "::error::The tag is $GITHUB_REF_NAME, but pyproject.toml builds $built"
           exit 1
         fi
+    - name: Let the in-cluster test make user namespaces, which Ubuntu restricts
+      run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
     - run: .ci/run
 
   publish:

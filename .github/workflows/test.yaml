@@ -21,6 +21,8 @@ jobs:
     - uses: actions/setup-python@v5
       with:
         python-version: ${{ matrix.python }}
+    - name: Let the in-cluster test make user namespaces, which Ubuntu restricts
+      run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
     - run: .ci/run
 
   kind:

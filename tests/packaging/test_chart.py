@@ -2,12 +2,14 @@
 
 import json
 
+import msgspec
 import pytest
 import yaml
 
 from hack.manifests import SET_BY_THE_CHART, run_flags, stale_files
 from hack.tools import CHART, ROOT, ToolError, helm
 from makeway.sandbox.install import read_objects
+from makeway.sandbox.pod_lifecycle import Resource, next_step
 
 DIGEST = "sha256:" + "0" * 64
 POLICY = {"mode": "DryRun", "preempt": {"for": {}, "from": {}}}
@@ -126,6 +128,18 @@ def test_the_crds_alerts_and_dashboard_arrive_unchanged(everything):
         assert everything[obj["kind"], obj["metadata"]["name"]]["spec"] == obj["spec"]
     dashboard = everything["ConfigMap", "makeway-dashboard"]["data"]["makeway.json"]
     assert dashboard == (monitoring / "dashboard.json").read_text()
+
+
+def test_a_policy_is_left_out_only_when_it_is_null():
+    objects = render({"policies": {"taint": {"empty": {}, "gone": None}, "placement": None}})
+
+    assert [name for kind, name in objects if kind.endswith("Policy")] == ["empty"]
+
+
+def test_the_cleanup_job_ends_on_the_sandbox_so_that_an_uninstall_returns(everything):
+    pod = msgspec.convert(everything["Job", "makeway-cleanup"]["spec"]["template"], Resource)
+
+    assert next_step(pod).phase == "Succeeded"
 
 
 def test_parts_can_be_left_out():

@@ -53,10 +53,11 @@ spec:
     metadata:
       labels:
         {{- merge (dict "app.kubernetes.io/name" "makeway-cleanup") .Values.commonLabels .Values.podLabels | toYaml | nindent 8 }}
-      {{- with .Values.cleanup.podAnnotations }}
       annotations:
+        helm.sh/hook: post-delete
+        {{- with .Values.cleanup.podAnnotations }}
         {{- toYaml . | nindent 8 }}
-      {{- end }}
+        {{- end }}
     spec:
       serviceAccountName: makeway-cleanup
       restartPolicy: Never

@@ -11,11 +11,12 @@ With no cluster to ask, as under `helm template` and Argo CD, they are always or
 {{- $owner := dict "meta.helm.sh/release-name" .Release.Name "meta.helm.sh/release-namespace" .Release.Namespace }}
 {{- $deletions := list }}
 
-{{- range $family, $policies := .Values.policies }}
+{{- range $family := list "preemption" "taint" "placement" }}
+{{- $policies := get ($.Values.policies | default dict) $family | default dict }}
 {{- $kind := printf "%sPolicy" (title $family) }}
 
 {{- range $name, $spec := $policies }}
-{{- if $spec }}
+{{- if kindIs "map" $spec }}
 ---
 apiVersion: makeway.dev/v1alpha1
 kind: {{ $kind }}
@@ -38,7 +39,7 @@ spec:
 {{- range (lookup "makeway.dev/v1alpha1" $kind "" "").items }}
 {{- $marks := .metadata.annotations | default dict }}
 {{- $ours := deepEqual $owner (pick $marks "meta.helm.sh/release-name" "meta.helm.sh/release-namespace") }}
-{{- if and $ours (hasKey $marks "helm.sh/hook") (not (get $policies .metadata.name)) }}
+{{- if and $ours (hasKey $marks "helm.sh/hook") (not (kindIs "map" (get $policies .metadata.name))) }}
 {{- $deletions = append $deletions (dict "kind" $kind "name" .metadata.name "spec" .spec "when" "post-upgrade") }}
 {{- end }}
 {{- end }}

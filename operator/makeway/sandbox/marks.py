@@ -10,5 +10,6 @@ START_SECONDS = "sandbox.makeway.dev/start-seconds"
 STOP_SECONDS = "sandbox.makeway.dev/stop-seconds"  # not cut short by the grace period
 READY = "sandbox.makeway.dev/ready"  # "false": Running, but not Ready
 FINISH = "sandbox.makeway.dev/finish"  # "Succeeded" or "Failed": the containers exit now
+HELM_HOOK = "helm.sh/hook"  # any value: it succeeds at once, or Helm would wait for it in vain
 
 NEVER = "never"

@@ -63,7 +63,8 @@ def next_step(pod: Resource) -> Step | None:
     if phase in TERMINAL:
         # A grace of 0 means that the removal is confirmed, and only a finalizer keeps the pod.
         return Step("remove") if meta.deletion_grace_period_seconds else None
-    if (finish := meta.annotations.get(marks.FINISH)) in TERMINAL:
+    unasked = "Succeeded" if marks.HELM_HOOK in meta.annotations else None
+    if (finish := meta.annotations.get(marks.FINISH, unasked)) in TERMINAL:
         return Step("report", phase=str(finish))
     if meta.deletion_timestamp:
         return Step("report", _seconds(meta, marks.STOP_SECONDS), "Failed")
