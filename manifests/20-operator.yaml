@@ -79,7 +79,6 @@ spec:
         - {name: tmp, mountPath: /tmp}
         args:
         - run
-        - --namespace=makeway
         - --http-address=:8080
         - --webhook-address=:9443
         ports:

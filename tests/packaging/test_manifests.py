@@ -1,5 +1,7 @@
 """The real API server accepts what we ship, and it does what its comments say."""
 
+import re
+
 import pytest
 import yaml
 
@@ -51,6 +53,18 @@ def test_kustomize_builds_the_same_install_and_can_change_the_image(kubectl, tmp
 
     assert sorted(plain, key=identity) == sorted(INSTALL, key=identity)
     assert "image: example.com/makeway:1\n" in kubectl("kustomize", tmp_path).stdout
+
+
+def test_kustomize_can_change_the_namespace(kubectl, tmp_path):
+    overlay = {"namespace": "platform", "resources": ["makeway/manifests"]}
+    (tmp_path / "makeway").symlink_to(ROOT)
+    (tmp_path / "kustomization.yaml").write_text(yaml.safe_dump(overlay))
+
+    text = kubectl("kustomize", tmp_path).stdout
+
+    assert set(re.findall(r"^ +namespace: (\w+)$", text, re.MULTILINE)) == {"platform"}
+    assert ("Namespace", "platform") in map(identity, yaml.safe_load_all(text))
+    assert "--namespace" not in text  # the operator takes its pod's
 
 
 def identity(obj):

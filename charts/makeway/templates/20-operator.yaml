@@ -48,7 +48,6 @@ spec:
         {{- include "makeway.container" . | nindent 8 }}
         args:
         - run
-        - --namespace={{ .Release.Namespace }}
         - --http-address=:{{ .Values.ports.http }}
         - --webhook-address=:{{ .Values.ports.webhook }}
         {{- with include "makeway.flags" . | trim }}
