@@ -115,6 +115,10 @@ class AdmissionServer:
         try:
             review = msgspec.json.decode(await http.read())
             uid = review["request"]["uid"]
+        except ConnectionError:
+            # The API server hangs up when its own client does, as the scheduler does on its other
+            # victims once one is refused. aiohttp would log a traceback.
+            raise web.HTTPBadRequest(text="the request was cut short\n") from None
         except (msgspec.DecodeError, KeyError, TypeError, RecursionError):
             raise web.HTTPBadRequest(text="this is not an AdmissionReview\n") from None
         answer = await self._decide(hook, review) or {
