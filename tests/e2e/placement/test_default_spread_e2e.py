@@ -5,6 +5,7 @@ from collections import Counter
 from tests.e2e.placement_helpers import POLICY, RACK, enforce, hard_spread
 
 ZONE = "topology.kubernetes.io/zone"
+HOSTNAME = "kubernetes.io/hostname"
 
 
 def domains(world, pods, key=RACK):
@@ -78,3 +79,32 @@ def test_a_service_is_enough_and_other_pods_are_left_alone(world):
     assert [constraints(pod) for pod in untouched] == [[], own, []]
     assert not any(POLICY in pod.annotations for pod in untouched)
     assert untouched[-1].gates == ["makeway.dev/workload"]
+
+
+def test_a_label_that_one_node_has_does_not_draw_every_replica_there(world):
+    rare = f"example.com/{world.id}"
+    world.node("a", labels={RACK: "a", ZONE: "a", rare: "a"})
+    for rack in "bcd":
+        world.node(rack, labels={RACK: rack})
+    soft = [hard_spread(key, whenUnsatisfiable="ScheduleAnyway") for key in (RACK, rare)]
+    policy = enforce(world, defaultSpread=soft, keepBuiltInSpread=True)
+
+    pods = world.wait_replicas(world.deployment("web", 8))
+
+    assert domains(world, pods) == [2, 2, 2, 2]
+    assert [each["topologyKey"] for each in constraints(pods[0])] == [RACK, HOSTNAME]
+    assert rare in world.wait_for(
+        lambda: world.get(policy).condition("TopologyKeysFound").get("message")
+    )
+
+
+def test_a_deployment_that_kueue_gates_without_a_topology_is_spread(world):
+    for rack, size in (("a", 4), ("b", 1)):
+        world.nodes(size, rack, labels={RACK: rack})
+    enforce(world, defaultSpread=[hard_spread()])
+    web = world.deployment("web", 6, gates=["kueue.x-k8s.io/admission", "kueue.x-k8s.io/topology"])
+
+    for pod in world.wait_for(lambda: len(pods := world.pods(web)) == 6 and pods):
+        world.patch(pod, {"spec": {"schedulingGates": None}})
+
+    assert domains(world, world.wait_replicas(web)) == [3, 3]

@@ -5,7 +5,7 @@ from makeway.controllers.runtime import Controller
 from makeway.model.meta import Stored, find_condition
 from makeway.model.node import Node
 from makeway.model.policies.placement import PlacementPolicy
-from makeway.planning.placement.default_spread import missing_topology_keys
+from makeway.planning.placement.default_spread import missing_topology_keys, partial_topology_keys
 
 _NODES_SETTLE = 1.0
 
@@ -38,7 +38,7 @@ class PlacementPolicyController(Controller):
         missing = missing_topology_keys(runtime.cluster, policy)
         warning = f"no node has the label {', '.join(missing)}" if missing else ""
         reason = "UnknownTopologyKey" if missing else "AllFound"
-        message = warning or "each topology key is a label of some node"
+        message = warning or _found_message(partial_topology_keys(runtime.cluster, policy))
         ready, found = self._readiness(policy), (not missing, reason, message)
         written = await write_policy_status(
             runtime, policy, policy.status, Ready=ready, TopologyKeysFound=found
@@ -59,6 +59,15 @@ class PlacementPolicyController(Controller):
         if not registered:
             return False, "WebhookPending", "the webhook is not registered yet, so no pod is placed"
         return True, "Enforced", "new pods that match are placed"
+
+
+def _found_message(partial_keys: list[str]) -> str:
+    if not partial_keys:
+        return "each topology key is a label of some node"
+    return (
+        f"some nodes lack the label {', '.join(partial_keys)}, so a pod gets that ScheduleAnyway "
+        "constraint only if nearly all the nodes that it may use have the label"
+    )
 
 
 def _label_keys(obj: Stored | None) -> object:

@@ -1,14 +1,18 @@
 """The topology spread constraints that a PlacementPolicy gives to a pod that has none."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from itertools import islice
 
 import msgspec
 
+from makeway.fit.node_rules import node_objection
 from makeway.model import keys
 from makeway.model.cluster import Cluster
+from makeway.model.gangs import kueue_workload_of
 from makeway.model.meta import key_of
+from makeway.model.node import Node
 from makeway.model.owners import OWNER_KINDS, Owner, Service
-from makeway.model.pod import Pod
+from makeway.model.pod import Needs, Pod, fingerprint
 from makeway.model.podspec import SpreadConstraint
 from makeway.model.policies.placement import PlacementPolicy
 from makeway.model.selectors import LabelSelector
@@ -22,6 +26,15 @@ BUILT_IN = (
 )
 """What the scheduler applies to a pod with no constraints, and drops once it has any."""
 
+_MIN_LABELLED = 0.95
+"""The share of a pod's nodes that must have the key of a soft constraint."""
+_NODES_SAMPLED = 200
+_MAX_RULE_BYTES = 1024
+_MAX_CACHED = 64
+_labelled_cache: dict[tuple[str, bytes], tuple[Mapping[str, Node], bool]] = {}
+
+_SIBLINGS_CHECKED = 8
+_KUEUE_ADMISSION_GATE = "kueue.x-k8s.io/admission"
 _KUEUE_TOPOLOGY_GATE = "kueue.x-k8s.io/topology"
 _KUEUE_TOPOLOGY_REQUESTS = (
     "kueue.x-k8s.io/podset-required-topology",
@@ -48,8 +61,9 @@ def default_spread(
     siblings = sibling_selector(cluster, pod)
     if siblings.empty or _has_topology_request(cluster, pod):
         return ()
-    if policy.spec.keep_built_in_spread:
-        wanted = (*wanted, *_built_in(cluster, wanted))
+    wanted = tuple(each for each in wanted if _is_usable(cluster, pod, each))
+    if wanted and policy.spec.keep_built_in_spread:
+        wanted = (*wanted, *_built_in(cluster, pod, wanted))
     return tuple(_counting(constraint, siblings, pod) for constraint in wanted)
 
 
@@ -57,6 +71,12 @@ def missing_topology_keys(cluster: Cluster, policy: PlacementPolicy) -> list[str
     """The keys of the policy's constraints that no node has as a label."""
     wanted = {constraint.topology_key for constraint in policy.spec.default_spread}
     return sorted(key for key in wanted if not _some_node_has(cluster, key))
+
+
+def partial_topology_keys(cluster: Cluster, policy: PlacementPolicy) -> list[str]:
+    """The keys of the policy's soft constraints that some node lacks."""
+    soft = {each.topology_key for each in policy.spec.default_spread if is_soft(each)}
+    return sorted(key for key in soft if not _all_have(cluster.nodes, key))
 
 
 def sibling_selector(cluster: Cluster, pod: Pod) -> LabelSelector:
@@ -92,7 +112,7 @@ def _owner_selector(cluster: Cluster, pod: Pod) -> LabelSelector:
 
 def _has_topology_request(cluster: Cluster, pod: Pod) -> bool:
     """Whether the pod's gang is packed into one domain, which a spread would forbid."""
-    if _KUEUE_TOPOLOGY_GATE in pod.gates:
+    if _KUEUE_TOPOLOGY_GATE in pod.gates and _kueue_will_pin(cluster, pod):
         return True
     if any(request in pod.annotations for request in _KUEUE_TOPOLOGY_REQUESTS):
         return True
@@ -107,14 +127,65 @@ def _has_topology_request(cluster: Cluster, pod: Pod) -> bool:
     return any(request.required or request.preferred for request in requests)
 
 
-def _built_in(cluster: Cluster, given: tuple[SpreadConstraint, ...]) -> Iterator[SpreadConstraint]:
-    taken = {(each.topology_key, each.when_unsatisfiable) for each in given}
+def _kueue_will_pin(cluster: Cluster, pod: Pod) -> bool:
+    """Whether Kueue's topology gate on this pod means that Kueue will choose its node.
+
+    A Job's pod gets that gate only with a topology assignment. A pod that Kueue admits by itself,
+    such as a Deployment's, always gets it, so only its admitted siblings can tell.
+    """
+    if _KUEUE_ADMISSION_GATE not in pod.gates:
+        return True
+    siblings = cluster.indexed(Pod, ("controller", pod.controller.uid)) if pod.controller else {}
+    bound = islice((each for each in siblings.values() if each.node), _SIBLINGS_CHECKED)
+    workloads = (kueue_workload_of(cluster, each) for each in bound)
+    return any(workload and workload.topology_aware for workload in workloads)
+
+
+def _built_in(
+    cluster: Cluster, pod: Pod, given: tuple[SpreadConstraint, ...]
+) -> Iterator[SpreadConstraint]:
+    taken = {each.topology_key for each in given if is_soft(each)}
     for constraint in BUILT_IN:
-        # The scheduler scores a node only if it has the keys of all the pod's soft constraints:
-        # on a cluster without zones, the zone rule would switch the others off.
-        pair = (constraint.topology_key, constraint.when_unsatisfiable)
-        if pair not in taken and _some_node_has(cluster, constraint.topology_key):
+        if constraint.topology_key not in taken and _is_usable(cluster, pod, constraint):
             yield constraint
+
+
+def is_soft(constraint: SpreadConstraint) -> bool:
+    return constraint.when_unsatisfiable == "ScheduleAnyway"
+
+
+def _is_usable(cluster: Cluster, pod: Pod, constraint: SpreadConstraint) -> bool:
+    """False for a soft constraint that would crowd the pods onto the nodes that have its key.
+
+    The scheduler gives its lowest spread score to a node that lacks the key of any soft constraint.
+    """
+    if not is_soft(constraint):
+        return True
+    needs: Needs | None = pod.needs
+    rules = fingerprint((pod.needs.node_selector, pod.needs.node_affinity, pod.needs.tolerations))
+    if len(rules) > _MAX_RULE_BYTES:  # too slow to evaluate in the webhook
+        needs, rules = None, b""
+    key, nodes = constraint.topology_key, cluster.nodes
+    known = _labelled_cache.get((key, rules))
+    if known is None or known[0] is not nodes:
+        if len(_labelled_cache) >= _MAX_CACHED:
+            _labelled_cache.clear()
+        known = _labelled_cache[key, rules] = nodes, _nearly_all_have(nodes, key, needs)
+    return known[1]
+
+
+def _nearly_all_have(nodes: Mapping[str, Node], label: str, needs: Needs | None) -> bool:
+    """Of the nodes that the pod may use, or of all if it may use none yet."""
+    if _all_have(nodes, label):
+        return True
+    usable = (n for n in nodes.values() if needs and not node_objection(needs, n, frozenset()))
+    # The map's order is by hash, so its first nodes are a fair sample.
+    sample = list(islice(usable, _NODES_SAMPLED)) or list(nodes.values())
+    return sum(label in node.labels for node in sample) >= _MIN_LABELLED * len(sample)
+
+
+def _all_have(nodes: Mapping[str, Node], label: str) -> bool:
+    return all(label in node.labels for node in nodes.values())
 
 
 def _some_node_has(cluster: Cluster, label: str) -> bool:

@@ -4,6 +4,7 @@ import msgspec
 import pytest
 
 from makeway.model.cluster import Cluster
+from makeway.model.kueue import KueueWorkload
 from makeway.model.owners import Job, ReplicaSet, ReplicationController, Service, StatefulSet
 from makeway.model.policies.placement import PlacementPolicy
 from makeway.model.workloads import Workload
@@ -148,3 +149,65 @@ def test_keys_that_no_node_has_are_found():
     rule = policy(HARD, {**HARD, "topologyKey": ZONE})
 
     assert missing_topology_keys(Cluster([node("a", labels={ZONE: "z"})]), rule) == ["rack"]
+
+
+SOFT = {**HARD, "whenUnsatisfiable": "ScheduleAnyway"}
+RACK, BOTH = {"rack": "r"}, {"rack": "r", ZONE: "z"}
+CONTROL_PLANE = {"taints": [{"key": "control-plane", "effect": "NoSchedule"}]}
+PARTLY_LABELLED = {
+    "one node has a zone": ([BOTH, RACK, RACK, RACK], {}, ["rack", HOST]),
+    "one node has a rack": ([BOTH, {}, {}, {}], {}, []),
+    "no node has a rack": ([{ZONE: "z"}], {}, []),
+    "one node in fifty has no label": ([BOTH] * 49 + [{}], {}, ["rack", HOST, ZONE]),
+    "the pod selects the labelled nodes": (
+        [BOTH, {}, {}, {}],
+        {"nodeSelector": RACK},
+        ["rack", HOST, ZONE],
+    ),
+    "the pod selects the unlabelled node": (
+        [BOTH] * 49 + [{"pool": "new"}],
+        {"nodeSelector": {"pool": "new"}},
+        [],
+    ),
+    "the pod's pool has no node yet": (
+        [BOTH],
+        {"nodeSelector": {"pool": "new"}},
+        ["rack", HOST, ZONE],
+    ),
+}
+
+
+@pytest.mark.parametrize("case", PARTLY_LABELLED)
+def test_a_soft_constraint_is_left_out_where_it_would_crowd_the_labelled_nodes(case):
+    labels, spec, expected = PARTLY_LABELLED[case]
+    nodes = [node(f"n{index}", labels=each) for index, each in enumerate(labels)]
+    subject = pod("p", labels=LABELS, **spec)
+
+    given = default_spread(Cluster([WEB, *nodes]), subject, policy(SOFT, keepBuiltInSpread=True))
+
+    assert [each.topology_key for each in given] == expected
+
+
+def test_an_unlabelled_node_counts_once_the_pod_may_use_it():
+    cluster = Cluster([WEB, node("a", labels=RACK), node("b", **CONTROL_PLANE)])
+    assert default_spread(cluster, pod("p", labels=LABELS), policy(SOFT))
+
+    cluster.put(node("b"))
+    assert not default_spread(cluster, pod("p", labels=LABELS), policy(SOFT))
+
+
+@pytest.mark.parametrize(
+    ("sibling", "constraints"),
+    [(None, 1), ({}, 1), ({"topologyAssignment": {"levels": [HOST]}}, 0)],
+)
+def test_a_pod_that_kueue_admits_is_spread_unless_kueue_pins_its_siblings(sibling, constraints):
+    gates = [{"name": f"kueue.x-k8s.io/{name}"} for name in ("admission", "topology")]
+    owned = {"labels": LABELS, "metadata": owned_by("ReplicaSet")}
+    objects = []
+    if sibling is not None:
+        status = {"admission": {"podSetAssignments": [sibling]}}
+        metadata = owned_by("Pod", "v1", uid="uid-first")
+        workload = build(KueueWorkload, "first", metadata=metadata, status=status)
+        objects = [workload, pod("first", on="a", **owned)]
+
+    assert len(selectors(objects, pod("p", schedulingGates=gates, **owned))) == constraints
