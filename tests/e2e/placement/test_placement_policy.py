@@ -27,6 +27,7 @@ REFUSED = {
     "greater than or equal to 1": {"defaultSpread": [hard_spread(maxSkew=0)]},
     "must be a label key": {"defaultSpread": [hard_spread("not a key")]},
     "minDomains needs": {"defaultSpread": [hard_spread(minDomains=2, **SOFT)]},
+    "packAllPods needs pack": {"packAllPods": True},
     "Unsupported value": {"preferredFirst": ["ImageLocality"]},
     "must not name a plugin twice": {"preferredFirst": ["NodeAffinity", "NodeAffinity"]},
 }

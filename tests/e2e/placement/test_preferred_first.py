@@ -1,6 +1,7 @@
 """Pods go to the nodes that they prefer, and no path leaves one gated."""
 
 import time
+from collections import Counter
 
 from tests.e2e.placement_helpers import (
     FAST,
@@ -20,6 +21,7 @@ from tests.e2e.placement_helpers import (
 )
 from tests.harness.audit import SCHEDULER
 from tests.harness.builders import in_parallel
+from tests.harness.scope import merged
 
 AFFINITY = ["NodeAffinity"]
 
@@ -73,7 +75,7 @@ def test_a_toleration_attracts_and_the_annotation_overrides_the_policy(world):
     assert [pod.node for pod in pods] == [world.unique("spot"), world.unique("fast")]
 
 
-def test_a_burst_books_devices_too(world):
+def test_a_burst_reserves_devices_too(world):
     world.node("fast", gpus=2, labels=FAST)
     world.node("fast-without-gpus", labels=FAST)
     world.node("plain", gpus=4)
@@ -176,7 +178,9 @@ def test_refused_writes_leave_no_pod_gated(world, operators, proxy):
     stuck = fan(world, "stuck")
     refusals.wait()
     world.wait_running(fan(world, "unnamed"))
-    world.wait_event("unnamed", "Failed", containing="nomination")
+    world.wait_event(
+        "unnamed", "Failed", containing=f"nomination to node {world.unique('fast')} failed"
+    )
     world.wait_event("stuck", "UngateFailed")
 
     proxy.clear()
@@ -240,3 +244,28 @@ def test_pods_are_created_when_the_webhook_hangs(world, operators):
 
     assert time.monotonic() - began >= webhook["timeoutSeconds"] == 3
     assert world.wait_running(pod).annotations.get(POLICY) is None
+
+
+def test_a_soft_spread_and_pod_affinity_decide_among_the_preferred_nodes(world):
+    for rack, size in (("a", 10), ("b", 1), ("c", 1)):
+        world.nodes(size, rack, labels={**FAST, RACK: rack})
+    world.node("plain", labels={RACK: "d"})
+    enforce(world, preferredFirst=AFFINITY)
+    web = {"labelSelector": {"matchLabels": {"app": "web"}}}
+    spread = [hard_spread(whenUnsatisfiable="ScheduleAnyway", **web)]
+    term = {"topologyKey": RACK, "labelSelector": {"matchLabels": {"app": "db"}}}
+    wish = {
+        "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "podAffinityTerm": term}]
+    }
+    world.wait_running(world.pod("db", node="c-0", labels={"app": "db"}))
+
+    owners = [
+        world.deployment("web", 24, spec={**PREFERS_FAST, "topologySpreadConstraints": spread}),
+        world.deployment("api", 3, spec=merged(PREFERS_FAST, {"affinity": {"podAffinity": wish}})),
+    ]
+
+    racks = [
+        Counter(name[0] for name in by_node(world, world.wait_replicas(owner)).elements())
+        for owner in owners
+    ]
+    assert racks == [{"a": 8, "b": 8, "c": 8}, {"c": 3}]

@@ -1,7 +1,6 @@
 """The paths of the placement controller that a real cluster takes minutes, or a bug, to reach."""
 
 from functools import partial
-from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
@@ -14,8 +13,9 @@ from makeway.model.cluster import Cluster
 from makeway.model.pod import Pod
 from makeway.model.policies.placement import PlacementPolicy
 from makeway.model.settings import Settings
-from makeway.planning.placement.nomination import Placer
+from makeway.planning.placement.nomination import PlacementPlanner
 from tests.unit.builders import NOW, build, node, pod
+from tests.unit.device_builders import allocated_claim, device_class, resource_slice, template
 
 GATE, OTHER = "makeway.dev/placement", "example.com/quota"
 SPOT = {"key": "spot", "effect": "PreferNoSchedule"}
@@ -39,6 +39,7 @@ class Stage:
         runtime = Mock(
             settings=Settings(), api=self, cluster=self.cluster, reservations=self.reservations
         )
+        runtime.clock = Mock(now=lambda: self.now, monotonic=lambda: self.now)
         runtime.snapshot = partial(Runtime.snapshot, runtime)
         self.controller = controller.PlacementController(runtime)
 
@@ -52,15 +53,18 @@ class Stage:
         self._put(replace(new, gates=gates, unschedulable_since=None))
 
     def edit(self, name, **fields):
-        return self._put(replace(self.cluster.pods[f"default/{name}"], **fields))
+        return self._put(replace(self.named(name), **fields))
+
+    def named(self, name):
+        return next(each for each in self.cluster.pods.values() if each.name == name)
 
     def delete(self, name):
-        old = self.cluster.pods[f"default/{name}"]
+        old = self.named(name)
         self.cluster.remove(Pod, old.key)
         self.controller.changed(old, None)
 
     async def run(self, after=0):
-        """Each pod's gates and nomination, once the controller has had its turn."""
+        """Each pod's gates and nomination, once the controller has run."""
         self.now += after
         await self.controller.reconcile("gated")
         return {p.name: (*p.gates, p.nominated_node) for p in self.cluster.pods.values()}
@@ -73,11 +77,8 @@ class Stage:
 
 
 @pytest.fixture
-def stage(monkeypatch):
-    stage = Stage()
-    clock = SimpleNamespace(time=lambda: stage.now, monotonic=lambda: stage.now)
-    monkeypatch.setattr(controller, "time", clock)
-    return stage
+def stage():
+    return Stage()
 
 
 async def test_scarce_room_goes_to_the_highest_priorities(stage):
@@ -88,12 +89,12 @@ async def test_scarce_room_goes_to_the_highest_priorities(stage):
 
 
 async def test_a_planner_error_costs_only_that_pod_its_nomination(stage, monkeypatch):
-    place = Placer.place
+    place = PlacementPlanner.place
 
     def faulty(self, subject, preference):
         return 1 / 0 if subject.name == "odd" else place(self, subject, preference)
 
-    monkeypatch.setattr(Placer, "place", faulty)
+    monkeypatch.setattr(PlacementPlanner, "place", faulty)
     stage.add("odd")
     stage.add("fine")
 
@@ -124,7 +125,7 @@ ENDINGS = {
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
-async def test_a_booking_is_released_when_its_pod_is(stage, ending):
+async def test_a_reservation_is_released_when_its_pod_is(stage, ending):
     stage.add("p")
     await stage.run()
     assert len(stage.reservations.all()) == 1
@@ -135,7 +136,7 @@ async def test_a_booking_is_released_when_its_pod_is(stage, ending):
     assert stage.reservations.all() == ()
 
 
-async def test_spread_siblings_take_turns_but_not_for_ever(stage):
+async def test_spread_siblings_go_one_at_a_time_but_do_not_wait_for_ever(stage):
     for priority, name in enumerate("edcba"):
         stage.add(name, priority=priority, topologySpreadConstraints=[SPREAD])
 
@@ -146,5 +147,59 @@ async def test_spread_siblings_take_turns_but_not_for_ever(stage):
     assert await gated(after=1) == "bcde"
     stage.edit("a", node="spot")
     assert await gated() == "cde"
-    assert await gated(after=spread_order.TURN_SECONDS) == "de"
+    assert await gated(after=spread_order.ANSWER_SECONDS) == "de"
     assert await gated(after=controller.PATIENCE) == ""
+
+
+@pytest.mark.parametrize("seconds_each", [0, 0.5])
+async def test_one_namespace_does_not_hold_up_another(stage, monkeypatch, seconds_each):
+    place = PlacementPlanner.place
+
+    def costly(self, subject, preference):
+        stage.now += seconds_each * (subject.namespace == "greedy")
+        return place(self, subject, preference)
+
+    monkeypatch.setattr(PlacementPlanner, "place", costly)
+    for index in range(600):
+        stage.add(f"p{index}", namespace="greedy", priority=1000)
+    await stage.run()
+    stage.add("modest")
+    began = stage.now
+
+    assert GATE not in (await stage.run())["modest"]
+    assert stage.now == began
+    gated = sum(GATE in state for state in (await stage.run()).values())
+    assert sum(GATE in state for state in (await stage.run()).values()) < gated
+
+
+GPU = {"resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": "gpu"}]}
+
+
+def add_gpus(stage):
+    for obj in (node("spot", taints=[SPOT]), resource_slice("spot", 2), device_class()):
+        stage.cluster.put(obj)
+
+
+async def test_a_pod_waits_briefly_for_a_claim_that_the_cache_lacks(stage):
+    add_gpus(stage)
+    stage.add("p", **GPU)
+    stage.add("hopeless", resourceClaims=[{"name": "gpu", "resourceClaimName": "missing"}])
+    assert await stage.run() == {"p": (GATE, ""), "hopeless": (GATE, "")}
+
+    stage.cluster.put(template())
+
+    assert await stage.run(after=1) == {"p": ("spot",), "hopeless": (GATE, "")}
+    assert (await stage.run(after=2))["hopeless"] == ("",)
+
+
+async def test_a_reservation_holds_a_device_when_its_predicted_one_goes_to_another(stage):
+    add_gpus(stage)
+    stage.cluster.put(template())
+    stage.add("first", priority=2, **GPU)
+    stage.add("second", priority=1, **GPU)
+    await stage.run()
+
+    stage.cluster.put(allocated_claim("c", [0], on="spot", by=[stage.edit("second", node="spot")]))
+    stage.add("third", **GPU)
+
+    assert (await stage.run())["third"] == ("",)

@@ -19,7 +19,7 @@ async def test_a_caller_that_hangs_up_leaves_no_traceback(caplog, hook, missing_
     @web.middleware
     async def after_the_hang_up(request, handler):
         arrived.set()
-        while request.transport is not None:
+        while request.transport is not None:  # noqa: ASYNC110 (aiohttp has no event for this)
             await asyncio.sleep(0)
         try:
             return await handler(request)

@@ -1,32 +1,40 @@
 """Takes the placement gate off every pod that has it, after nominating its best node if it can."""
 
 import asyncio
-import time
+import math
 from collections.abc import Sequence
 from random import Random
+from typing import NamedTuple
 
 import structlog
 
+from makeway.controllers.placement.fair_share import FairShare
 from makeway.controllers.placement.spread_order import SpreadOrder
 from makeway.controllers.runtime import Controller, Runtime
 from makeway.fit.spread import hard_constraints
 from makeway.kube import metrics
 from makeway.kube.actions.gates import ungate
 from makeway.kube.client.http import StatusError, Unreachable
+from makeway.kube.concurrency import gather_bounded
 from makeway.model import keys
-from makeway.model.cluster import Cluster
+from makeway.model.cluster import Cluster, NodeState
 from makeway.model.core import PauseSwitch
 from makeway.model.meta import Stored
 from makeway.model.pod import Pod
 from makeway.model.policies.placement import PlacementPolicy, winning_policy
-from makeway.model.reservations import Reservation
-from makeway.planning.placement.node_scoring import Preference, Rankings, preference_of
-from makeway.planning.placement.nomination import Placement, PlacementOutcome, Placer
+from makeway.model.reservations import PodAssignment, Reservation
+from makeway.planning.placement.node_scoring import Preference, preference_of
+from makeway.planning.placement.nomination import (
+    Placement,
+    PlacementCache,
+    PlacementOutcome,
+    PlacementPlanner,
+)
 
 log = structlog.get_logger()
 
 PATIENCE = 120
-"""Seconds from its creation that a pod may wait for other gates, or for its turn.
+"""Seconds from its creation that a pod may wait for other gates, or for its siblings.
 
 Bounded, since another controller may be waiting for its gate to be the last too.
 """
@@ -34,17 +42,34 @@ RESERVATION_SECONDS = 30
 """After this the nomination alone stands for the pod's room."""
 
 _WAITED_TOO_LONG = "it waited too long for other gates, or for pods that it is spread with"
+_DEPEND_ON_SIBLINGS = (
+    PlacementOutcome.NOMINATED,
+    PlacementOutcome.PREFERRED_NODES_FULL,
+    PlacementOutcome.NO_ROOM,
+)
 _BATCH = "gated"
 _BATCH_SIZE = 256
 _PLANNING_SECONDS = 0.1
 """A batch ends early after this long: preemptions wait for the same lock."""
-_WRITES_IN_FLIGHT = 32
 _NOMINATION_TIMEOUT = 5
 _RETRY_SECONDS = 2
+_CLAIM_PATIENCE = 3
+"""Seconds from its creation that a pod waits for its claims, which come by another watch."""
+_CLAIM_RETRY_SECONDS = 0.1
+
+
+class _Reserved(NamedTuple):
+    until: float
+    assignment: PodAssignment
+    planned_on: NodeState
 
 
 def _owner(uid: str) -> str:
     return f"placement/{uid}"
+
+
+def _cause(error: Exception) -> str:
+    return str(error) or "no answer in time"
 
 
 def _gated(pod: Pod) -> bool:
@@ -74,12 +99,12 @@ class PlacementController(Controller):
         super().__init__(runtime)
         self._due: dict[str, float] = {}
         """When to look at each gated pod, by key."""
-        self._reserved: dict[str, float] = {}
-        """When each reservation lapses, by pod UID, earliest first."""
+        self._reserved: dict[str, _Reserved] = {}
+        """By pod UID."""
         self._spread_order = SpreadOrder()
-        self._rankings = Rankings()
+        self._fair_share = FairShare()
+        self._cache = PlacementCache()
         self._random = Random()
-        self._writes = asyncio.Semaphore(_WRITES_IN_FLIGHT)
 
     def changed(self, old: Stored | None, new: Stored | None) -> None:
         if not isinstance(new or old, Pod):
@@ -88,7 +113,7 @@ class PlacementController(Controller):
             return
         if old is not None and not _undecided(old.uid, new):
             self._release(old.uid)
-            self._end_turn(old.uid)
+            self._let_siblings_go(old.uid)
         if isinstance(new, Pod) and _gated(new):
             self._due[new.key] = 0.0
             self.enqueue(_BATCH)
@@ -101,18 +126,20 @@ class PlacementController(Controller):
 
     async def reconcile(self, key: str) -> float | None:
         self._release_lapsed()
-        if pods := self._next_batch():
+        if pods := self._ready_pods():
             placements = await self._plan(pods)
             # Every nomination goes before any gate: the scheduler must know of them when it meets
             # the pods that found no room, or those would take the preferred nodes first.
-            placements = await asyncio.gather(*map(self._nominate, placements))
-            await asyncio.gather(*map(self._ungate, placements))
-        wake = min((*self._due.values(), *self._reserved.values()), default=None)
-        return None if wake is None else max(0.0, wake - time.time())
+            placements = await gather_bounded(map(self._nominate, placements))
+            await gather_bounded(map(self._ungate, placements))
+        wake = min(
+            (*self._due.values(), *(each.until for each in self._reserved.values())), default=None
+        )
+        return None if wake is None else max(0.0, wake - self.runtime.clock.now())
 
-    def _next_batch(self) -> list[Pod]:
-        """The pods whose gate is to go now, highest priority first."""
-        cluster, now = self.runtime.cluster, time.time()
+    def _ready_pods(self) -> list[Pod]:
+        """The pods whose gate may go now, highest priority first."""
+        cluster, now = self.runtime.cluster, self.runtime.clock.now()
         due = []
         for key in [key for key, at in self._due.items() if at <= now]:
             pod = cluster.pods.get(key)
@@ -120,13 +147,13 @@ class PlacementController(Controller):
                 due.append(pod)
             else:
                 del self._due[key]
-        batch: list[Pod] = []
+        ready = []
         for pod in sorted(due, key=lambda pod: (-pod.priority, pod.created)):
             if until := self._waits_until(pod, now):
                 self._due[pod.key] = until
-            elif len(batch) < _BATCH_SIZE:
-                batch.append(pod)
-        return batch
+            else:
+                ready.append(pod)
+        return ready
 
     def _waits_until(self, pod: Pod, now: float) -> float | None:
         deadline = pod.created + PATIENCE
@@ -136,8 +163,8 @@ class PlacementController(Controller):
             return None
         if len(pod.gates) > 1:
             return deadline
-        turn_ends = self._spread_order.take(pod, now)
-        return turn_ends and min(turn_ends, deadline)
+        until = self._spread_order.try_start(pod, now)
+        return until and min(until, deadline)
 
     def _preference(self, cluster: Cluster, pod: Pod) -> Preference | None:
         settings = self.runtime.settings
@@ -148,43 +175,69 @@ class PlacementController(Controller):
         return preference_of(pod, policy, settings) if policy else None
 
     async def _plan(self, pods: Sequence[Pod]) -> list[Placement]:
-        """Places the first pods, as many as time allows, and reserves their room."""
-        reservations = self.runtime.reservations
-        async with reservations.lock:
-            snapshot = self.runtime.snapshot(without={_owner(pod.uid) for pod in pods})
-            placer = Placer(snapshot, self._rankings, self._random)
+        """Places as many of the pods as one batch allows, and reserves their room."""
+        runtime = self.runtime
+        async with runtime.reservations.lock:
+            self._forget_stale_devices()
+            again = {_owner(pod.uid) for pod in pods if pod.uid in self._reserved}
+            snapshot = runtime.snapshot(without=again)
+            planner = PlacementPlanner(snapshot, self._cache, self._random)
             with metrics.PLANNING_SECONDS.labels("placement").time():
-                placements = await asyncio.to_thread(self._place, placer, snapshot.cluster, pods)
-            for placement in placements:
-                pod = placement.pod
+                planned = await asyncio.to_thread(self._place, planner, snapshot.cluster, pods)
+            placements, now = [], runtime.clock.now()
+            for placement in planned:
+                pod, assignment = placement.pod, placement.assignment
                 self._release(pod.uid)
-                current = self.runtime.cluster.pod(pod.key, pod.uid)
-                if placement.assignment and current and current.waiting:
-                    reservation = Reservation(
-                        priority=pod.priority, assignments=(placement.assignment,)
-                    )
-                    reservations.reserve(_owner(pod.uid), reservation)
-                    self._reserved[pod.uid] = time.time() + RESERVATION_SECONDS
+                if placement.awaits_claim and now < pod.created + _CLAIM_PATIENCE:
+                    self._due[pod.key] = now + _CLAIM_RETRY_SECONDS
+                    continue
+                placements.append(placement)
+                if assignment and _undecided(pod.uid, runtime.cluster.pods.get(pod.key)):
+                    state = snapshot.cluster.states[assignment.node]
+                    self._reserve(_Reserved(now + RESERVATION_SECONDS, assignment, state))
         return placements
 
-    def _place(self, placer: Placer, cluster: Cluster, pods: Sequence[Pod]) -> list[Placement]:
-        # The first pod pays for the world and the ranking, so the clock starts after it.
-        placements = [self._place_one(placer, cluster, pods[0])]
-        deadline = time.monotonic() + _PLANNING_SECONDS
-        for pod in pods[1:]:
-            if time.monotonic() > deadline:
+    def _forget_stale_devices(self) -> None:
+        """The scheduler picks a pod's devices, and may have given the predicted ones to another."""
+        cluster = self.runtime.cluster
+        for each in list(self._reserved.values()):
+            old = each.assignment
+            pod = cluster.pod(old.pod.key, old.pod.uid)
+            if pod and old.claims != () and cluster.states.get(old.node) is not each.planned_on:
+                self._reserve(each._replace(assignment=PodAssignment(pod, old.node)))
+
+    def _reserve(self, reserved: _Reserved) -> None:
+        pod = reserved.assignment.pod
+        reservation = Reservation(priority=pod.priority, assignments=(reserved.assignment,))
+        self.runtime.reservations.reserve(_owner(pod.uid), reservation)
+        self._reserved[pod.uid] = reserved
+
+    def _place(
+        self, planner: PlacementPlanner, cluster: Cluster, pods: Sequence[Pod]
+    ) -> list[Placement]:
+        clock, shares = self.runtime.clock, self._fair_share
+        shares.start_batch(pod.namespace for pod in pods)
+        placements: list[Placement] = []
+        deadline = math.inf
+        for pod in (pod for pod in pods if shares.has_time(pod.namespace)):
+            began = clock.monotonic()
+            if began > deadline or len(placements) == _BATCH_SIZE:
                 break
-            placements.append(self._place_one(placer, cluster, pod))
+            placements.append(self._place_one(planner, cluster, pod))
+            ended = clock.monotonic()
+            shares.charge(pod.namespace, ended - began)
+            # The first pod pays for the world and the ranking, so the batch's time starts after it.
+            deadline = min(deadline, ended + _PLANNING_SECONDS)
         return placements
 
-    def _place_one(self, placer: Placer, cluster: Cluster, pod: Pod) -> Placement:
+    def _place_one(self, planner: PlacementPlanner, cluster: Cluster, pod: Pod) -> Placement:
         try:
             preference = self._preference(cluster, pod)
             if preference is None:
                 return Placement(pod, PlacementOutcome.NOT_STEERED)
-            if _has_to_wait(pod) and not self._spread_order.held_by(pod.uid):
+            if _has_to_wait(pod) and not self._spread_order.has_started(pod.uid):
                 return Placement(pod, PlacementOutcome.NOT_STEERED, message=_WAITED_TOO_LONG)
-            return placer.place(pod, preference)
+            return planner.place(pod, preference)
         except Exception:
             log.exception("placement failed", pod=pod.key)
             return Placement(
@@ -199,13 +252,13 @@ class PlacementController(Controller):
             return placement
         body = {"status": {"nominatedNodeName": node or None}}
         try:
-            async with self._writes, asyncio.timeout(_NOMINATION_TIMEOUT):
+            async with asyncio.timeout(_NOMINATION_TIMEOUT):
                 await self.runtime.api.patch(pod, body, subresource="status")
         except (StatusError, Unreachable, TimeoutError) as error:
             self._release(pod.uid)
-            cause = str(error) or "no answer in time"
+            write = f"its nomination to node {node}" if node else "clearing its old nomination"
             return Placement(
-                pod, PlacementOutcome.FAILED, message=f"the nomination failed: {cause}"
+                pod, PlacementOutcome.FAILED, message=f"{write} failed: {_cause(error)}"
             )
         return placement
 
@@ -214,19 +267,15 @@ class PlacementController(Controller):
         if pod is None:
             return
         try:
-            async with self._writes:
-                await ungate(self.runtime.api, pod, keys.PLACEMENT_GATE)
+            await ungate(self.runtime.api, pod, keys.PLACEMENT_GATE)
         except (StatusError, Unreachable, TimeoutError) as error:
-            self._due[pod.key] = time.time() + _RETRY_SECONDS
+            self._due[pod.key] = self.runtime.clock.now() + _RETRY_SECONDS
             if not (isinstance(error, StatusError) and error.status == 404):
-                message = f"Gate {keys.PLACEMENT_GATE} could not be removed yet: {error}"
+                message = f"Gate {keys.PLACEMENT_GATE} could not be removed yet: {_cause(error)}"
                 self.runtime.events.emit(pod, "UngateFailed", message, warning=True)
             return
-        if placement.verdict not in (
-            PlacementOutcome.NOMINATED,
-            PlacementOutcome.PREFERRED_NODES_FULL,
-        ):
-            self._end_turn(pod.uid)  # Its siblings will fare the same, wherever it lands.
+        if placement.verdict not in _DEPEND_ON_SIBLINGS:
+            self._let_siblings_go(pod.uid)  # Its siblings will fare the same, wherever it lands.
         self._report(placement)
 
     def _report(self, placement: Placement) -> None:
@@ -239,14 +288,14 @@ class PlacementController(Controller):
                 pod, verdict, message, warning=verdict is PlacementOutcome.FAILED
             )
 
-    def _end_turn(self, uid: str) -> None:
-        if waiting := self._spread_order.end(uid):
+    def _let_siblings_go(self, uid: str) -> None:
+        if waiting := self._spread_order.finish(uid):
             self._due.update(dict.fromkeys(waiting, 0.0))
             self.enqueue(_BATCH)
 
     def _release_lapsed(self) -> None:
-        now = time.time()
-        for uid in [uid for uid, lapses in self._reserved.items() if lapses <= now]:
+        now = self.runtime.clock.now()
+        for uid in [uid for uid, each in self._reserved.items() if each.until <= now]:
             self._release(uid)
 
     def _release(self, uid: str) -> None:

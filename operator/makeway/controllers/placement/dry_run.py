@@ -14,8 +14,8 @@ from makeway.model.meta import Stored
 from makeway.model.pod import Pod
 from makeway.model.policies.placement import PlacementPolicy, winning_policy
 from makeway.planning.placement.default_spread import default_spread
-from makeway.planning.placement.node_scoring import Rankings, preference_of
-from makeway.planning.placement.nomination import Placer
+from makeway.planning.placement.node_scoring import preference_of
+from makeway.planning.placement.nomination import PlacementCache, PlacementPlanner
 from makeway.planning.snapshot import Snapshot, world_with
 
 _BATCH = "new"
@@ -32,7 +32,7 @@ class PlacementDryRun(Controller):
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime)
         self._new: deque[tuple[Pod, PlacementPolicy]] = deque(maxlen=_BACKLOG)
-        self._rankings = Rankings()
+        self._cache = PlacementCache()
 
     def changed(self, old: Stored | None, new: Stored | None) -> None:
         if old is None and isinstance(new, Pod) and new.waiting and (policy := self._policy(new)):
@@ -43,7 +43,7 @@ class PlacementDryRun(Controller):
         batch = list(self._new)
         self._new.clear()
         snapshot = self.runtime.snapshot(without={f"placement/{pod.uid}" for pod, _ in batch})
-        for pod, message in await asyncio.to_thread(list, self._rehearse(snapshot, batch)):
+        for pod, message in await asyncio.to_thread(list, self._simulate(snapshot, batch)):
             self.runtime.events.emit(pod, "PlacementDryRun", message)
         return None
 
@@ -56,13 +56,13 @@ class PlacementDryRun(Controller):
         policy = winning_policy(policies, pod, cluster.namespace_labels(pod.namespace), None)
         return policy if policy and (settings.dry_run or policy.spec.mode == "DryRun") else None
 
-    def _rehearse(
+    def _simulate(
         self, snapshot: Snapshot, batch: list[tuple[Pod, PlacementPolicy]]
     ) -> Iterator[tuple[Pod, str]]:
         # The scheduler may have bound these pods by now: they must not be in their own way.
         current = (snapshot.cluster.pod(pod.key, pod.uid) for pod, _ in batch)
         cluster = world_with(snapshot.cluster, gone=filter(None, current))
-        placer = Placer(replace(snapshot, cluster=cluster), self._rankings, Random())
+        planner = PlacementPlanner(replace(snapshot, cluster=cluster), self._cache, Random())
         for seen, policy in batch:
             pod, acts = _before_enforcement(cluster, seen), []
             if spread := default_spread(cluster, pod, policy):
@@ -70,9 +70,10 @@ class PlacementDryRun(Controller):
                 over = dict.fromkeys(constraint.topology_key for constraint in spread)
                 acts.append(f"spread it over {', '.join(over)}")
             if preference := preference_of(pod, policy, snapshot.settings):
-                placement = placer.place(pod, preference)
+                placement = planner.place(pod, preference)
                 if placement.assignment:
-                    acts.append(f"nominate node {placement.assignment.node}")
+                    why = ", where it strands the fewest devices" if preference.pack else ""
+                    acts.append(f"nominate node {placement.assignment.node}{why}")
                 else:
                     acts.append(f"nominate no node: {placement.message}")
             if acts:

@@ -1,4 +1,4 @@
-"""Withdraws a nomination that the scheduler has turned down, but would never clear.
+"""Withdraws a nomination that the scheduler has rejected, but would never clear.
 
 The scheduler replaces or clears the nomination of a pod that fits nowhere when it considers
 preempting for it. For a pod with `preemptionPolicy: Never` it does not get that far, and the
@@ -11,7 +11,7 @@ from makeway.model.meta import Stored
 from makeway.model.pod import Pod
 
 
-def _turned_down(pod: Pod) -> bool:
+def _rejected(pod: Pod) -> bool:
     return (
         bool(pod.nominated_node)
         and pod.never_preempts
@@ -24,9 +24,10 @@ def _turned_down(pod: Pod) -> bool:
 class StaleNominations(Controller):
     name = "placement-stale"
     watches = (Pod,)
+    runs_in_dry_run = False
 
     def changed(self, old: Stored | None, new: Stored | None) -> None:
-        if isinstance(new, Pod) and _turned_down(new):
+        if isinstance(new, Pod) and _rejected(new):
             self.enqueue(new.key)
 
     def resync(self) -> None:
@@ -36,7 +37,7 @@ class StaleNominations(Controller):
     async def reconcile(self, key: str) -> float | None:
         runtime = self.runtime
         pod = runtime.cluster.pods.get(key)
-        if pod is None or not _turned_down(pod) or runtime.settings.dry_run:
+        if pod is None or not _rejected(pod):
             return None
         # A preemption nominates too, and reserves its room before it does.
         reserved = any(

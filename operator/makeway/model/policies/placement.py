@@ -13,6 +13,8 @@ class PlacementPolicySpec(Shape, frozen=True):
     precedence: int = 0
     match: Match = Match()
     preferred_first: tuple[str, ...] = ()
+    pack: bool = False
+    pack_all_pods: bool = False
     default_spread: tuple[SpreadConstraint, ...] = ()
     keep_built_in_spread: bool = False
 

@@ -5,13 +5,15 @@ from random import Random
 
 import pytest
 
+from makeway.fit.obstacle import StepLimit
 from makeway.model.cluster import Cluster
 from makeway.model.node import Node
+from makeway.model.owners import Service
 from makeway.model.policies.placement import PlacementPolicy
 from makeway.model.reservations import PodAssignment, Reservation
 from makeway.model.settings import Settings
 from makeway.planning.placement.node_scoring import Rankings, preference_of
-from makeway.planning.placement.nomination import PlacementOutcome, Placer
+from makeway.planning.placement.nomination import PlacementCache, PlacementOutcome, PlacementPlanner
 from makeway.planning.snapshot import Snapshot
 from tests.unit.builders import NOW, build, node, pod
 
@@ -36,7 +38,7 @@ def preference(subject, plugins=BOTH):
 
 
 def tiers(nodes, subject, plugins=BOTH):
-    ranked = Rankings().tiers(Cluster(nodes).nodes, preference(subject, plugins))
+    ranked = Rankings().tiers(Cluster(nodes).nodes, preference(subject, plugins), StepLimit(100))
     return [" ".join(tier) for tier in ranked]
 
 
@@ -50,8 +52,8 @@ def fan(name, **options):
 
 def place(objects, pods, *, reservations=(), random=None):
     snapshot = Snapshot(Cluster([*objects, node("plain", cpu=100)]), tuple(reservations), NOW)
-    placer = Placer(snapshot, Rankings(), random or Random(0))
-    return [placer.place(each, preference(each)) for each in pods]
+    planner = PlacementPlanner(snapshot, PlacementCache(), random or Random(0))
+    return [planner.place(each, preference(each)) for each in pods]
 
 
 def nodes_of(placements):
@@ -126,14 +128,14 @@ def test_a_pod_is_not_steered_that(case):
 def test_a_ranking_is_reused_and_follows_the_nodes():
     cluster, rankings = Cluster([node("a", labels=FAST), node("b"), node("c")]), Rankings()
     liking = preference(fan("p"))
-    first = rankings.tiers(cluster.nodes, liking)
+    first = rankings.tiers(cluster.nodes, liking, StepLimit(100))
 
     cluster.put(node("c", cpu=8))
-    assert rankings.tiers(cluster.nodes, preference(fan("twin"))) is first
+    assert rankings.tiers(cluster.nodes, preference(fan("twin")), StepLimit(100)) is first
 
     cluster.put(node("b", labels=FAST))
     cluster.remove(Node, "a")
-    assert rankings.tiers(cluster.nodes, liking) == (("b",),)
+    assert rankings.tiers(cluster.nodes, liking, StepLimit(100)) == (("b",),)
 
 
 def test_a_burst_fills_each_tier_exactly():
@@ -169,7 +171,7 @@ def test_a_node_is_not_nominated_that_is(case):
     assert nodes_of(place(NO_ROOM[case], [fan("p", priority=1000)])) == [None]
 
 
-def test_booked_room_is_taken_whatever_its_priority():
+def test_reserved_room_is_taken_whatever_its_priority():
     reservation = Reservation(priority=0, assignments=(PodAssignment(pod("low", cpu=1), "a"),))
     burst = [fan("p", priority=1000), fan("q", priority=1000)]
 
@@ -217,3 +219,91 @@ def test_equal_nodes_get_equal_chances():
     assert counts.keys() == {"n0", "n1", "n2", "n9"}
     # The 99.9th percentile of chi-squared with three degrees of freedom.
     assert sum((count - expected) ** 2 / expected for count in counts.values()) < 16.27
+
+
+ZONE = "topology.kubernetes.io/zone"
+WEB = {"app": "web"}
+POOL = [
+    node(f"{zone}{index}", cpu=32, labels={**FAST, ZONE: zone})
+    for zone, size in (("a", 10), ("b", 1), ("c", 1))
+    for index in range(size)
+]
+
+
+def soft_spread(key=ZONE):
+    rule = {"maxSkew": 1, "topologyKey": key, "whenUnsatisfiable": "ScheduleAnyway"}
+    return {"topologySpreadConstraints": [{**rule, "labelSelector": {"matchLabels": WEB}}]}
+
+
+def near(kind, app, key=ZONE, **term):
+    term |= {"topologyKey": key, "labelSelector": {"matchLabels": {"app": app}}}
+    terms = [{"weight": 10, "podAffinityTerm": term}]
+    wish = {kind: {"preferredDuringSchedulingIgnoredDuringExecution": terms}}
+    return {"affinity": prefers(fast=1) | wish}
+
+
+def zones_of(objects, replicas, **options):
+    burst = [fan(f"p{n}", labels=WEB, **options) for n in range(replicas)]
+    return Counter(name[0] for name in nodes_of(place(objects, burst)))
+
+
+DB = pod("db", on="b0", labels={"app": "db"})
+OTHERS_DB = pod("db", on="c0", namespace="other", labels={"app": "db"})
+AMONG_EQUALS = {
+    "a soft spread": ([], 24, soft_spread(), {"a": 8, "b": 8, "c": 8}),
+    "a soft spread over running replicas": (
+        [pod(f"old{n}", on="a3", labels=WEB) for n in range(2)],
+        4,
+        soft_spread(),
+        {"b": 2, "c": 2},
+    ),
+    "a soft spread, with a node that lacks the key": (
+        [node("x", labels=FAST)],
+        6,
+        soft_spread(),
+        {"a": 2, "b": 2, "c": 2},
+    ),
+    "a soft spread, with a full zone": (
+        [pod("big", on="b0", cpu=31)],
+        9,
+        soft_spread(),
+        {"a": 4, "b": 1, "c": 4},
+    ),
+    "anti-affinity": ([], 6, near("podAntiAffinity", "web"), {"a": 2, "b": 2, "c": 2}),
+    "affinity": ([DB, OTHERS_DB], 5, near("podAffinity", "db"), {"b": 5}),
+    "affinity, before the built-in spread": (
+        [DB, build(Service, "web", spec={"selector": WEB})],
+        5,
+        near("podAffinity", "db"),
+        {"b": 5},
+    ),
+    "affinity to any namespace": (
+        [OTHERS_DB],
+        5,
+        near("podAffinity", "db", namespaceSelector={}),
+        {"c": 5},
+    ),
+    "affinity, where a spread ties": ([DB], 1, soft_spread() | near("podAffinity", "db"), {"b": 1}),
+}
+
+
+@pytest.mark.parametrize("case", AMONG_EQUALS)
+def test_equally_preferred_nodes_are_chosen_by(case):
+    others, replicas, options, expected = AMONG_EQUALS[case]
+
+    assert zones_of([*POOL, *others], replicas, **options) == expected
+
+
+def test_replicas_without_constraints_get_the_schedulers_built_in_spread():
+    nodes = [node(f"n{index}", labels=FAST) for index in range(8)]
+    service = build(Service, "web", spec={"selector": WEB})
+
+    placements = place([*nodes, service], [fan(f"p{n}", labels=WEB) for n in range(8)])
+
+    assert len(set(nodes_of(placements))) == 8
+
+
+def test_a_soft_spread_does_not_outrank_the_preference():
+    nodes = [node("a0", labels={**FAST, ZONE: "a"}), node("b0", labels={ZONE: "b"})]
+
+    assert zones_of(nodes, 4, **soft_spread()) == {"a": 4}
