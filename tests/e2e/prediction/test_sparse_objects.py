@@ -13,7 +13,7 @@ from makeway.kube.client.login import connect
 from makeway.kube.informer.cache import Cache
 from makeway.model import keys
 from makeway.model.core import PauseSwitch
-from makeway.model.kinds import KINDS
+from makeway.model.kinds import KIND_OF, KINDS
 from makeway.model.meta import key_of
 from tests.e2e.kueue_helpers import crd
 
@@ -162,7 +162,8 @@ async def test_sparse_objects_of_every_kind_decode(bare_world):
         for view in (cache.cluster, saved):
             assert not view.unreadable
             assert view.server_version.minor >= 34
-            assert [key for kind, key in made if not view.get(kind.stored, key)] == []
+            kept = {(kind, key) for stored, kind in KIND_OF.items() for key in view.all(stored)}
+            assert [(kind.plural, key) for kind, key in made if (kind, key) not in kept] == []
         assert b"unknownFields" not in encode_snapshot(capture)
         for kind, key in made:
             assert await Api(client).get(kind.stored, key)

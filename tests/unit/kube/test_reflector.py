@@ -1,14 +1,18 @@
 import asyncio
+from unittest import mock
 
 import pytest
+from structlog.testing import capture_logs
 
-from makeway.kube.client.http import StatusError
+from makeway.kube.client.http import StatusError, Unreachable
+from makeway.kube.informer import cache as cache_module
 from makeway.kube.informer.reflector import Reflector
 from makeway.kube.informer.store import Store
 from makeway.model.cluster import Cluster
 from makeway.model.core import Namespace
 from makeway.model.devices import DeviceClass
 from makeway.model.kinds import KIND_OF
+from makeway.model.versions import NEWEST_KNOWN_MINOR, ServerVersion
 from tests.unit.kube.fakes import FakeClient, FakeServer, now, virtual_time
 
 
@@ -149,3 +153,19 @@ async def test_a_refusal_is_fatal_at_the_start_only():
         await starting.run()
     await asyncio.sleep(30)
     assert (running.task.done(), running.live) == (False, False)
+
+
+async def test_the_servers_version_is_read_again_and_a_newer_one_is_logged(monkeypatch):
+    monkeypatch.setattr(cache_module, "_VERSION_PERIOD", 0)
+    monkeypatch.setattr(cache_module, "_VERSION_RETRY", 0)
+    later = NEWEST_KNOWN_MINOR + 1
+    answers = [Unreachable("down"), *[ServerVersion("v1.36.1")] * 2, ServerVersion(f"v1.{later}.0")]
+    client = mock.Mock(
+        server_version=mock.AsyncMock(side_effect=[*answers, asyncio.CancelledError])
+    )
+    cache, seen = cache_module.Cache(client, "makeway"), []
+    cache.on_version = lambda: seen.append(cache.cluster.minor)
+    with capture_logs() as logs, pytest.raises(asyncio.CancelledError):
+        await cache._follow_version()
+    assert seen == [36, later]
+    assert f"1.{later} is newer" in logs[-1]["event"]
