@@ -24,15 +24,16 @@ from benchmarks.view import (
     preemptor,
     replica_of,
 )
+from makeway.controllers.eviction.rate_limit import RateLimit
 from makeway.controllers.reservations import Reservations
 from makeway.controllers.runtime import Runtime
 from makeway.handlers import logs
 from makeway.handlers.term import Term
 from makeway.handlers.wiring import CONTROLLERS
 from makeway.kube.actions.events import Events
-from makeway.kube.actions.eviction import Evictor
 from makeway.kube.client.api import Api
 from makeway.kube.client.http import ApiClient, NotLeader
+from makeway.kube.clock import Clock
 from makeway.kube.informer.cache import Cache
 from makeway.kube.workqueue import WorkQueue
 from makeway.model.pod import Pod
@@ -105,7 +106,7 @@ def _run(scenario, nodes, size):
             queue=WorkQueue(lambda: False),
             reservations=Reservations(),
             events=Events(client),
-            evictor=Evictor(api, cache, settings),
+            rate_limit=RateLimit(settings.max_evictions_per_minute, Clock()),
             leadership=SimpleNamespace(leading=True, leader_alive=True),
             webhook_api=api,
         )

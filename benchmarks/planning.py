@@ -11,7 +11,7 @@ from benchmarks.stage import scaled
 from benchmarks.usage import resident_bytes
 from benchmarks.view import View, in_fresh_process, metadata, pod_with_claim, preemptor
 from makeway.model import keys
-from makeway.model.gangs import gang_from
+from makeway.model.gangs.registry import gang_from
 from makeway.model.workloads import Workload
 from makeway.planning.preemption.plan import Outcome
 from makeway.planning.preemption.planner import decide, prepare

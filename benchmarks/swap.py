@@ -11,7 +11,7 @@ from benchmarks import report
 from benchmarks.report import seconds
 from benchmarks.stage import scaled
 from makeway.model.cluster import Cluster
-from makeway.model.gangs import gang_from
+from makeway.model.gangs.registry import gang_from
 from makeway.planning.gangs.admission import place_gang, step_limit_for
 from tests.e2e.gang_helpers import assignment, running_gang
 from tests.harness.cluster import sandbox_cluster

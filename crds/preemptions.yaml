@@ -105,6 +105,7 @@ spec:
                     overridesBudget: {description: Whether the plan breaks that budget as a policy allows., type: boolean}
                     noticeSeconds: {description: The notice that it is owed., type: integer}
                     evictAt: {description: When its notice ends., type: string, format: date-time}
+                    notBefore: {description: When its minRuntime ends if that was still running., type: string, format: date-time}
                     graceSeconds: {description: Its grace period., type: integer}
                     state:
                       description: >-
@@ -115,6 +116,27 @@ spec:
                     evictedAt: {description: When it was removed., type: string, format: date-time}
                     refusal: {description: The API server's answer if it refused the eviction., type: string}
                     wasted: {description: Whether its eviction turned out to be of no use., type: boolean}
+              moreVictims:
+                description: >-
+                  The victims that would make the object too large, as gzipped JSON in base64.
+                  `makeway explain` reads them.
+                type: string
+                format: byte
+              refusals:
+                description: The latest writes that did not have their effect.
+                type: array
+                items:
+                  type: object
+                  required: [write, name]
+                  properties:
+                    write:
+                      description: Which write. HoldRemoved means that someone else took the hold off.
+                      type: string
+                      enum: [Hold, HoldRemoved, Toleration, Nomination, Notice, Eviction, Release]
+                    name: {description: The node or pod that it was for., type: string}
+                    namespace: {description: The pod's namespace., type: string}
+                    message: {description: The API server's answer., type: string}
+                    count: {description: How often it happened., type: integer}
               evictions: {description: How many pods makeway removed., type: integer}
               wastedEvictions: {description: How many of those turned out to be of no use., type: integer}
               searchCutShort:

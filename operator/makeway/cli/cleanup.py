@@ -1,6 +1,5 @@
 """`makeway cleanup`: remove all that a stopped operator may have left in the scheduler's way."""
 
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +10,7 @@ from msgspec.structs import replace
 
 from makeway.cli import options
 from makeway.cli.output import Row, counted, print_data, say, warn
-from makeway.cli.snapshot.capture import view_of
+from makeway.cli.snapshot.capture import View, view_of
 from makeway.cli.snapshot.live import (
     WEBHOOK_KINDS,
     find,
@@ -36,9 +35,10 @@ from makeway.model.kinds import KIND_OF
 from makeway.model.meta import Object, key_of
 from makeway.model.node import Node
 from makeway.model.pod import Pod
-from makeway.model.preemption import Phase, Preemption, RecordedVictim, VictimState, Why
-from makeway.model.units import to_datetime
-from makeway.planning.preemption import records
+from makeway.model.preemption import Preemption, Why
+from makeway.planning.preemption.endings import Ending, ended
+from makeway.planning.preemption.records import with_observed_states
+from makeway.planning.snapshot import Snapshot
 
 
 class Removed(Row, frozen=True, kw_only=True):
@@ -101,14 +101,15 @@ async def _clean(
     # The webhooks go before the pods are listed, so that no pod is gated behind the list.
     results = await _carry_out([step async for step in _webhook_steps(client)], dry_run)
     kinds = [KIND_OF[stored] for stored in (Pod, Node, Preemption)]
-    cluster = view_of(await take_capture(client, operator, kinds, events=False)).cluster
+    view = view_of(await take_capture(client, operator, kinds, events=False))
+    cluster = view.cluster
     api = Api(client)
     hold_keys = {keys.HOLD_TAINT, operator.settings.hold_taint_key, *filter(None, [hold_key])}
     holds = list(_hold_steps(api, cluster, hold_keys))
     for steps in (holds, _pod_steps(api, cluster, held={step.key for step in holds})):
         results += await _carry_out(list(steps), dry_run)
     # Last, since a record may be all that tells which key its holds have.
-    results += await _carry_out(list(_record_steps(api, cluster)), dry_run)
+    results += await _carry_out(list(_record_steps(api, view)), dry_run)
     for (stored, key), cause in cluster.unreadable.items():
         warn(f"{stored.__name__} {key} cannot be read, and was left as it is: {cause}")
     return results
@@ -140,10 +141,10 @@ def _hold_steps(api: Api, cluster: Cluster, hold_keys: set[str]) -> Iterator[_St
     held = (node for record in cluster.all(Preemption).values() for node in record.status.nodes)
     recorded = {(node.name, node.hold) for node in held if node.hold}
     for name, node in sorted(cluster.nodes.items()):
-        for taint in node.taints:
-            if taint.key in hold_keys or (name, taint.value) in recorded:
-                remove = partial(set_hold, api, node, taint.key, lambda: "")
-                yield _Step(f"hold {taint.key}", "Node", name, remove)
+        held_by = [t.key for t in node.taints if t.key in hold_keys or (name, t.value) in recorded]
+        # A hold that someone else has removed leaves its annotations.
+        for key in held_by or [keys.HOLD_TAINT] * (keys.BEFORE_HOLD in node.hold_annotations):
+            yield _Step(f"hold {key}", "Node", name, partial(set_hold, api, node, key, lambda: ""))
 
 
 def _pod_steps(api: Api, cluster: Cluster, held: set[str]) -> Iterator[_Step]:
@@ -166,24 +167,9 @@ def _pod_steps(api: Api, cluster: Cluster, held: set[str]) -> Iterator[_Step]:
             yield _Step(f"notice {keys.EVICT_AT}", "Pod", key, partial(withdraw_notice, api, pod))
 
 
-def _record_steps(api: Api, cluster: Cluster) -> Iterator[_Step]:
-    for name, record in sorted(cluster.indexed(Preemption, "open").items()):
-        status = replace(
-            records.with_victims(record.status, partial(_settled, cluster)),
-            phase=Phase.ABANDONED,
-            reason=Why.CLEANUP,
-            message="Closed by `makeway cleanup`.",
-            finished_at=to_datetime(time.time()),
-        )
-        yield _Step("", "Preemption", name, partial(save_record, api, record, status, time.time()))
-
-
-def _settled(cluster: Cluster, victim: RecordedVictim) -> RecordedVictim:
-    """The operator may have died between an eviction and its note of it."""
-    if victim.state != VictimState.PLANNED:
-        return victim
-    pod = cluster.pod(victim.key, victim.uid)
-    if pod and not pod.terminating:
-        return replace(victim, state=VictimState.SPARED)
-    evicted = pod is not None and pod.disruption == "EvictionByEvictionAPI"
-    return replace(victim, state=VictimState.EVICTED if evicted else VictimState.GONE)
+def _record_steps(api: Api, view: View) -> Iterator[_Step]:
+    snapshot = Snapshot(view.cluster, now=view.now, settings=view.settings)
+    ending = Ending(Why.CLEANUP, "Closed by `makeway cleanup`")
+    for name, record in sorted(view.cluster.indexed(Preemption, "open").items()):
+        status = ended(snapshot, with_observed_states(view.cluster, record), ending)
+        yield _Step("", "Preemption", name, partial(save_record, api, record, status, view.now))

@@ -73,6 +73,17 @@ def command(
     record_ttl: Annotated[
         str, _flag("--record-ttl", "DURATION", "How long a finished Preemption is kept.")
     ] = format_duration(_DEFAULTS.record_ttl),
+    max_records: Annotated[
+        int | None,
+        _flag("--max-records", "N", "The most finished Preemptions to keep. Default: no limit."),
+    ] = None,
+    scheduler_preempts_devices: Annotated[
+        bool,
+        typer.Option(
+            "--scheduler-preempts-devices",
+            help="The stock scheduler frees a node's own DRA devices: leave those cases to it.",
+        ),
+    ] = False,
     release_margin: Annotated[
         str,
         _flag("--release-margin", "DURATION", "How long a victim may outstay its grace period."),
@@ -118,6 +129,8 @@ def command(
         max_evictions_per_minute=_count("--max-evictions-per-minute", max_evictions_per_minute),
         max_hold=_seconds("--max-hold", max_hold, least=1),
         record_ttl=_seconds("--record-ttl", record_ttl),
+        max_records=None if max_records is None else _count("--max-records", max_records, least=0),
+        scheduler_preempts_devices=scheduler_preempts_devices,
         release_margin=_seconds("--release-margin", release_margin),
         refusal_wait=_seconds("--refusal-wait", refusal_wait),
         backoff=_seconds("--backoff", backoff, least=0.1),
@@ -159,9 +172,9 @@ def _matching(flag: str, text: str, pattern: str, meaning: str) -> str:
     return text
 
 
-def _count(flag: str, number: int) -> int:
-    if not 1 <= number < 2**31:
-        raise _wrong(flag, f"{number} is not between 1 and {2**31 - 1}")
+def _count(flag: str, number: int, least: int = 1) -> int:
+    if not least <= number < 2**31:
+        raise _wrong(flag, f"{number} is not between {least} and {2**31 - 1}")
     return number
 
 

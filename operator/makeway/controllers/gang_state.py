@@ -1,43 +1,37 @@
 """What the controllers that touch a gang share: its lock, reservation, triggers and status."""
 
-import asyncio
 from collections.abc import Sequence
-from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
+from makeway.controllers.eviction.request import PodResult, Result
+from makeway.controllers.locks import gang_lock
 from makeway.controllers.runtime import Runtime
 from makeway.model.conditions import stamped, with_condition
 from makeway.model.devices import ResourceClaim
-from makeway.model.gangs import Gang, gang_from
-from makeway.model.kueue import KueueWorkload
-from makeway.model.meta import Stored
+from makeway.model.gangs.gang import Gang
+from makeway.model.gangs.registry import current_gang
+from makeway.model.meta import Object, Stored
 from makeway.model.node import Node
 from makeway.model.pod import Pod
-from makeway.model.workloads import Admission, Workload, WorkloadStatus
-from makeway.planning.gangs.reassignment import Move, assignment_after
+from makeway.model.workloads import ADMITTED, EVICTED, Admission, Workload, WorkloadStatus
+from makeway.planning.gangs.reassignment import Move, assignment_after, some_of
 from makeway.planning.gangs.unfilled_slots import reservation_for, workload_owner
 
-_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+BLOCKED_REASONS = {
+    Result.BUDGET: "DisruptionBudget",
+    Result.REFUSED: "EvictionRefused",
+    Result.FAILED: "EvictionRefused",
+    Result.HALTED: "Paused",
+    Result.LIMIT: "Limit",
+    Result.NOTICE: "Notice",
+}
+"""The reasons of a false Evicted condition, while an eviction is wanted and cannot be had."""
 
 
-def gang_lock(uid: str) -> asyncio.Lock:
-    """Held while a gang is admitted, pinned, swapped or stopped. Taken before other locks.
-
-    Without it, two controllers could evict one member twice and spend its budget twice.
-    """
-    return _locks.setdefault(uid, asyncio.Lock())
-
-
-def current(runtime: Runtime, workload: Workload | KueueWorkload) -> Gang | None:
-    """That very Workload's gang, as the cache has it now. None if the Workload has gone."""
-    latest = runtime.cluster.get(type(workload), workload.key)
-    return gang_from(runtime.cluster, latest) if latest and latest.uid == workload.uid else None
-
-
-def update_reservation(runtime: Runtime, workload: Workload | KueueWorkload) -> None:
+def update_reservation(runtime: Runtime, workload: Object) -> None:
     """Bring a Workload's reservation into line with its assignment and members."""
-    owner, latest = workload_owner(workload.uid), current(runtime, workload)
+    owner, latest = workload_owner(workload.uid), current_gang(runtime.cluster, workload)
     if latest and (reservation := reservation_for(latest, runtime.reservations.get(owner))):
         runtime.reservations.reserve(owner, reservation)
     else:
@@ -66,7 +60,15 @@ def may_free_room(old: Stored | None, new: Stored | None) -> bool:
 
 def _standing(pod: Pod) -> object:
     progress = pod.node, pod.phase, pod.ready, pod.terminating, pod.unschedulable_since
-    return pod.uid, progress, pod.gates, pod.nominated_node, pod.label_key, pod.annotations
+    return (
+        pod.uid,
+        progress,
+        pod.gates,
+        pod.nominated_node,
+        pod.label_key,
+        pod.annotations,
+        pod.claim_statuses,
+    )
 
 
 def set_condition(
@@ -85,7 +87,9 @@ async def write_status(runtime: Runtime, workload: Workload, status: WorkloadSta
     return await runtime.api.replace_status(workload, replace(status, conditions=conditions))
 
 
-async def write_moves(runtime: Runtime, gang: Gang, moves: Sequence[Move], *, count: bool) -> None:
+async def write_moves(
+    runtime: Runtime, gang: Gang, moves: Sequence[Move], why: str, *, count: bool
+) -> None:
     """Change the assignment, which is all the journal that a swap needs.
 
     A pod that is left without a place is evicted afterwards, so its replacement can only ever be
@@ -96,8 +100,24 @@ async def write_moves(runtime: Runtime, gang: Gang, moves: Sequence[Move], *, co
     admission = Admission(
         pod_set_assignments=assignment_after(gang, moves),
         moves=workload.status.admission.moves + count,
+        last_move=why,
     )
     left = {move.place.node for move in moves}
     unhealthy = tuple(node for node in workload.status.unhealthy_nodes if node.name not in left)
     status = replace(workload.status, admission=admission, unhealthy_nodes=unhealthy)
+    nodes = {node.name for entry in admission.pod_set_assignments for node in entry.nodes}
+    message = f"admitted on {some_of(nodes)}"
+    status = set_condition(workload, status, ADMITTED, True, "Admitted", message)
     await write_status(runtime, workload, status)
+
+
+async def report_not_stopped(runtime: Runtime, gang: Gang, obstacle: PodResult) -> None:
+    """Say on a gang why it could not be stopped."""
+    message = f"the Workload cannot be evicted: {obstacle.message}"
+    runtime.events.emit(gang.source, "EvictionBlocked", message, warning=True)
+    async with gang_lock(gang.source.uid):
+        latest = current_gang(runtime.cluster, gang.source)
+        if latest and not latest.evicting and isinstance(workload := latest.source, Workload):
+            reason = BLOCKED_REASONS[obstacle.result]
+            status = set_condition(workload, workload.status, EVICTED, False, reason, message)
+            await write_status(runtime, workload, status)

@@ -47,6 +47,12 @@ class Reservations:
     def get(self, owner: str) -> Reservation | None:
         return self._by_owner.get(owner)
 
+    def assigns(self, pod_key: str) -> bool:
+        """Whether room is reserved for that pod."""
+        return any(
+            a.pod.key == pod_key for each in self._by_owner.values() for a in each.assignments
+        )
+
     def all(self, without: Collection[str] = ()) -> tuple[Reservation, ...]:
         return tuple(b for owner, b in self._by_owner.items() if owner not in without)
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import ClassVar
 
+from makeway.controllers.eviction.executor import EvictionExecutor
+from makeway.controllers.eviction.rate_limit import RateLimit
 from makeway.controllers.reservations import Reservations
 from makeway.kube.actions.events import Events
-from makeway.kube.actions.eviction import Evictor
 from makeway.kube.client.api import Api
 from makeway.kube.clock import Clock
 from makeway.kube.informer.cache import Cache
@@ -28,15 +30,21 @@ class Runtime:
     queue: WorkQueue
     reservations: Reservations
     events: Events
-    evictor: Evictor
+    rate_limit: RateLimit
     leadership: Leadership
     webhook_api: Api
     """Needs no Lease: only for the side effects of a review, which any replica may be sent."""
     serves_webhooks: bool = False
     """Whether this replica serves the webhooks, and registers them when it leads."""
     clock: Clock = field(default_factory=Clock)
+    scheduler_freed_devices: bool = False
+    """Whether the stock scheduler has been seen to preempt for DRA devices."""
     sees_new_pods: bool | None = None
     """Whether the mutating webhook is registered for all pods. None until the registrar knows."""
+
+    @cached_property
+    def executor(self) -> EvictionExecutor:
+        return EvictionExecutor(self)
 
     @property
     def cluster(self) -> Cluster:

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 import structlog
 
+from makeway.controllers.eviction.rate_limit import RateLimit
 from makeway.controllers.reservations import Reservations
 from makeway.controllers.runtime import Controller, Runtime
 from makeway.controllers.webhooks.registration import (
@@ -26,11 +27,11 @@ from makeway.handlers.term import LeaderTerm
 from makeway.handlers.wiring import CONTROLLERS
 from makeway.kube import metrics
 from makeway.kube.actions.events import Events
-from makeway.kube.actions.eviction import Evictor
 from makeway.kube.client import preflight
 from makeway.kube.client.api import Api
 from makeway.kube.client.http import ApiClient, StatusError
 from makeway.kube.client.login import Connection
+from makeway.kube.clock import Clock
 from makeway.kube.informer.cache import Cache
 from makeway.kube.leader_election import Leadership, watch_lease
 from makeway.kube.tls.certificates import Certificates
@@ -84,17 +85,19 @@ class Replica:
         self._leadership = leadership = Leadership(self._lease, options.lease_duration, published)
         self._writer = ApiClient(connection, may_write=lambda: leadership.leading)
         self._cache = Cache(self._client, settings.namespace)
-        api = Api(self._writer, self._cache)
+        clock, events = Clock(), Events(self._writer, socket.gethostname())
+        api = Api(self._writer, self._cache, on_refusal=events.write_refused)
         self._standby = Runtime(
             settings=settings,
             api=api,
             cache=self._cache,
             queue=WorkQueue(lambda: False),
             reservations=Reservations(),
-            events=Events(self._writer, socket.gethostname()),
-            evictor=Evictor(api, self._cache, settings),
+            events=events,
+            rate_limit=RateLimit(settings.max_evictions_per_minute, clock),
+            clock=clock,
             leadership=leadership,
-            webhook_api=Api(self._client, self._cache),
+            webhook_api=Api(self._client, self._cache, on_refusal=events.write_refused),
             serves_webhooks=options.webhook_address is not None,
         )
         self._framework = Framework(connection, self._look_at)

@@ -12,6 +12,12 @@ EVICTIONS = Counter("makeway_evictions_total", "Pods that makeway has removed.",
 WASTED_EVICTIONS = Counter(
     "makeway_wasted_evictions_total", "Evictions that gained their preemptor nothing."
 )
+REFUSED_WRITES = Counter(
+    "makeway_refused_writes_total", "Writes that the API server refused.", ["resource"]
+)
+GUARD_REFUSALS = Counter(
+    "makeway_guard_refusals_total", "Preemptions by the stock scheduler that the guard refused."
+)
 WAITERS = Gauge("makeway_waiters", "Preemptors that cannot be helped now.", ["reason"])
 HOLDS = Gauge("makeway_holds", "Nodes that are held for a preemptor.")
 SWAPS = Counter("makeway_swaps_total", "Lost nodes that were replaced under a running Workload.")

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from makeway.model.meta import Object, Shape
+from makeway.model.meta import Condition, Object, Shape, find_condition
 from makeway.model.selectors import LabelSelector
 
 
@@ -32,6 +32,15 @@ class BudgetStatus(Shape, frozen=True):
     desired_healthy: int = 0
     expected_pods: int = 0
     disrupted_pods: dict[str, datetime] = {}
+    conditions: tuple[Condition, ...] = ()
+
+    @property
+    def sync_failure(self) -> str:
+        """Why the disruption controller cannot compute the budget, if it cannot."""
+        allowed = find_condition(self.conditions, "DisruptionAllowed")
+        return (
+            (allowed.message or "SyncFailed") if allowed and allowed.reason == "SyncFailed" else ""
+        )
 
 
 class PodDisruptionBudget(Object, frozen=True):

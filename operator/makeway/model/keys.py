@@ -14,6 +14,7 @@ PLACEMENT_POLICY = "makeway.dev/placement-policy"
 EVICT_AT = "makeway.dev/evict-at"
 READY_TO_EVICT = "makeway.dev/ready-to-evict"
 HOLD_TAINT = "makeway.dev/hold"
+BEFORE_HOLD = "makeway.dev/before-hold"
 SETTINGS = "makeway.dev/settings"
 
 NAMESPACE = "makeway"
@@ -25,6 +26,10 @@ WEBHOOK_SERVICE = "makeway-webhook"
 
 KUEUE_WORKLOAD = "kueue.x-k8s.io/workload"
 KUEUE_POD_SET = "kueue.x-k8s.io/podset"
+DO_NOT_REMOVE = (
+    "karpenter.sh/do-not-disrupt",
+    "cluster-autoscaler.kubernetes.io/scale-down-disabled",
+)
 MIRROR_POD = "kubernetes.io/config.mirror"
 HOSTNAME = "kubernetes.io/hostname"
 DEFAULT_SCHEDULER = "default-scheduler"

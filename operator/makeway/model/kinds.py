@@ -1,7 +1,7 @@
 """Every kind of object that the planner reads: where the API serves it, and how it decodes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from makeway.model import core, devices, keys, owners, volumes
@@ -14,6 +14,7 @@ from makeway.model.policies.placement import PlacementPolicy
 from makeway.model.policies.preemption import PreemptionPolicy
 from makeway.model.policies.taint import TaintPolicy
 from makeway.model.preemption import Preemption
+from makeway.model.preemption_storage import FinishedPreemption, summary_of, unpacked
 from makeway.model.workloads import Workload
 
 
@@ -33,6 +34,8 @@ class Kind:
     namespaced: bool
     optional: bool
     """Whether a cluster may lack this API, or gain it later."""
+    summary: tuple[type[Stored], Callable[[Any], Stored | None]] | None = None
+    """A smaller type that the operator's cache keeps instead, where the function gives one."""
 
 
 def _kind(
@@ -93,7 +96,11 @@ KINDS: tuple[Kind, ...] = (
     _kind(PreemptionPolicy, "preemptionpolicies.makeway.dev"),
     _kind(TaintPolicy, "taintpolicies.makeway.dev"),
     _kind(PlacementPolicy, "placementpolicies.makeway.dev"),
-    _kind(Preemption, "preemptions.makeway.dev"),
+    replace(
+        _kind(Preemption, "preemptions.makeway.dev"),
+        slim=unpacked,
+        summary=(FinishedPreemption, summary_of),
+    ),
     _kind(Workload, "workloads.makeway.dev", namespaced=True),
     _kind(
         KueueWorkload,
@@ -106,6 +113,7 @@ KINDS: tuple[Kind, ...] = (
 )
 
 KIND_OF: dict[type[Stored], Kind] = {kind.stored: kind for kind in KINDS}
+KIND_OF[FinishedPreemption] = KIND_OF[Preemption]
 
 
 def find_kind(api_version: str, name: str) -> Kind | None:

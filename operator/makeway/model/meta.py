@@ -6,8 +6,11 @@ from typing import Protocol
 
 import msgspec
 
+from makeway.model import keys
+
 _KEPT_ANNOTATIONS = (
     "makeway.dev/",
+    *keys.DO_NOT_REMOVE,
     "kueue.x-k8s.io/",
     "kubernetes.io/config.mirror",
     "batch.kubernetes.io/",

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterable
 
 import msgspec
 
+from makeway.model import keys
 from makeway.model.keys import HOSTNAME
 from makeway.model.meta import Object, Shape, epoch
 from makeway.model.podspec import PodCondition
@@ -11,6 +12,8 @@ from makeway.model.requests import amounts
 from makeway.model.selectors import Taint
 from makeway.model.units import Quantity
 from makeway.model.versions import minor_of
+
+_HOLD_ANNOTATIONS = (keys.BEFORE_HOLD, *keys.DO_NOT_REMOVE)
 
 
 class NodeSpec(Shape, frozen=True):
@@ -44,6 +47,8 @@ class Node(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     allocatable: dict[str, int]
     not_ready_since: float | None
     """Set only while the Ready condition is False or Unknown."""
+    hold_annotations: dict[str, str] = {}
+    """Those of its annotations that a hold sets."""
     kubelet_minor: int = 0
     """The 34 of v1.34.3, or 0 if unknown."""
     declared_features: tuple[str, ...] = ()
@@ -65,6 +70,8 @@ class Node(msgspec.Struct, frozen=True, kw_only=True, gc=False):
 
     def index_keys(self) -> Iterable[Hashable]:
         found = {("taint", taint.key) for taint in self.taints}
+        if keys.BEFORE_HOLD in self.hold_annotations:
+            found.add(("annotation", keys.BEFORE_HOLD))
         if HOSTNAME in self.labels:
             found.add(("hostname", self.labels[HOSTNAME]))
         return found
@@ -79,6 +86,9 @@ def slim_node(manifest: NodeManifest) -> Node:
         uid=meta.uid,
         resource_version=meta.resource_version,
         labels=meta.labels,
+        hold_annotations={
+            k: meta.annotations[k] for k in _HOLD_ANNOTATIONS if k in meta.annotations
+        },
         taints=manifest.spec.taints,
         cordoned=manifest.spec.unschedulable,
         allocatable=dict(amounts(status.allocatable)),

@@ -123,6 +123,11 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         needs = msgspec.structs.replace(self.needs, requests=by_version[minor >= 37])
         return msgspec.structs.replace(self, needs=needs)
 
+    @property
+    def ready_to_evict(self) -> bool:
+        """Whether it has no use for the rest of a notice."""
+        return not self.node or self.annotations.get(keys.READY_TO_EVICT) == "true"
+
     def claim_names(self) -> Iterator[str]:
         """The ResourceClaims that it uses, as far as they have been named."""
         for claim in (*self.needs.claims, *self.claim_statuses):

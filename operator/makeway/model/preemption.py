@@ -5,6 +5,7 @@ from datetime import datetime
 from enum import StrEnum
 
 from makeway.model.meta import Condition, Object, Shape, key_of
+from makeway.model.reasons import Code, Reason
 
 
 class Phase(StrEnum):
@@ -27,6 +28,9 @@ class Why(StrEnum):
     LIMIT = "Limit"
     OTHERS_FIRST = "OthersFirst"
     EVICTION_REFUSED = "EvictionRefused"
+    WRITE_REFUSED = "WriteRefused"
+    HOLD_REMOVED = "HoldRemoved"
+    MIN_RUNTIME = "MinRuntime"
     VICTIMS_LEAVING = "VictimsLeaving"
     BOUND = "Bound"
     BOUND_ELSEWHERE = "BoundElsewhere"
@@ -102,6 +106,8 @@ class RecordedVictim(Shape, frozen=True):
     overrides_budget: bool = False
     notice_seconds: int = 0
     evict_at: datetime | None = None
+    not_before: datetime | None = None
+    """When its minRuntime ends, if that was still running when it was chosen."""
     grace_seconds: int = 0
     state: VictimState | None = None
     evicted_at: datetime | None = None
@@ -123,12 +129,49 @@ class RecordedVictim(Shape, frozen=True):
         return self.state in (VictimState.EVICTED, VictimState.DELETED)
 
 
+class Write(StrEnum):
+    HOLD = "Hold"
+    HOLD_REMOVED = "HoldRemoved"
+    """The hold was written, and then taken off by someone else."""
+    TOLERATION = "Toleration"
+    NOMINATION = "Nomination"
+    NOTICE = "Notice"
+    EVICTION = "Eviction"
+    RELEASE = "Release"
+
+
+class Refusal(Shape, frozen=True):
+    """A write that did not have its effect."""
+
+    write: Write
+    name: str
+    """Of the node or the pod."""
+    namespace: str = ""
+    message: str = ""
+    count: int = 0
+
+    @property
+    def reason(self) -> Reason:
+        name, namespace, detail = self.name, self.namespace, self.message
+        if self.write == Write.HOLD_REMOVED:
+            return Reason(Code.HOLD_REMOVED, name)
+        if self.write == Write.EVICTION:
+            return Reason(Code.EVICTION_REFUSED, name, namespace, detail=detail)
+        if self.write == Write.NOTICE:
+            return Reason(Code.NOTICE_REFUSED, name, namespace, detail=detail)
+        what = f"the {self.write.lower()} of {'pod' if namespace else 'node'} {name}"
+        return Reason(Code.WRITE_REFUSED, what, detail=detail)
+
+
 class PreemptionStatus(Shape, frozen=True):
     phase: Phase | None = None
     reason: str = ""
     message: str = ""
     nodes: tuple[HeldNode, ...] = ()
     victims: tuple[RecordedVictim, ...] = ()
+    more_victims: bytes = b""
+    """Only as stored: the victims that do not fit into `victims`, as gzipped JSON."""
+    refusals: tuple[Refusal, ...] = ()
     evictions: int | None = None
     wasted_evictions: int | None = None
     search_cut_short: bool = False
@@ -158,6 +201,8 @@ class Preemption(Object, frozen=True):
         yield ("controller", preemptor.controller_uid or preemptor.uid)
         for victim in self.status.victims:
             yield ("victim", victim.key)
+        if any(refusal.write == Write.HOLD_REMOVED for refusal in self.status.refusals):
+            yield "hold-removed"
         if self.open:
             yield "open"
             for node in self.status.nodes:

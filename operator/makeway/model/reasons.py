@@ -111,6 +111,11 @@ class Code(StrEnum):
         "the status of PodDisruptionBudget {} is behind its spec",
         "wait for the disruption controller",
     )
+    BUDGET_SYNC_FAILED = (
+        "BudgetSyncFailed",
+        "the disruption controller cannot compute PodDisruptionBudget {}, so it allows nothing",
+        "give it an integer minAvailable, or set allowDisruptionByPriorityGreaterThanOrEqual",
+    )
     SEVERAL_BUDGETS = (
         "SeveralBudgets",
         "several PodDisruptionBudgets select pod {}, so the Eviction API refuses it",
@@ -126,6 +131,21 @@ class Code(StrEnum):
         "EvictionRefused",
         "the API server refused to evict pod {}",
         "see the Preemption for its answer",
+    )
+    NOTICE_REFUSED = (
+        "NoticeRefused",
+        "the API server refused the notice to pod {}",
+        "let makeway annotate pods",
+    )
+    WRITE_REFUSED = (
+        "WriteRefused",
+        "the API server refused {}",
+        "exempt makeway from the admission rule, or grant the permission",
+    )
+    HOLD_REMOVED = (
+        "HoldRemoved",
+        "another controller removes the hold from node {}",
+        "make it leave the hold's taint alone, then delete the Preemptions that name the node",
     )
     KUEUE_NODE = (
         "KueueAssignedNode",
@@ -174,14 +194,17 @@ class Reason(msgspec.Struct, frozen=True):
     """Where the subject lives, if it is a namespaced object that may be another tenant's."""
     nodes: int = 0
     """On how many nodes it holds, if it is about nodes."""
+    detail: str = ""
+    """Another component's own words. They may name anything in the subject's namespace."""
 
     def message(self, audience: str | None = None) -> str:
         """In words. For the namespace `audience`, it names nothing from another."""
-        subject = self.subject
+        subject, hidden = self.subject, False
         if self.namespace:
             hidden = audience not in (None, self.namespace)
             subject = "in another namespace" if hidden else f"{self.namespace}/{subject}"
         text = self.code.sentence.format(subject)
+        text += f": {self.detail}" if self.detail and not hidden else ""
         return f"{text} ({self.nodes} node{'s' * (self.nodes > 1)})" if self.nodes else text
 
 

@@ -1,5 +1,7 @@
 """Room that has been promised, but that the cluster does not show as taken yet."""
 
+from collections.abc import Iterable
+
 import msgspec
 
 from makeway.model.devices import ResourceClaim
@@ -27,6 +29,17 @@ class Reservation(msgspec.Struct, frozen=True, kw_only=True):
     """Nobody is evicted for a while yet, so a higher priority may still take the budget."""
     holds: dict[str, str] = {}
     """The hold's value, by node."""
+    notices: dict[str, float] = {}
+    """By UID, when the owner's notice to a pod ends."""
+
+
+def announced_times(reservations: Iterable[Reservation]) -> dict[str, float]:
+    """By UID, the time that each pod has been told. A later notice never names an earlier one."""
+    times: dict[str, float] = {}
+    for reservation in reservations:
+        for uid, at in reservation.notices.items():
+            times[uid] = min(at, times.get(uid, at))
+    return times
 
 
 def hold_taint(key: str, value: str) -> Taint:

@@ -17,6 +17,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     max_evictions_per_minute: int = 300
     max_hold: float = 600
     record_ttl: float = 168 * 3600
+    max_records: int | None = None
+    scheduler_preempts_devices: bool = False
+    """Whether the stock scheduler frees DRA devices itself, where they are local to a node."""
     release_margin: float = 30
     """How long past its grace period a victim may stay before it counts as overdue."""
     refusal_wait: float = 60

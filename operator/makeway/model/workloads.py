@@ -45,6 +45,8 @@ class Admission(Shape, frozen=True):
     pod_set_assignments: tuple[PodSetAssignment, ...] = ()
     moves: int = 0
     """How often members that could not bind have been moved, since all were last ready."""
+    last_move: str = ""
+    """Why members were last moved. The pods that lost their places are evicted with these words."""
 
 
 class UnhealthyNode(Shape, frozen=True):

@@ -5,10 +5,13 @@ one. So whether a whole set may go is worked out here.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
 
 from makeway.model.cluster import Cluster
 from makeway.model.core import PodDisruptionBudget
+from makeway.model.gangs.gang import Gang
 from makeway.model.pod import Pod
 from makeway.model.reasons import Code, Reason
 from makeway.planning.snapshot import Snapshot
@@ -89,10 +92,14 @@ class Budgets:
         return since is not None and self._snapshot.now < since.timestamp() + _DEBIT_LIFETIME
 
     def stale(self, key: str) -> bool:
-        return is_stale(self._cluster.all(PodDisruptionBudget)[key])
+        """Whether its status is about to catch up. One that cannot be computed never will."""
+        budget = self._cluster.all(PodDisruptionBudget)[key]
+        return is_stale(budget) and not budget.status.sync_failure
 
     def shortage(self, key: str) -> Reason:
         namespace, _, name = key.partition("/")
+        if failure := self._cluster.all(PodDisruptionBudget)[key].status.sync_failure:
+            return Reason(Code.BUDGET_SYNC_FAILED, name, namespace, detail=failure)
         return Reason(Code.STALE_BUDGET if self.stale(key) else Code.BUDGET, name, namespace)
 
     def _count_allowed(self, budget: PodDisruptionBudget) -> int:
@@ -122,3 +129,32 @@ class Budgets:
                 for pod in self._cluster.pods_matching(budget.namespace, budget.spec.selector)
             )
         return self._healthy[budget.key]
+
+
+def budgets_for(snapshot: Snapshot, pods: Sequence[Pod]) -> Budgets:
+    """The budgets for evicting these pods now, less what preemptions need for others.
+
+    A drain's reservation, which has no assignments, keeps no budget from them: two drains under
+    one budget would each wait for the other.
+    """
+    own = {pod.key for pod in pods}
+    reservations = tuple(
+        replace(
+            reservation, victims=tuple(pod for pod in reservation.victims if pod.key not in own)
+        )
+        for reservation in snapshot.reservations
+        if reservation.victims and reservation.assignments
+    )
+    return Budgets(replace(snapshot, reservations=reservations))
+
+
+def owing(budgets: Budgets, gang: Gang) -> list[Pod]:
+    """The pods to evict, less those whose budget a try that was cut short has debited already."""
+
+    def paid(pod: Pod) -> bool:
+        covering = budgets.covering(pod)
+        return len(covering) == 1 and pod.name in covering[0].status.disrupted_pods
+
+    return [
+        pod for pod in gang.pods_to_evict if not (gang.adapter.stops_its_own_pods and paid(pod))
+    ]

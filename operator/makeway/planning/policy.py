@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from makeway.model.cluster import Cluster
-from makeway.model.gangs import Gang
+from makeway.model.gangs.gang import Gang
 from makeway.model.pod import Pod
 from makeway.model.policies.common import Mode
 from makeway.model.policies.preemption import Preempt, PreemptionPolicy

@@ -12,6 +12,7 @@ from makeway.model.pod import Pod
 from makeway.model.preemption import Phase, Preemption
 from makeway.model.reservations import PodAssignment, Reservation
 from makeway.model.settings import Settings
+from makeway.planning.nominations import cannot_be_honoured
 
 _STEPS_PER_ASSIGNMENT = 20_000
 
@@ -65,6 +66,7 @@ class Snapshot(msgspec.Struct, frozen=True):
             if (priority is None or pod.priority >= priority)
             and not pod.gates
             and pod.key not in planned
+            and not cannot_be_honoured(self.cluster, pod, self.settings)
         }
         for reservation in sorted(self.reservations, key=lambda reservation: -reservation.priority):
             if priority is None or reservation.priority >= priority:
@@ -116,6 +118,7 @@ def reservation_of(cluster: Cluster, record: Preemption) -> Reservation:
         victims=tuple(pod for v in planned if (pod := cluster.pod(v.key, v.uid))),
         under_notice=status.phase == Phase.NOTIFYING,
         holds={node.name: node.hold for node in status.nodes if node.hold},
+        notices={v.uid: v.evict_at.timestamp() for v in status.victims if v.planned and v.evict_at},
     )
 
 

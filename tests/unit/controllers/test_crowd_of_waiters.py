@@ -6,7 +6,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from makeway.controllers.preemption import create, pending
+from makeway.controllers.preemption import pending, planning
 from makeway.controllers.reservations import Reservations
 from makeway.controllers.runtime import Runtime
 from makeway.model.cluster import Cluster
@@ -23,7 +23,7 @@ class Stage:
 
     def __init__(self, monkeypatch):
         self.now, self.plans, self.queued = NOW, [], defaultdict(dict)
-        monkeypatch.setattr(create, "decide", self._decide)
+        monkeypatch.setattr(planning, "decide", self._decide)
         self.cluster = Cluster([policy(), node("small", cpu=1)])
         runtime = Mock(
             settings=Settings(), queue=self, cluster=self.cluster, reservations=Reservations()

@@ -10,6 +10,7 @@ from makeway.controllers.recovery.controller import RecoveryController
 from makeway.controllers.recovery.status import subject_key
 from makeway.controllers.reservations import Reservations
 from makeway.model.cluster import Cluster
+from makeway.model.gangs.registry import adapter_of
 from makeway.model.kueue import KueueWorkload
 from makeway.model.settings import Settings
 from makeway.planning.snapshot import Snapshot
@@ -47,7 +48,7 @@ def verdict(runtime, source, looks, recovery):
     policy = taint_policy(mode="DryRun", recovery=recovery)
     taints, key = (
         RecoveryController(runtime),
-        subject_key(isinstance(source, KueueWorkload), source.key),
+        subject_key(adapter_of(source).name, source.key),
     )
     for objects in looks:
         runtime.cluster = Cluster([source, policy, *objects])

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from makeway.model import keys
 from makeway.model.cluster import Cluster
-from makeway.model.gangs import gang_from, nodes_unsafe_to_hold, workload_of
+from makeway.model.gangs.registry import gang_from, nodes_unsafe_to_hold, workload_of
 from makeway.model.owners import Job
 from makeway.model.pins import pinned_affinity, stand_in
 from makeway.planning.gangs.unfilled_slots import vacancies

@@ -8,7 +8,7 @@ from makeway.cli.snapshot.capture import View
 from makeway.cli.status.overview import all_policies
 from makeway.model import keys
 from makeway.model.devices import DeviceClass, ResourceClaim, ResourceSlice
-from makeway.model.gangs import workload_of
+from makeway.model.gangs.registry import workload_of
 from makeway.model.kinds import KIND_OF
 from makeway.model.meta import epoch, find_condition
 from makeway.model.node import Node

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from makeway.cli.explain.answer import (
     Answer,
+    ReasonRow,
     SubjectRow,
     planned_row,
     pod_subject,
@@ -22,8 +23,9 @@ from makeway.fit.whatif import vacate
 from makeway.model import keys
 from makeway.model.core import PauseSwitch
 from makeway.model.errors import MakewayError
-from makeway.model.gangs import Gang, gang_from
-from makeway.model.kueue import KueueWorkload
+from makeway.model.gangs.gang import Gang
+from makeway.model.gangs.registry import ADAPTERS, gang_from
+from makeway.model.kinds import KIND_OF
 from makeway.model.meta import key_of
 from makeway.model.pod import Pod
 from makeway.model.policies.preemption import PreemptionPolicy
@@ -32,13 +34,21 @@ from makeway.model.reasons import Code, Reason
 from makeway.model.workloads import Workload
 from makeway.planning.gangs.admission import admitted_reservations
 from makeway.planning.gangs.unfilled_slots import workload_owner
+from makeway.planning.policy import Policies
+from makeway.planning.preemption.authority import (
+    first_mode,
+    full_namespaces,
+    limit_reached,
+    worth_a_dry_run,
+)
 from makeway.planning.preemption.plan import Decision, Outcome, blocked
 from makeway.planning.preemption.planner import decide
-from makeway.planning.preemption.preemptor import preemptor_for
+from makeway.planning.preemption.preemptor import preemptor_for, preemptor_of
+from makeway.planning.recovery.drains import drain_reservations
 from makeway.planning.snapshot import Snapshot, preemption_owner, recorded_reservations
 
 _POD_WORDS = ("", "pod", "pods", "po")
-_WORKLOAD_WORDS = re.compile(r"mwl|wl|workloads?(?P<group>\.makeway\.dev|\.kueue\.x-k8s\.io)?")
+_WORKLOAD_WORDS = re.compile(r"mwl|wl|workloads?(?P<group>\.[-.\w]+)?")
 
 
 def explain_named(view: View, target: str, namespace: str) -> Answer:
@@ -53,8 +63,8 @@ def explain_named(view: View, target: str, namespace: str) -> Answer:
         )
     group = keys.GROUP if word == "mwl" else (found["group"] or "").lstrip(".")
     key = key_of(namespace, name)
-    own = view.cluster.get(Workload, key) if group in ("", keys.GROUP) else None
-    source = own or (view.cluster.get(KueueWorkload, key) if group != keys.GROUP else None)
+    adapters = (each for each in ADAPTERS if group in ("", KIND_OF[each.kind].group))
+    source = next(filter(None, (each.get(view.cluster, key) for each in adapters)), None)
     if source is None:
         raise MakewayError(f"there is no Workload {name} in namespace {namespace}")
     return explain_gang(view, gang_from(view.cluster, source))
@@ -83,7 +93,7 @@ def explain_gang(view: View, gang: Gang) -> Answer:
     )
     placed = {pod.name: pod.node for pod in members if pod.node}
     all_placed = bool(members) and len(placed) == len(members)
-    if gang.admitted_at is None or gang.evicting or (gang.kueue and not all_placed):
+    if gang.admitted_at is None or gang.evicting or not (gang.admitted_by_makeway or all_placed):
         answer = _planned(view, gang, source.uid, subject)
     else:
         wanted = sum(pod_set.count for pod_set in gang.sets)
@@ -119,6 +129,8 @@ def explain_submission(view: View, submission: Submission) -> list[Answer]:
 def snapshot_of(view: View, without_uid: str = "") -> Snapshot:
     """What the operator would plan on, less the room that is reserved for one preemptor."""
     reservations = {**recorded_reservations(view.cluster), **admitted_reservations(view.cluster)}
+    planned = Snapshot(view.cluster, tuple(reservations.values()), view.now, view.settings)
+    reservations |= drain_reservations(planned)
     own = (preemption_owner(without_uid), workload_owner(without_uid))
     others = tuple(
         reservation for owner, reservation in sorted(reservations.items()) if owner not in own
@@ -129,7 +141,9 @@ def snapshot_of(view: View, without_uid: str = "") -> Snapshot:
 def waiting_gang(view: View, pod: Pod) -> Gang | None:
     """The gang that preempts in this waiting pod's stead, if one does."""
     gang = preemptor_for(view.cluster, pod).gang
-    return gang if gang and (gang.kueue or keys.WORKLOAD_GATE in pod.gates) else None
+    return (
+        gang if gang and (not gang.admitted_by_makeway or keys.WORKLOAD_GATE in pod.gates) else None
+    )
 
 
 def _no_such_pod(view: View, namespace: str, name: str) -> MakewayError:
@@ -196,18 +210,22 @@ def _planned(view: View, waiter: Pod | Gang, uid: str, subject: SubjectRow) -> A
 
 def _decided(view: View, waiter: Pod | Gang, uid: str, subject: SubjectRow) -> Answer:
     snapshot = snapshot_of(view, uid)
-    answer = _from_decision(subject, decide(snapshot, waiter))
-    policies = view.cluster.all(PreemptionPolicy).values()
-    if answer.outcome == "Blocked" and any(policy.spec.mode == "DryRun" for policy in policies):
-        trial = _from_decision(subject, decide(snapshot, waiter, mode="DryRun"))
-        if trial.outcome == "Preempt":
-            return _as_dry_run(trial, f"Policy {trial.policy} is in mode DryRun")
-        if trial.reasons != answer.reasons and answer.reasons[0].code == Code.NO_POLICY:
-            answer = trial.noting("Only policies in mode DryRun match it. They are counted here.")
-    if answer.outcome == "Preempt" and view.settings.dry_run:
+    preemptor = preemptor_of(waiter)
+    mode = first_mode(view.cluster, view.settings, preemptor)
+    decision = decide(snapshot, preemptor, mode=mode)
+    if mode == "Enforce" and worth_a_dry_run(view.cluster, preemptor, decision):
+        trial = decide(snapshot, preemptor, mode="DryRun")
+        if trial.plan:
+            mode, decision = "DryRun", trial
+    answer = _from_decision(subject, decision)
+    if decision.plan and view.settings.dry_run:
         return _as_dry_run(answer, "The operator runs with --dry-run")
-    if answer.outcome == "Preempt" and (flag := _limit_reached(view, subject)):
-        held_back = _from_decision(subject, blocked(Reason(Code.LIMIT, flag)))
+    if decision.plan and mode == "DryRun":
+        return _as_dry_run(answer, f"Policy {answer.policy} is in mode DryRun")
+    only_dry_run = preemptor.pods and not Policies(view.cluster).grants(preemptor.pods)
+    if only_dry_run and decision.reasons and not decision.blocked_by(Code.NO_POLICY):
+        answer = answer.noting("Only policies in mode DryRun match it. They are counted here.")
+    if decision.plan and (held_back := _held_back(view, subject)):
         return held_back.noting(*_would_evict("Once it is its turn", answer))
     if answer.outcome == "Blocked" and view.cluster.paused:
         return answer.noting(*_once_resumed(view, waiter, uid, subject))
@@ -230,23 +248,21 @@ def _would_evict(when: str, answer: Answer) -> Iterator[str]:
         yield f"{when}, makeway would evict {names}."
 
 
-def _limit_reached(view: View, subject: SubjectRow) -> str:
-    """The flag of the operator that holds a plan back, if one does."""
-    records = view.cluster.indexed(Preemption, "open").values()
-    opened = [record.spec.preemptor.namespace for record in records]
-    if len(opened) >= view.settings.max_open_preemptions:
-        return "--max-open-preemptions"
-    if opened.count(subject.namespace) >= view.settings.max_open_per_namespace:
-        return "--max-open-per-namespace"
-    # Only the operator knows how much of its rate is left. It says so in the policies' status.
-    rate, who = "--max-evictions-per-minute", (subject.kind, subject.namespace, subject.name)
-    reported = (
-        waiter.message
-        for policy in view.cluster.all(PreemptionPolicy).values()
-        for waiter in policy.status.waiters
-        if (waiter.kind, waiter.namespace, waiter.name) == who
-    )
-    return rate if view.leader and any(rate in message for message in reported) else ""
+def _held_back(view: View, subject: SubjectRow) -> Answer | None:
+    """The answer, if the operator has a plan and cannot begin it."""
+    full = full_namespaces(view.cluster, view.settings, {})
+    if limit := limit_reached(full, subject.namespace):
+        return _from_decision(subject, limit)
+    # Only the operator knows its rate, and which writes were refused. The policies' status tells.
+    who = subject.kind, subject.namespace, subject.name
+    for policy in view.cluster.all(PreemptionPolicy).values() if view.leader else ():
+        for waiter in policy.status.waiters:
+            ours = (waiter.kind, waiter.namespace, waiter.name) == who
+            if ours and waiter.reason in (Code.LIMIT, Code.WRITE_REFUSED):
+                remedy = Code(waiter.reason).remedy
+                row = ReasonRow(code=waiter.reason, message=waiter.message, nodes=0, remedy=remedy)
+                return replace(_from_decision(subject, blocked()), reasons=(row,))
+    return None
 
 
 def _as_dry_run(answer: Answer, cause: str) -> Answer:
@@ -301,4 +317,5 @@ def _from_record(subject: SubjectRow, record: Preemption) -> Answer:
         policy=record.spec.policy,
         victims=tuple(map(recorded_row, victims)),
         preemption=record_row(record),
+        reasons=tuple(reason_row(refusal.reason) for refusal in reversed(status.refusals)),
     )

@@ -72,6 +72,9 @@ def pending_threats(view: View, pod: Pod, answer: Answer) -> Answer:
 def earlier_notes(view: View, key: str, uid: str) -> Iterator[str]:
     """What makeway last did for this pod or Workload, and to an earlier pod of its name."""
     own = _oldest_first(view.cluster.indexed(Preemption, ("preemptor", uid)).values())
+    if own and own[-1].status.phase != Phase.ABANDONED:  # or else its message has them
+        for refusal in own[-1].status.refusals:
+            yield f"In Preemption {own[-1].name}, {refusal.reason.message()}"
     if closed := [r for r in own if r.status.phase in (Phase.SUCCEEDED, Phase.ABANDONED)]:
         record = closed[-1]
         removed = [victim.key for victim in record.status.victims if victim.removed]

@@ -12,7 +12,8 @@ from makeway.fit.dra import devices_of
 from makeway.model import keys
 from makeway.model.cluster import Cluster, NodeState
 from makeway.model.devices import ResourceClaim
-from makeway.model.gangs import Gang, gang_from
+from makeway.model.gangs.gang import Gang
+from makeway.model.gangs.registry import gang_from
 from makeway.model.meta import Stored, epoch, key_of
 from makeway.model.pod import Pod
 from makeway.model.policies.placement import PlacementPolicy

@@ -4,6 +4,7 @@ from makeway.controllers.preemption.controller import PreemptionController
 from makeway.controllers.preemption.gc import NoticeSweeper, RecordSweeper
 from makeway.controllers.preemption.hold_taints import HoldController
 from makeway.controllers.preemption.pending import PendingController
+from makeway.controllers.preemption.stock_scheduler import StockSchedulerController
 
 CONTROLLERS = (
     PreemptionController,
@@ -11,4 +12,5 @@ CONTROLLERS = (
     PendingController,
     NoticeSweeper,
     RecordSweeper,
+    StockSchedulerController,
 )

@@ -2,33 +2,32 @@
 
 from collections.abc import Hashable
 
+from makeway.controllers.preemption.failed_writes import WriteFailed
 from makeway.controllers.preemption.hold_taints import changed_beyond_hold
-from makeway.controllers.preemption.node_hold import EXECUTOR
+from makeway.controllers.preemption.node_hold import PREEMPTIONS
 from makeway.controllers.preemption.reconciler import PreemptionReconciler
 from makeway.controllers.runtime import Controller, Runtime
 from makeway.model.core import PauseSwitch, PodDisruptionBudget
-from makeway.model.gangs import workload_of
-from makeway.model.kueue import KueueWorkload
+from makeway.model.gangs.registry import GANG_KINDS, workload_of
 from makeway.model.meta import Stored, epoch
 from makeway.model.node import Node
 from makeway.model.pod import Pod
 from makeway.model.policies.preemption import PreemptionPolicy
 from makeway.model.preemption import Phase, Preemption
-from makeway.model.workloads import Workload
+from makeway.model.preemption_storage import FinishedPreemption
 
 
 class PreemptionController(Controller):
     """Keyed by Preemption. It also looks again every few seconds, for what no index shows."""
 
-    name = EXECUTOR
+    name = PREEMPTIONS
     workers = 64
     runs_in_dry_run = False
     watches = (
         Preemption,
         Pod,
         Node,
-        Workload,
-        KueueWorkload,
+        *GANG_KINDS,
         PreemptionPolicy,
         PodDisruptionBudget,
         PauseSwitch,
@@ -42,20 +41,21 @@ class PreemptionController(Controller):
         obj = new or old
         if isinstance(obj, Preemption):
             self._record_changed(obj, exists=new is not None)
-        elif not self._reconcilers:
+        elif not self._reconcilers or isinstance(obj, FinishedPreemption):
             return
         elif isinstance(obj, Pod):
             self._pod_changed(old if isinstance(old, Pod) else None, obj, exists=new is not None)
         elif isinstance(obj, Node):
-            if changed_beyond_hold(old, new, self.runtime.settings.hold_taint_key):
+            key = self.runtime.settings.hold_taint_key
+            if not obj.taint(key) or changed_beyond_hold(old, new, key):
                 self._wake(("holds", obj.name))
-        elif isinstance(obj, Workload | KueueWorkload):
+        elif isinstance(obj, GANG_KINDS):
             self._wake(("preemptor", obj.uid))
         elif isinstance(obj, PodDisruptionBudget):
             for record in self.runtime.cluster.indexed(Preemption, "open").values():
                 if record.status.stalled_at:
                     self._enqueue(record)
-        elif obj is not None:
+        elif obj is not None and not _same_spec(old, new):
             self._wake("open")
 
     def resync(self) -> None:
@@ -65,15 +65,18 @@ class PreemptionController(Controller):
                 self._adopt(record, resumed=True)
 
     async def reconcile(self, key: str) -> float | None:
-        attempt = self._reconcilers.get(key)
-        if attempt is None:
+        reconciler = self._reconcilers.get(key)
+        if reconciler is None:
             return None
         record = self.runtime.cluster.get(Preemption, key)
         if record is not None and record.open:
-            if (delay := await attempt.advance(record)) is not None:
+            if (delay := await reconciler.advance(record)) is not None:
                 return delay
         else:  # someone has closed or deleted it
-            await attempt.let_go()
+            try:
+                await reconciler.let_go()
+            except WriteFailed as failure:
+                raise failure.error from None
         del self._reconcilers[key]
         return None
 
@@ -113,8 +116,16 @@ class PreemptionController(Controller):
             self._enqueue(record)
 
     def _enqueue(self, record: Preemption) -> None:
-        if record.key in self._reconcilers:
+        if reconciler := self._reconcilers.get(record.key):
+            reconciler.invalidate()
             self.enqueue(record.key, priority=record.spec.preemptor.priority or 0)
+
+
+def _same_spec(old: Stored | None, new: Stored | None) -> bool:
+    policies = (
+        isinstance(old, PreemptionPolicy) and isinstance(new, PreemptionPolicy) and (old, new)
+    )
+    return bool(policies and policies[0].spec == policies[1].spec)
 
 
 def _stage(pod: Pod) -> tuple[bool, bool]:

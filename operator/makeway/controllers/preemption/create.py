@@ -1,33 +1,38 @@
 """Plans for one preemptor, reserves the room, and records the Preemption."""
 
 import asyncio
-from collections import Counter
 
 import structlog
 from msgspec.structs import replace
 
+from makeway.controllers.eviction.executor import RATE_LIMITED
 from makeway.controllers.preemption.hold_taints import hold_values
+from makeway.controllers.preemption.planning import TOO_LARGE, quick_decision, thorough_decision
 from makeway.controllers.preemption.status import create_record, save_record
 from makeway.controllers.preemption.unschedulable_queue import UnschedulableQueue
 from makeway.controllers.runtime import Runtime
-from makeway.fit.obstacle import StepLimit
 from makeway.kube import metrics
+from makeway.kube.client.http import StatusError
 from makeway.model.policies.common import Mode
 from makeway.model.preemption import Phase, Preemption
+from makeway.model.preemption_storage import FinishedPreemption, can_be_stored, summary_of
 from makeway.model.reasons import Code, Reason
 from makeway.planning.policy import Policies
 from makeway.planning.preemption import records
+from makeway.planning.preemption.authority import (
+    first_mode,
+    full_namespaces,
+    limit_reached,
+    worth_a_dry_run,
+)
 from makeway.planning.preemption.plan import Decision, Outcome, Plan, blocked
-from makeway.planning.preemption.planner import FULL_STEPS, decide, permitted
 from makeway.planning.preemption.preemptor import Preemptor, find_preemptor
 from makeway.planning.preemption.validation import recheck
 from makeway.planning.snapshot import Snapshot, preemption_owner, reservation_of
 
 log = structlog.get_logger()
 
-_QUICK_STEPS = 10_000
-"""What a search may cost while it keeps all others waiting: about a tenth of a second."""
-_QUICK_MEMBERS = 32
+_AFTER_REFUSAL = 5.0
 
 
 class PreemptionCreator:
@@ -58,32 +63,20 @@ class PreemptionCreator:
 
     def full_namespaces(self) -> set[str] | None:
         """The namespaces that may open no more Preemptions. None if no namespace may."""
-        settings = self._runtime.settings
-        recorded = self._runtime.cluster.indexed(Preemption, "open").items()
-        opened = {**self._opening, **{key: r.spec.preemptor.namespace for key, r in recorded}}
-        if len(opened) >= settings.max_open_preemptions:
-            return None
-        counts = Counter(opened.values()).items()
-        return {namespace for namespace, n in counts if n >= settings.max_open_per_namespace}
+        return full_namespaces(self._runtime.cluster, self._runtime.settings, self._opening)
 
     async def serve(self, preemptor: Preemptor, *, thorough: bool) -> Decision | None:
         """The decision that was acted on. None if it takes a thorough search.
 
         A quick search runs under the reservations' lock. A thorough one runs beside the others, and
-        its plan is checked again before it is reserved.
+        its plan is checked again afterwards.
         """
         runtime = self._runtime
-        policies = Policies(runtime.cluster)
-        enforced = not runtime.settings.dry_run and not isinstance(
-            permitted(policies, preemptor), Reason
-        )
-        if not enforced:
-            return await self._rehearse(preemptor, thorough)
+        if first_mode(runtime.cluster, runtime.settings, preemptor) == "DryRun":
+            return await self._dry_run(preemptor, thorough)
         decision = await self._enforce(preemptor, thorough)
-        refused = decision and decision.reasons and not decision.blocked_by(Code.LIMIT)
-        grants = Policies(runtime.cluster, "DryRun").grants(preemptor.pods) if refused else ()
-        if any(grant.mode == "DryRun" for grant in grants):
-            return await self._rehearse(preemptor, thorough) and decision
+        if decision and worth_a_dry_run(runtime.cluster, preemptor, decision):
+            return await self._dry_run(preemptor, thorough) and decision
         return decision
 
     async def _enforce(self, preemptor: Preemptor, thorough: bool) -> Decision | None:
@@ -95,6 +88,12 @@ class PreemptionCreator:
         )
         if early and not early.plan:
             return early
+        if early and early.plan:
+            # What changes from here on is caught by the check before the first eviction.
+            snapshot = runtime.snapshot()
+            record = records.draft(snapshot, preemptor, early.plan, {})
+            if (await asyncio.to_thread(recheck, snapshot, preemptor, record)).broken:
+                return blocked(Reason(Code.PLAN_CHANGED), wake_at=runtime.clock.now())
         async with runtime.reservations.lock:
             # It may have been bound, or planned for in the other lane, during the wait.
             current = find_preemptor(runtime.cluster, preemptor.reference())
@@ -110,31 +109,34 @@ class PreemptionCreator:
             if decision is None or decision.plan is None:
                 return decision
             plan = decision.plan
-            at_once = not any(victim.notice for victim in plan.victims)
-            if at_once and (wait := runtime.evictor.wait_for(len(plan.victims))):
-                limited = Reason(Code.LIMIT, "--max-evictions-per-minute")
-                return blocked(limited, wake_at=self._runtime.clock.now() + wait)
+            at_once = not any(victim.notice or victim.not_before for victim in plan.victims)
+            if at_once and (wait := runtime.rate_limit.wait_for(len(plan.victims))):
+                return blocked(RATE_LIMITED, wake_at=self._runtime.clock.now() + wait)
             holds = hold_values(
                 runtime.reservations, (assignment.node for assignment in plan.assignments)
             )
             record = records.draft(snapshot, preemptor, plan, holds)
-            if early and (await asyncio.to_thread(recheck, snapshot, preemptor, record)).broken:
-                return blocked(Reason(Code.PLAN_CHANGED), wake_at=self._runtime.clock.now())
+            if not can_be_stored(record.status):
+                return blocked(TOO_LARGE)
             owner = preemption_owner(preemptor.source.uid)
             runtime.reservations.reserve(owner, reservation_of(snapshot.cluster, record))
             self._opening[record.key] = preemptor.source.namespace
         try:
             await create_record(runtime.api, record, snapshot.now)
-        except BaseException:
+        except BaseException as error:
             if runtime.cluster.get(Preemption, record.key) is None:
                 runtime.reservations.release(owner)
-            raise
+            if not isinstance(error, StatusError) or error.outdated:
+                raise
+            refusal = Reason(Code.WRITE_REFUSED, "the Preemption record", detail=str(error))
+            wait = _AFTER_REFUSAL if error.refused else error.retry_after or 1
+            return blocked(refusal, wake_at=runtime.clock.now() + wait)
         finally:
             del self._opening[record.key]
         self._announce(preemptor, record, "Preempting")
         return decision
 
-    async def _rehearse(self, preemptor: Preemptor, thorough: bool) -> Decision | None:
+    async def _dry_run(self, preemptor: Preemptor, thorough: bool) -> Decision | None:
         """A dry run: nothing is reserved, so it never stands in the way of an enforced plan."""
         snapshot = self._runtime.snapshot()
         decision = await self._decide(snapshot, preemptor, "DryRun", thorough)
@@ -146,51 +148,38 @@ class PreemptionCreator:
             and not decision.blocked_by(Code.ROOM_COMING)
         ):
             name = records.dry_run_name(preemptor)
-            if outdated := self._runtime.cluster.get(Preemption, name):
+            if outdated := self._runtime.cluster.get(FinishedPreemption, name):
                 await self._runtime.api.delete(outdated)
         return decision
 
     async def _record_dry_run(self, snapshot: Snapshot, preemptor: Preemptor, plan: Plan) -> None:
         api = self._runtime.api
         record = records.dry_run_draft(snapshot, preemptor, plan)
-        earlier = self._runtime.cluster.get(Preemption, record.key)
-        if earlier is None:
+        known, summary = (
+            self._runtime.cluster.get(FinishedPreemption, record.key),
+            summary_of(record),
+        )
+        if known is None:
             await create_record(api, record, snapshot.now)
             metrics.PREEMPTIONS.labels(Phase.DRY_RUN).inc()
-        elif (earlier.status.nodes, earlier.status.victims) != (
-            record.status.nodes,
-            record.status.victims,
+        elif (
+            summary and known.plan != summary.plan and (old := await api.get(Preemption, known.key))
         ):
-            await save_record(
-                api,
-                earlier,
-                replace(record.status, conditions=earlier.status.conditions),
-                snapshot.now,
-            )
+            status = replace(record.status, conditions=old.status.conditions)
+            await save_record(api, old, status, snapshot.now)
         else:
             return
         self._announce(preemptor, record, "WouldPreempt")
 
     def _limit(self, preemptor: Preemptor) -> Decision | None:
-        full = self.full_namespaces()
-        if full is None:
-            return blocked(Reason(Code.LIMIT, "--max-open-preemptions"))
-        if preemptor.source.namespace in full:
-            return blocked(Reason(Code.LIMIT, "--max-open-per-namespace"))
-        return None
+        return limit_reached(self.full_namespaces(), preemptor.source.namespace)
 
     async def _decide(
         self, snapshot: Snapshot, preemptor: Preemptor, mode: Mode, thorough: bool
     ) -> Decision | None:
-        steps = StepLimit(FULL_STEPS if thorough else _QUICK_STEPS)
-        if not thorough and len(preemptor.pods) > _QUICK_MEMBERS:
-            return None
-        with metrics.PLANNING_SECONDS.labels("preemption").time():
-            decision = await asyncio.to_thread(decide, snapshot, preemptor, mode=mode, steps=steps)
-        cut_short = decision.blocked_by(Code.TOO_COMPLEX) or (
-            decision.plan and decision.plan.cut_short
-        )
-        return None if cut_short and not thorough else decision
+        if thorough:
+            return await thorough_decision(snapshot, preemptor, mode=mode)
+        return await quick_decision(snapshot, preemptor, mode=mode)
 
     def _announce(self, preemptor: Preemptor, record: Preemption, event: str) -> None:
         status = record.status

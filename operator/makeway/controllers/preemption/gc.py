@@ -1,19 +1,24 @@
-"""Removes notices that nothing owns, and records that have outlived `--record-ttl`."""
+"""Removes notices that nothing owns, and records past `--record-ttl` or `--max-records`."""
+
+import heapq
 
 from makeway.controllers.runtime import Controller
-from makeway.kube.actions.notices import withdraw_notice
+from makeway.kube.concurrency import gather_bounded
 from makeway.model import keys
-from makeway.model.meta import Stored, epoch
+from makeway.model.meta import Stored
 from makeway.model.pod import Pod
-from makeway.model.preemption import Phase, Preemption
+from makeway.model.preemption import Preemption
+from makeway.model.preemption_storage import FinishedPreemption
 from makeway.planning.preemption.preemptor import find_preemptor
 
 _WHILE_RESERVED = 2.0
+_EXCESS = "/excess"  # no record can have this name
+_BATCH = 1000
 _NEAR = 120  # later expiries are found by the resync
 
 
 class NoticeSweeper(Controller):
-    """Keyed by pod. A notice stands while some reservation lists the pod as a victim."""
+    """Keyed by pod. A notice stands while some reservation names the pod."""
 
     name = "notices"
     runs_in_dry_run = False
@@ -32,14 +37,8 @@ class NoticeSweeper(Controller):
         pod = runtime.cluster.indexed(Pod, "noticed").get(key)
         if pod is None or pod.terminating:
             return None
-        if any(
-            v.uid == pod.uid
-            for reservation in runtime.reservations.all()
-            for v in reservation.victims
-        ):
-            return _WHILE_RESERVED
-        await withdraw_notice(runtime.api, pod)
-        return None
+        await runtime.executor.notices.publish([pod])
+        return _WHILE_RESERVED
 
 
 class RecordSweeper(Controller):
@@ -49,16 +48,20 @@ class RecordSweeper(Controller):
     watches = (Preemption,)
 
     def changed(self, old: Stored | None, new: Stored | None) -> None:
-        if isinstance(new, Preemption):
-            self._schedule(new)
+        if new and (record := self.runtime.cluster.get(FinishedPreemption, new.key)):
+            self._schedule(record)
+            self.enqueue(_EXCESS, delay=1)
 
     def resync(self) -> None:
-        for record in self.runtime.cluster.all(Preemption).values():
+        for record in self.runtime.cluster.all(FinishedPreemption).values():
             self._schedule(record)
+        self.enqueue(_EXCESS)
 
     async def reconcile(self, key: str) -> float | None:
-        record = self.runtime.cluster.get(Preemption, key)
-        if record is None or record.open:
+        if key == _EXCESS:
+            return await self._delete_excess()
+        record = self.runtime.cluster.get(FinishedPreemption, key)
+        if record is None:
             return None
         if (left := self._time_left(record)) > 0:
             return left if left < _NEAR else None
@@ -66,20 +69,28 @@ class RecordSweeper(Controller):
             await self.runtime.api.delete(record)
         return None
 
-    def _schedule(self, record: Preemption) -> None:
-        if not record.open and (left := self._time_left(record)) < _NEAR:
+    async def _delete_excess(self) -> float | None:
+        runtime, most = self.runtime, self.runtime.settings.max_records
+        records = runtime.cluster.all(FinishedPreemption).values()
+        if most is None or len(records) <= most:
+            return None
+        spare = (record for record in records if not self._still_counts(record))
+        count = min(len(records) - most, _BATCH)
+        oldest = heapq.nsmallest(count, spare, key=lambda each: (each.finished_at, each.key))
+        await gather_bounded(map(runtime.api.delete, oldest), self.workers)
+        return 0 if oldest else None
+
+    def _schedule(self, record: FinishedPreemption) -> None:
+        if (left := self._time_left(record)) < _NEAR:
             self.enqueue(record.key, delay=max(left, 0))
 
-    def _time_left(self, record: Preemption) -> float:
-        status = record.status
-        ended = epoch(status.finished_at or record.metadata.creation_timestamp) or 0
-        expiry = max(ended + self.runtime.settings.record_ttl, epoch(status.retry_at) or 0)
+    def _time_left(self, record: FinishedPreemption) -> float:
+        expiry = max(record.finished_at + self.runtime.settings.record_ttl, record.retry_at or 0)
         return expiry - self.runtime.clock.now()
 
-    def _still_counts(self, record: Preemption) -> bool:
+    def _still_counts(self, record: FinishedPreemption) -> bool:
         """A failed try bounds the tries, and a dry run is current, while the preemptor waits."""
-        status = record.status
-        if not (status.phase == Phase.DRY_RUN or (status.retry_at and status.evictions)):
-            return False
-        preemptor = find_preemptor(self.runtime.cluster, record.spec.preemptor)
-        return bool(preemptor and preemptor.pods)
+        if (record.retry_at or 0) > self.runtime.clock.now():
+            return True
+        found = find_preemptor(self.runtime.cluster, record.preemptor) if record.preemptor else None
+        return bool(found and found.pods)

@@ -10,6 +10,7 @@ from makeway.controllers.reservations import Reservations
 from makeway.controllers.runtime import Controller, Runtime
 from makeway.kube import metrics
 from makeway.kube.actions.holds import set_hold, tolerate
+from makeway.model import keys
 from makeway.model.cluster import Cluster
 from makeway.model.meta import Stored
 from makeway.model.node import Node
@@ -57,7 +58,7 @@ def changed_beyond_hold(old: Stored | None, new: Stored | None, key: str) -> boo
         if not isinstance(node, Node):
             return None
         taints = tuple(taint for taint in node.taints if taint.key != key)
-        return replace(node, resource_version="", taints=taints)
+        return replace(node, resource_version="", taints=taints, hold_annotations={})
 
     return essence(old) != essence(new)
 
@@ -107,7 +108,8 @@ class HoldController(Controller):
 
     def resync(self) -> None:
         metrics.HOLDS.set(len(self._held()))
-        for name in self._held():
+        annotated = self.runtime.cluster.indexed(Node, ("annotation", keys.BEFORE_HOLD))
+        for name in {*self._held(), *annotated}:
             self.enqueue(name)
 
     async def reconcile(self, key: str) -> float | None:
@@ -119,7 +121,7 @@ class HoldController(Controller):
             return None
         hold = hold_taint(self._key, sharers[0].holds[key])
         if (present := node.taint(self._key)) is None or present.value != hold.value:
-            return None  # the executor adds it, once the preemptor tolerates it
+            return None  # the Preemption adds it, once the preemptor tolerates it
         priority = max(reservation.priority for reservation in sharers)
         waiting = runtime.cluster.indexed(Pod, "waiting").values()
         if higher := [pod for pod in waiting if pod.priority > priority]:

@@ -1,19 +1,20 @@
-"""One Preemption's grip on its nodes: the hold, the preemptor's toleration, and its nomination."""
+"""What one Preemption writes to keep its room: the hold, its toleration, and the nomination."""
 
 from collections.abc import Iterable
 
+from makeway.controllers.preemption.failed_writes import writing
 from makeway.controllers.preemption.hold_taints import apply_hold, holders, rotate
 from makeway.controllers.runtime import Runtime
 from makeway.kube.actions.holds import nominate, tolerate
 from makeway.kube.concurrency import gather_bounded
 from makeway.model.pod import Pod
-from makeway.model.preemption import Phase, Preemption
+from makeway.model.preemption import Phase, Preemption, Write
 from makeway.model.reservations import hold_taint
 from makeway.planning.preemption.preemptor import Preemptor
 from makeway.planning.preemption.validation import too_soon_to_tolerate
 from makeway.planning.snapshot import preemption_owner
 
-EXECUTOR = "preemptions"
+PREEMPTIONS = "preemptions"
 """The name of the controller that steps each Preemption."""
 
 
@@ -21,19 +22,39 @@ class NodeHold:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._nominated: dict[str, str] = {}
+        self._placed: set[str] = set()
+        self._toleration_tried = False
         self.nodes: set[str] = set()
         """Every node that it may have tainted, and has not let go of."""
 
     async def hold(self, record: Preemption, preemptor: Preemptor) -> None:
         """The toleration goes first, so that the hold never keeps out the pod it is for."""
         runtime, nodes = self._runtime, record.status.nodes
-        if not self._too_soon(record):
-            holds = [hold_taint(runtime.settings.hold_taint_key, node.hold) for node in nodes]
-            await gather_bounded(
-                tolerate(runtime.api, pod, holds) for pod in self.waiting(preemptor)
-            )
-        await gather_bounded(apply_hold(runtime, node.name) for node in nodes)
+        holds = [hold_taint(runtime.settings.hold_taint_key, node.hold) for node in nodes]
+        later = self._too_soon(record)
+
+        async def let_in(pod: Pod) -> None:
+            with writing(Write.TOLERATION, pod):
+                await tolerate(runtime.api, pod, holds, dry_run=later)
+
+        # One that is to come after the evictions is tried in a dry run, lest they be in vain.
+        if not (later and self._toleration_tried):
+            await gather_bounded(map(let_in, self.waiting(preemptor)))
+            self._toleration_tried = True
+        await gather_bounded(self._apply(node.name, Write.HOLD) for node in nodes)
+        self._placed.update(node.name for node in nodes)
         await self.leave(self.nodes - {node.name for node in nodes}, preemptor)
+
+    def in_place(self) -> bool:
+        nodes, key = self._runtime.cluster.nodes, self._runtime.settings.hold_taint_key
+        return all(name in nodes and nodes[name].taint(key) for name in self._placed)
+
+    def take_removed(self) -> list[str]:
+        """The nodes from which someone else has removed the hold since it was last placed."""
+        nodes, key = self._runtime.cluster.nodes, self._runtime.settings.hold_taint_key
+        removed = sorted(n for n in self._placed if n in nodes and not nodes[n].taint(key))
+        self._placed.difference_update(removed)
+        return removed
 
     def shut_out_the_noticed(self) -> None:
         """Before room is freed: a sharer whose victims are under notice must not take it."""
@@ -53,26 +74,33 @@ class NodeHold:
         assignments = {name: node.name for node in record.status.nodes for name in node.pods}
         if preemptor.meets_the_scheduler and assignments != self._nominated:
             pods = [pod for pod in self.waiting(preemptor) if pod.name in assignments]
-            await gather_bounded(
-                nominate(self._runtime.api, pod, assignments[pod.name]) for pod in pods
-            )
             self._nominated = assignments
+            await gather_bounded(self._nominate(pod, assignments[pod.name]) for pod in pods)
 
     async def leave(self, nodes: Iterable[str], preemptor: Preemptor | None) -> None:
         """Let go of nodes that its reservation no longer names."""
-        runtime, nodes = self._runtime, set(nodes)
+        nodes = set(nodes)
         waiting = self.waiting(preemptor) if preemptor else []
         for node in nodes if waiting else ():
             self._rotate(node)
-        untaints = [apply_hold(runtime, node) for node in nodes]
-        nominees = [pod for pod in waiting if pod.nominated_node in nodes]
-        await gather_bounded([*untaints, *(nominate(runtime.api, pod, "") for pod in nominees)])
+        self._placed -= nodes
+        await gather_bounded(self._apply(node, Write.RELEASE) for node in nodes)
+        await gather_bounded(self._nominate(p, "") for p in waiting if p.nominated_node in nodes)
         self.nodes -= nodes
 
     def waiting(self, preemptor: Preemptor) -> list[Pod]:
         """Those of its pods that still wait, as they are now."""
         found = (self._runtime.cluster.pod(pod.key, pod.uid) for pod in preemptor.pods)
         return [pod for pod in found if pod and pod.waiting]
+
+    async def _apply(self, name: str, write: Write) -> None:
+        if node := self._runtime.cluster.nodes.get(name):
+            with writing(write, node):
+                await apply_hold(self._runtime, name)
+
+    async def _nominate(self, pod: Pod, node: str) -> None:
+        with writing(Write.NOMINATION, pod):
+            await nominate(self._runtime.api, pod, node)
 
     def _too_soon(self, record: Preemption) -> bool:
         runtime, status = self._runtime, record.status
@@ -89,4 +117,4 @@ class NodeHold:
         runtime = self._runtime
         rotate(runtime.reservations, node)
         for record in runtime.cluster.indexed(Preemption, ("holds", node)).values():
-            runtime.queue.add(EXECUTOR, record.key)
+            runtime.queue.add(PREEMPTIONS, record.key)

@@ -19,22 +19,20 @@ from makeway.controllers.runtime import Controller, Runtime
 from makeway.kube import metrics
 from makeway.model.backoff import backoff_after
 from makeway.model.core import PauseSwitch, PriorityClass
-from makeway.model.gangs import workload_of
-from makeway.model.kueue import KueueWorkload
-from makeway.model.meta import Stored
+from makeway.model.gangs.registry import ADAPTER_NAMED, GANG_KINDS, adapter_of, workload_of
+from makeway.model.meta import Object, Stored
 from makeway.model.pod import Pod
 from makeway.model.policies.preemption import PreemptionPolicy
 from makeway.model.preemption import Preemption
 from makeway.model.reasons import Code, summarize
 from makeway.model.reservations import Reservation
-from makeway.model.workloads import Workload
 from makeway.planning.preemption.plan import Decision, Outcome
 from makeway.planning.preemption.planner import prepare
 from makeway.planning.preemption.preemptor import Preemptor, find_preemptor, preemptor_for
 
 _THOROUGH = "planning-thorough"
 _CROWDED = "planning-crowded"
-_CHORES = "planning-chores"
+CHORES = "planning-chores"
 # The other chores are keyed by policy, and no policy can have these names.
 _HINTS, _GAUGE, _PREPARE = "/stirs", "/gauge", "/prepare"
 
@@ -57,13 +55,11 @@ _SILENT = (
     Code.INCOMPLETE,
     Code.BACKOFF,
 )
-_SOURCES: dict[str, type[Pod] | type[Workload] | type[KueueWorkload]] = {
-    kind.__name__: kind for kind in (Pod, Workload, KueueWorkload)
-}
+_POD = "pod"
 
 
-def _key(source: Stored) -> str:
-    return f"{type(source).__name__}/{source.key}"
+def _key(source: Pod | Object) -> str:
+    return f"{_POD if isinstance(source, Pod) else adapter_of(source).name}/{source.key}"
 
 
 def _question(pod: Pod) -> object:
@@ -72,7 +68,7 @@ def _question(pod: Pod) -> object:
 
 
 class PendingController(Controller):
-    """Keyed by `Pod/namespace/name`, or likewise by Workload."""
+    """Keyed by `pod/namespace/name`, or likewise by the name of a gang's adapter."""
 
     name = "planning"
     workers = 8
@@ -88,7 +84,7 @@ class PendingController(Controller):
         self._gauged: set[str] = set()
         runtime.queue.register(_THOROUGH, partial(self._plan, thorough=True), 2)
         runtime.queue.register(_CROWDED, self.reconcile, 1)
-        runtime.queue.register(_CHORES, self._chore, 3)
+        runtime.queue.register(CHORES, self._chore, 3)
         runtime.reservations.on_release(self._released)
 
     def changed(self, old: Stored | None, new: Stored | None) -> None:
@@ -96,7 +92,7 @@ class PendingController(Controller):
         if isinstance(obj, Pod):
             if not (obj.node and isinstance(old, Pod) and old.node):
                 self._pod_changed(old if isinstance(old, Pod) else None, obj, new is not None)
-        elif isinstance(obj, Workload | KueueWorkload):
+        elif isinstance(obj, GANG_KINDS):
             self._consider(obj)
         elif isinstance(obj, Preemption) and not (new and obj.open):
             self._wake_limited()
@@ -110,12 +106,12 @@ class PendingController(Controller):
             self._hint(*hint)
             if hint[0] == Topic.EVERYTHING:
                 self._consider_all()
-                self.runtime.queue.add(_CHORES, _PREPARE, delay=1)
+                self.runtime.queue.add(CHORES, _PREPARE, delay=1)
                 self._report(at_once=isinstance(obj, PreemptionPolicy | PauseSwitch))
 
     def look_at(self, kind: type[Stored], key: str) -> None:
-        source = self.runtime.cluster.get(kind, key) if kind in _SOURCES.values() else None
-        if isinstance(source, Pod) and _key(source) not in self._waiters.by_member:
+        source = self.runtime.cluster.pods.get(key) if kind is Pod else None
+        if source and _key(source) not in self._waiters.by_member:
             self._consider(source)
 
     def resync(self) -> None:
@@ -124,7 +120,7 @@ class PendingController(Controller):
                 self._wake(group)
         self._consider_all()
         self._report(at_once=True)
-        self.runtime.queue.add(_CHORES, _PREPARE, delay=1)
+        self.runtime.queue.add(CHORES, _PREPARE, delay=1)
 
     async def reconcile(self, key: str) -> float | None:
         return await self._plan(key, thorough=False)
@@ -174,10 +170,9 @@ class PendingController(Controller):
     def _preemptor(self, key: str) -> Preemptor | None:
         cluster = self.runtime.cluster
         kind, _, name = key.partition("/")
-        source = cluster.get(_SOURCES[kind], name)
+        source = cluster.pods.get(name) if kind == _POD else ADAPTER_NAMED[kind].get(cluster, name)
         if source is None:
             return None
-        assert isinstance(source, Pod | Workload | KueueWorkload)
         preemptor = preemptor_for(cluster, source)
         if preemptor.source is not source:
             self._consider(preemptor.source)
@@ -214,21 +209,18 @@ class PendingController(Controller):
         elif old is None or _question(old) != _question(pod):
             self._consider(pod)
 
-    def _consider(self, source: Stored) -> None:
+    def _consider(self, source: Pod | Object) -> None:
         cluster = self.runtime.cluster
         if not cluster.all(PreemptionPolicy) and not self._waiters.by_member:
             return
         if not isinstance(source, Pod):
-            self.enqueue(_key(source), priority=self._gang_priority(source), delay=0.05)
+            self.enqueue(
+                _key(source), priority=adapter_of(source).priority(cluster, source), delay=0.05
+            )
         elif workload := workload_of(cluster, source):
             self.enqueue(_key(workload), priority=source.priority, delay=0.05)
         elif source.waiting and source.unschedulable_since is not None:
             self.enqueue(_key(source), priority=source.priority)
-
-    def _gang_priority(self, workload: Stored) -> int:
-        index = "workload" if isinstance(workload, Workload) else "kueue-workload"
-        pods = self.runtime.cluster.indexed(Pod, (index, workload.namespace, workload.name))
-        return next((pod.priority for pod in pods.values()), 0)
 
     def _consider_all(self) -> None:
         for pod in self.runtime.cluster.indexed(Pod, "waiting").values():
@@ -244,7 +236,7 @@ class PendingController(Controller):
 
     def _hint(self, topic: Topic, node: str = ANYWHERE, priority: int = ANY_PRIORITY) -> None:
         if self._waiters.hint(topic, node, priority):
-            self.runtime.queue.add(_CHORES, _HINTS, delay=0.05)
+            self.runtime.queue.add(CHORES, _HINTS, delay=0.05)
 
     def _wake(self, group: WaiterGroup) -> None:
         """Waiters keep their priority order, unless planning for them would hold up the rest."""
@@ -289,7 +281,7 @@ class PendingController(Controller):
 
     def _report(self, *, at_once: bool = False) -> None:
         for key in (_GAUGE, *self.runtime.cluster.all(PreemptionPolicy)):
-            self.runtime.queue.add(_CHORES, key, delay=0 if at_once else 0.5)
+            self.runtime.queue.add(CHORES, key, delay=0 if at_once else 0.5)
 
     async def _chore(self, key: str) -> None:
         if key == _HINTS:

@@ -10,6 +10,10 @@ from makeway.model.reasons import summarize
 from makeway.planning.policy_lint import mistakes_in
 
 _LISTED = 20
+SCHEDULER_FREES_DEVICES = (
+    "the stock scheduler has preempted a pod for its devices, so both may choose victims for one"
+    " pod: run makeway with --scheduler-preempts-devices"
+)
 
 
 async def update_policy_status(runtime: Runtime, waiters: UnschedulableQueue, name: str) -> None:
@@ -36,7 +40,7 @@ def _waiter(waiters: UnschedulableQueue, member: str) -> Waiter:
     kind, namespace, name = member.split("/")
     reasons = waiters.by_member[member].decision.reasons
     return Waiter(
-        kind="Pod" if kind == "Pod" else "Workload",
+        kind="Pod" if kind == "pod" else "Workload",
         namespace=namespace,
         name=name,
         reason=reasons[0].code.value,
@@ -46,5 +50,7 @@ def _waiter(waiters: UnschedulableQueue, member: str) -> Waiter:
 
 def _warnings(runtime: Runtime, policy: PreemptionPolicy) -> Iterator[str]:
     yield from (mistake.message for mistake in mistakes_in(runtime.cluster, policy))
+    if runtime.scheduler_freed_devices and policy.spec.preempt:
+        yield SCHEDULER_FREES_DEVICES
     if any(rule.guard for rule in policy.spec.protect) and not runtime.serves_webhooks:
         yield "guard has no effect, since the operator runs without --webhook-address"

@@ -7,13 +7,13 @@ from makeway.controllers.preemption.unschedulable_queue import ANY_PRIORITY, ANY
 from makeway.model import devices, volumes
 from makeway.model.cluster import Cluster
 from makeway.model.core import Namespace, PauseSwitch, PodDisruptionBudget
-from makeway.model.kueue import KueueWorkload
+from makeway.model.gangs.registry import GANG_KINDS
 from makeway.model.meta import Object, Stored
 from makeway.model.node import Node
 from makeway.model.pod import Pod
 from makeway.model.policies.preemption import PreemptionPolicy
 from makeway.model.preemption import Preemption
-from makeway.model.workloads import Workload
+from makeway.model.preemption_storage import FinishedPreemption
 
 Hint = tuple[Topic, str, int]
 
@@ -37,8 +37,7 @@ WATCHED: tuple[type[Stored], ...] = (
     Namespace,
     PreemptionPolicy,
     Preemption,
-    Workload,
-    KueueWorkload,
+    *GANG_KINDS,
     devices.ResourceSlice,
     devices.ResourceClaim,
 )
@@ -65,6 +64,8 @@ def hints_for(
 
 
 def _topic(old: Stored | None, new: Stored | None, obj: Stored) -> Topic | None:
+    if isinstance(obj, FinishedPreemption):
+        return Topic.TRIES
     if isinstance(obj, Preemption):
         return Topic.TRIES if not (new and obj.open) else None
     both = isinstance(old, Object) and isinstance(new, Object) and (old.metadata, new.metadata)
@@ -72,7 +73,7 @@ def _topic(old: Stored | None, new: Stored | None, obj: Stored) -> Topic | None:
         return None if both and both[0].generation == both[1].generation else Topic.EVERYTHING
     if isinstance(obj, Namespace):
         return Topic.EVERYTHING if both and both[0].labels != both[1].labels else None
-    if isinstance(obj, Workload | KueueWorkload):
+    if isinstance(obj, GANG_KINDS):
         return Topic.WORKLOADS if old else None
     return _BY_KIND[type(obj)]
 

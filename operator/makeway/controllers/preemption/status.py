@@ -9,6 +9,7 @@ from makeway.model.preemption import (
     Preemption,
     PreemptionStatus,
 )
+from makeway.model.preemption_storage import packed
 
 
 async def create_record(api: Api, record: Preemption, now: float) -> Preemption:
@@ -31,7 +32,7 @@ async def save_record(
 def _totalled(status: PreemptionStatus, generation: int, now: float) -> PreemptionStatus:
     complete = status.phase not in OPEN_PHASES
     return replace(
-        status,
+        packed(status),
         reason=str(status.reason),
         evictions=sum(victim.removed for victim in status.victims),
         wasted_evictions=sum(victim.wasted for victim in status.victims),

@@ -50,6 +50,8 @@ _TOPICS: dict[Code, tuple[Topic, ...]] = {
     Code.NODE_POD: (Topic.DEPARTURES,),
     Code.OVERDUE: (Topic.DEPARTURES,),
     Code.BUDGET: _BUDGETED,
+    Code.BUDGET_SYNC_FAILED: _BUDGETED,
+    Code.HOLD_REMOVED: (Topic.TRIES, Topic.DEPARTURES),
     Code.STALE_BUDGET: _BUDGETED,
     Code.SEVERAL_BUDGETS: _BUDGETED,
     Code.DEVICES_BUSY: (Topic.DEPARTURES,),
@@ -64,6 +66,7 @@ _TOPICS: dict[Code, tuple[Topic, ...]] = {
 _PERSONAL = {
     Code.DELAY,
     Code.GATED,
+    Code.WRITE_REFUSED,
     Code.LIMIT,
     Code.BACKOFF,
     Code.TRIES_EXHAUSTED,

@@ -7,26 +7,31 @@ from makeway.controllers.recovery.reconciler import Memory, RecoveryReconciler
 from makeway.controllers.recovery.status import Journal, save, subject_key
 from makeway.controllers.runtime import Controller, Runtime
 from makeway.kube.client.http import StatusError
-from makeway.model import keys
+from makeway.model.cluster import Cluster
 from makeway.model.core import PauseSwitch, PodDisruptionBudget
-from makeway.model.gangs import kueue_workload_of, workload_of
-from makeway.model.kueue import KueueWorkload
-from makeway.model.meta import Stored
+from makeway.model.gangs.gang import GangAdapter
+from makeway.model.gangs.registry import (
+    ADAPTER_NAMED,
+    ADAPTERS,
+    GANG_KINDS,
+    adapter_of,
+    workload_of,
+)
+from makeway.model.meta import Object, Stored
 from makeway.model.node import Node
 from makeway.model.pod import Pod
 from makeway.model.policies.taint import TaintPolicy
-from makeway.model.workloads import Workload
 
 _SECONDS_PER_MEMBER = 0.0005
 _STATUS_DELAY = 0.1
 
 
 class RecoveryController(Controller):
-    """Its keys are `workload:`, `kueue:` or `policy:`, followed by the object's key."""
+    """Its keys are `policy:` or a gang adapter's name and a colon, followed by the object's key."""
 
     name = "taints"
     workers = 8
-    watches = (Node, Pod, Workload, KueueWorkload, TaintPolicy, PodDisruptionBudget, PauseSwitch)
+    watches = (Node, Pod, *GANG_KINDS, TaintPolicy, PodDisruptionBudget, PauseSwitch)
 
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime)
@@ -40,14 +45,14 @@ class RecoveryController(Controller):
             self._journal = Journal(self.runtime.cluster)
             for entries in self._journal.entries.values():
                 for entry in entries.values():
-                    drain.resume(self.runtime, entry)
+                    drain.reserve(self.runtime, entry)
         return self._journal
 
     def changed(self, old: Stored | None, new: Stored | None) -> None:
         obj = new or old
         if isinstance(obj, Pod):
             self._pod_changed(old if isinstance(old, Pod) else None, obj if new else None)
-        elif isinstance(obj, Workload | KueueWorkload):
+        elif isinstance(obj, GANG_KINDS):
             self._enqueue_gang(obj)
         elif isinstance(obj, Node):
             if _health(old) != _health(new):
@@ -69,9 +74,9 @@ class RecoveryController(Controller):
         elif kind is Node:
             node = cluster.nodes.get(key)
             if node and (node.cordoned or not node.ready or node.taints):
-                for workload in cluster.indexed(Workload, ("node", key)).values():
+                for workload in _assigned_to(cluster, node):
                     self._enqueue_gang(workload, delay=1)
-        elif isinstance(found := cluster.get(kind, key), Workload | KueueWorkload):
+        elif isinstance(found := cluster.get(kind, key), GANG_KINDS):
             self._enqueue_gang(found)
 
     def resync(self) -> None:
@@ -84,7 +89,7 @@ class RecoveryController(Controller):
         kind, _, name = key.partition(":")
         try:
             if kind != "policy":
-                return await self._rescue(key, KueueWorkload if kind == "kueue" else Workload, name)
+                return await self._rescue(key, ADAPTER_NAMED[kind], name)
             if policy := runtime.cluster.get(TaintPolicy, name):
                 await save(runtime, policy, self.journal)
         except StatusError as error:
@@ -92,15 +97,13 @@ class RecoveryController(Controller):
                 raise
         return None
 
-    async def _rescue(
-        self, key: str, kind: type[Workload] | type[KueueWorkload], name: str
-    ) -> float | None:
+    async def _rescue(self, key: str, adapter: GangAdapter, name: str) -> float | None:
         memory = self._memories.pop(key, None) or Memory()
         rescue = RecoveryReconciler(
             self.runtime, self.journal.entries.get(key, {}), memory, self._order
         )
         try:
-            return await rescue.run(kind, name)
+            return await rescue.run(adapter, name)
         finally:
             if upcoming := self._order.upcoming():
                 self.enqueue(upcoming[0], delay=upcoming[1])
@@ -116,19 +119,14 @@ class RecoveryController(Controller):
         assert pod is not None
         workload = workload_of(cluster, pod)
         if workload and member_changed(old, new):
-            size = sum(pod_set.count for pod_set in workload.spec.pod_sets)
+            size = adapter_of(workload).size(workload)
             self._enqueue_gang(workload, delay=min(size * _SECONDS_PER_MEMBER, 1))
 
     def _node_changed(self, node: Node) -> None:
         cluster = self.runtime.cluster
-        for workload in cluster.indexed(Workload, ("node", node.name)).values():
+        running = (workload_of(cluster, pod) for pod in cluster.pods_on(node.name).values())
+        for workload in (*_assigned_to(cluster, node), *filter(None, running)):
             self._enqueue_gang(workload)
-        host = ("host", node.labels.get(keys.HOSTNAME, node.name))
-        for assigned in cluster.indexed(KueueWorkload, host).values():
-            self._enqueue_gang(assigned)
-        for pod in cluster.pods_on(node.name).values():
-            if running := kueue_workload_of(cluster, pod):
-                self._enqueue_gang(running)
         # It may be the replacement that a gang lacks, or a node that one has left.
         for key in self.journal.entries:
             self.enqueue(key, delay=_STATUS_DELAY)
@@ -143,14 +141,17 @@ class RecoveryController(Controller):
         cluster = self.runtime.cluster
         for key in (*self.journal.entries, *self._memories):
             self.enqueue(key)
-        for own in cluster.indexed(Workload, "admitted").values():
-            self._enqueue_gang(own)
-        for kueue in cluster.indexed(KueueWorkload, "admitted").values():
-            self._enqueue_gang(kueue)
+        for adapter in ADAPTERS:
+            for workload in adapter.running(cluster):
+                self._enqueue_gang(workload)
 
-    def _enqueue_gang(self, workload: Workload | KueueWorkload, delay: float = 0) -> None:
+    def _enqueue_gang(self, workload: Object, delay: float = 0) -> None:
         """Even with no policy: one that comes later needs to know where members ran."""
-        self.enqueue(subject_key(isinstance(workload, KueueWorkload), workload.key), delay=delay)
+        self.enqueue(subject_key(adapter_of(workload).name, workload.key), delay=delay)
+
+
+def _assigned_to(cluster: Cluster, node: Node) -> list[Object]:
+    return [source for adapter in ADAPTERS for source in adapter.assigned_to(cluster, node)]
 
 
 def _health(node: Stored | None) -> object:

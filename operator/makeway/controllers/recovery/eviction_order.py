@@ -1,7 +1,7 @@
 """Gangs are evicted one at a time, the least first: one's room may be another's replacement."""
 
 from makeway.kube.clock import Clock
-from makeway.model.gangs import Gang
+from makeway.model.gangs.gang import Gang
 
 _GATHER = 0.2
 """How long a gang waits for others that the same node has doomed."""

@@ -8,23 +8,29 @@ from dataclasses import dataclass, field
 import structlog
 from msgspec.structs import replace
 
-from makeway.controllers.eviction.gangs import BLOCKED_REASONS, stop_gang, stop_refused
+from makeway.controllers.eviction.request import (
+    Cause,
+    EvictionGroup,
+    EvictionRequest,
+    Result,
+)
 from makeway.controllers.gang_state import (
-    current,
-    gang_lock,
+    BLOCKED_REASONS,
+    report_not_stopped,
     set_condition,
     update_reservation,
     write_moves,
     write_status,
 )
+from makeway.controllers.locks import gang_lock
 from makeway.controllers.recovery import drain
 from makeway.controllers.recovery.eviction_order import EvictionOrder
 from makeway.controllers.recovery.status import subject_key
 from makeway.controllers.runtime import Runtime
 from makeway.kube import metrics
-from makeway.kube.actions.eviction import Result
-from makeway.model.gangs import Gang
-from makeway.model.kueue import KueueWorkload
+from makeway.kube.client.http import StatusError
+from makeway.model.gangs.gang import Gang, GangAdapter
+from makeway.model.gangs.registry import current_gang
 from makeway.model.meta import find_condition
 from makeway.model.policies.taint import LostNode, Recovery, TaintPolicy
 from makeway.model.units import to_datetime
@@ -35,7 +41,7 @@ from makeway.planning.recovery.node_failures import (
     Trail,
     deadlines,
     follow,
-    kueue_vacancies,
+    foreign_vacancies,
     losses,
     own_vacancies,
     policy_for,
@@ -47,7 +53,7 @@ log = structlog.get_logger()
 
 _LOOK_AGAIN = 5.0
 _FORGIVEN_AFTER = 600.0
-"""A Kueue Workload that is whole this long after an eviction starts its count afresh."""
+"""A gang that is whole this long after an eviction starts its count afresh."""
 _LIMIT, _REFUSED = "Limit", "Refused"
 
 _Eviction = tuple[Gang, TaintPolicy, RecoveryStep, Sequence[Loss]]
@@ -62,7 +68,7 @@ class Memory:
     """When NoExecute taints outlast each member, by policy, since policies ignore other taints."""
     trail: Trail = field(default_factory=Trail)
     short: bool = False
-    """Whether it is a Kueue gang of which not all members have nodes."""
+    """Whether another controller admits it, and not all its members have nodes."""
 
     def observe(self, gang: Gang) -> None:
         admission = gang.source.uid, gang.admitted_at
@@ -70,8 +76,7 @@ class Memory:
             self.forget()
             self.admission = admission
         self.trail = follow(self.trail, gang)
-        bound = sum(bool(pod.node) for pod in gang.members)
-        self.short = gang.kueue and bound < sum(pod_set.count for pod_set in gang.sets)
+        self.short = not gang.admitted_by_makeway and gang.lacks_nodes
 
     def forget(self) -> None:
         self.deadlines, self.trail, self.short = {}, Trail(), False
@@ -92,12 +97,12 @@ class RecoveryReconciler:
         self.entries = dict(entries)
         """The gang's journal by policy, kept up to date as the rescue goes."""
 
-    async def run(self, kind: type[Workload] | type[KueueWorkload], key: str) -> float | None:
+    async def run(self, adapter: GangAdapter, key: str) -> float | None:
         """Returns the seconds until it wants to look again."""
-        subject, before, waits = subject_key(kind is KueueWorkload, key), dict(self.entries), False
+        subject, before, waits = subject_key(adapter.name, key), dict(self.entries), False
         self._order.take(subject)
         try:
-            if eviction := await self._decide(kind, key):
+            if eviction := await self._decide(adapter, key):
                 gang, policy, step, lost = eviction
                 self._order.ask(subject, gang)
                 waits = not self._order.may_go(subject)
@@ -112,21 +117,19 @@ class RecoveryReconciler:
             None if self._wake_at == math.inf else max(self._wake_at - self._runtime.clock.now(), 0)
         )
 
-    async def _decide(
-        self, kind: type[Workload] | type[KueueWorkload], key: str
-    ) -> _Eviction | None:
+    async def _decide(self, adapter: GangAdapter, key: str) -> _Eviction | None:
         runtime = self._runtime
-        source = runtime.cluster.all(kind).get(key)
-        assert source is None or isinstance(source, Workload | KueueWorkload)
+        source = adapter.get(runtime.cluster, key)
+        active = source is not None and adapter.is_active(source)
         for name, entry in list(self.entries.items()):
-            if source is None or entry.uid != source.uid or not source.active:
+            if source is None or entry.uid != source.uid or not active:
                 await drain.call_off(runtime, entry)
                 del self.entries[name]
-        if source is None or not source.active:
+        if source is None or not active:
             self._memory.forget()
             return None
         async with gang_lock(source.uid):
-            gang = current(runtime, source)
+            gang = current_gang(runtime.cluster, source)
             return await self._look(gang) if gang else None
 
     async def _look(self, gang: Gang) -> _Eviction | None:
@@ -148,7 +151,7 @@ class RecoveryReconciler:
 
         if winner and winner is not enforced:
             await self._follow(gang, winner, self._losses(gang, winner))
-        lost = self._losses(gang, enforced) if enforced or not gang.kueue else []
+        lost = self._losses(gang, enforced) if enforced or gang.admitted_by_makeway else []
         step = await self._follow(gang, enforced, lost) if enforced else None
         if enforced is None and lost:
             message = f"{describe_losses(lost)}, and no enforced TaintPolicy matches"
@@ -171,9 +174,9 @@ class RecoveryReconciler:
             if due:
                 memory.deadlines[policy.name] = due
                 self._wake(min((at for at in due.values() if at > now), default=math.inf))
-        if gang.kueue:
+        if not gang.admitted_by_makeway:
             entry = self.entries.get(policy.name) if policy else None
-            vacant = kueue_vacancies(gang, memory.trail, _still_counted(entry, gang))
+            vacant = foreign_vacancies(gang, memory.trail, _still_counted(entry, gang))
         else:
             reservation = runtime.reservations.get(workload_owner(gang.source.uid))
             vacant = own_vacancies(gang, memory.trail, reservation)
@@ -182,7 +185,7 @@ class RecoveryReconciler:
     def _holds(self, gang: Gang, policy: TaintPolicy, lost: Sequence[Loss]) -> bool:
         """Whether what a plan went by is still so. If not, the gang is looked at again at once."""
         runtime = self._runtime
-        latest = current(runtime, gang.source)
+        latest = current_gang(runtime.cluster, gang.source)
         if latest and _footing(latest) == _footing(gang):
             self._memory.observe(latest)
             enforced = policy_for(runtime.cluster, latest, "Enforce")
@@ -207,13 +210,7 @@ class RecoveryReconciler:
             # The mode has changed, and a notice that was only rehearsed has warned nobody.
             await drain.call_off(runtime, before)
             before = replace(before, dry_run=not acts, evict_at=None, noticed=())
-        before = before or Recovery(
-            namespace=source.namespace,
-            name=source.name,
-            uid=source.uid,
-            kueue=gang.kueue,
-            dry_run=not acts,
-        )
+        before = before or Recovery.begin(gang.adapter.name, source, dry_run=not acts)
         since, now = (
             {node.name: node.since for node in before.nodes},
             to_datetime(self._runtime.clock.now()),
@@ -231,7 +228,15 @@ class RecoveryReconciler:
             noticed=tuple(sorted(pod.uid for pod in step.noticed)),
         )
         if acts:
-            await drain.keep_notices(runtime, before, step)
+            try:
+                await drain.keep_notices(runtime, before, noted)
+            except StatusError as error:  # the notice has not begun, so its time is not kept
+                message = f"the notice could not be given: {error}"
+                self.entries[policy.name] = replace(entry, reason=_REFUSED, message=message)
+                runtime.events.emit(
+                    source, "EvictionBlocked", _words(policy, message), warning=True
+                )
+                raise
         self.entries[policy.name] = noted
         self._wake(step.wake_at)
         if step.action not in (Action.DELAY, Action.GIVE_UP, Action.BACKOFF):
@@ -268,48 +273,40 @@ class RecoveryReconciler:
         try:
             if not self._holds(gang, policy, lost):
                 return
-            await write_moves(runtime, gang, step.moves, count=False)
+            await write_moves(runtime, gang, step.moves, message, count=False)
         finally:
             update_reservation(runtime, gang.source)
         metrics.SWAPS.inc(len({move.place.node for move in step.moves}))
         log.info("swapped", workload=gang.source.key, policy=policy.name, why=step.message)
         runtime.events.emit(gang.source, "Swapped", message)
-        going = {pod.key for pod in gang.pods_to_evict}
-        for move in step.moves:
-            if move.place.pod and move.place.pod.key in going:
-                runtime.events.emit(move.place.pod, "Evicted", message, warning=True)
 
     async def _evict(
         self, gang: Gang, policy: TaintPolicy, step: RecoveryStep, lost: Sequence[Loss]
     ) -> None:
-        runtime, message, count = (
-            self._runtime,
-            _words(policy, step.message),
-            len(gang.pods_to_evict),
-        )
-        entry = self.entries[policy.name]
-        if wait := runtime.evictor.reserve(count):
+        runtime, entry = self._runtime, self.entries[policy.name]
+
+        async def wanted() -> bool:
+            return self._holds(gang, policy, lost)
+
+        group = EvictionGroup(gang.pods_to_evict, _words(policy, step.message), gang)
+        request = EvictionRequest(Cause.NODE_LOST, [group], wanted)
+        await runtime.executor.evict(request)
+        if not gang.admitted_by_makeway and any(r.removed for r in request.results.values()):
+            at = to_datetime(runtime.clock.now())
+            entry = replace(entry, evictions=entry.evictions + 1, evicted_at=at)
+        obstacle = request.obstacle
+        if obstacle and obstacle.result == Result.LIMIT:
             limit = f"{step.message}, once --max-evictions-per-minute allows"
-            self.entries[policy.name] = replace(entry, reason=_LIMIT, message=limit)
-            self._wake(self._runtime.clock.now() + wait)
-            return
-        answer = await stop_gang(
-            runtime, gang, "NodeFailures", message, wanted=lambda: self._holds(gang, policy, lost)
-        )
-        if answer.result != Result.EVICTED:
-            runtime.evictor.refund(count)
-            if not answer.ok:
-                self.entries[policy.name] = replace(entry, reason=_REFUSED, message=answer.message)
-                await stop_refused(runtime, gang, answer)
-            return
-        for pod in gang.pods_to_evict:
-            runtime.events.emit(pod, "Evicted", message, warning=True)
-        if gang.kueue:
-            at = to_datetime(self._runtime.clock.now())
-            self.entries[policy.name] = replace(entry, evictions=entry.evictions + 1, evicted_at=at)
+            entry = replace(entry, reason=_LIMIT, message=limit)
+        elif obstacle and obstacle.result in BLOCKED_REASONS:
+            entry = replace(entry, reason=_REFUSED, message=obstacle.message)
+        self.entries[policy.name] = entry
+        self._wake(runtime.clock.now() + ((obstacle and obstacle.retry_in) or _LOOK_AGAIN))
+        if obstacle and obstacle.result in BLOCKED_REASONS:
+            await report_not_stopped(runtime, gang, obstacle)
 
     async def _shelve(self, policy: str, *, keep: bool, whole: bool = False) -> None:
-        """Close an entry. What stops a Kueue Workload from being evicted in a loop is kept."""
+        """Close an entry. What stops a gang from being evicted in a loop is kept."""
         if (entry := self.entries.get(policy)) is None:
             return
         await drain.call_off(self._runtime, entry)
@@ -347,9 +344,8 @@ class RecoveryReconciler:
 
 
 def _footing(gang: Gang) -> object:
-    swapping = gang.kueue and gang.source.status.unhealthy_nodes
-    unbound = {pod.uid for pod in gang.members if gang.kueue and not pod.node}
-    return gang.active, gang.admitted_at, gang.assignment, swapping, unbound
+    unbound = {pod.uid for pod in gang.members if not (gang.admitted_by_makeway or pod.node)}
+    return gang.active, gang.admitted_at, gang.assignment, gang.replacing_nodes, unbound
 
 
 def _still_counted(entry: Recovery | None, gang: Gang) -> list[str]:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from makeway.controllers.policy_status import write_policy_status
 from makeway.controllers.runtime import Runtime
 from makeway.model.cluster import Cluster
-from makeway.model.gangs import gang_from, workload_of
+from makeway.model.gangs.registry import gang_from, workload_of
 from makeway.model.meta import key_of
 from makeway.model.node import Node
 from makeway.model.pod import Pod
@@ -25,8 +25,8 @@ _NODES = 2_000
 _NOTICED = 10_000
 
 
-def subject_key(kueue: bool, key: str) -> str:
-    return f"{'kueue' if kueue else 'workload'}:{key}"
+def subject_key(adapter_name: str, key: str) -> str:
+    return f"{adapter_name}:{key}"
 
 
 class Journal:
@@ -35,7 +35,7 @@ class Journal:
         """By the Workload's `subject_key`, then by the policy's name."""
         for policy in cluster.all(TaintPolicy).values():
             for entry in policy.status.workloads:
-                key = subject_key(entry.kueue, key_of(entry.namespace, entry.name))
+                key = subject_key(entry.adapter_name, key_of(entry.namespace, entry.name))
                 self.entries.setdefault(key, {})[policy.name] = entry
 
     def put(self, key: str, entries: dict[str, Recovery]) -> set[str]:

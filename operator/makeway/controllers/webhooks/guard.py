@@ -1,12 +1,17 @@
 """The guard's answer when the stock scheduler sets out to preempt a pod."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 
 from makeway.controllers.runtime import Runtime
+from makeway.kube import metrics
 from makeway.kube.actions.pdb import debit
 from makeway.model.cluster import Cluster
 from makeway.planning.policy import Policies
 from makeway.planning.preemption.guard import Guard
+
+_THREADS = ThreadPoolExecutor(2, "guard")
+"""Not the planners' threads: a review that waited for one would time out, and fail open."""
 
 
 def wanted(cluster: Cluster) -> bool:
@@ -25,13 +30,16 @@ async def refusal(runtime: Runtime, pod_key: str, uid: str, *, dry_run: bool) ->
     if pod is None or not guard.guards(pod) or guard.paid_for(pod):
         return None
     budget = guard.budgets.charged(pod)
-    reason, past_budget = await asyncio.to_thread(guard.verdict, pod)
+    reason, past_budget = await asyncio.get_running_loop().run_in_executor(
+        _THREADS, guard.verdict, pod
+    )
     # Spending the budget on the API server settles races with other preemptions and replicas.
     pays = not (reason or past_budget or dry_run)
-    if pays and budget and not await debit(runtime.webhook_api, budget, [pod]):
+    if pays and budget and not await debit(runtime.webhook_api, budget, [pod], snapshot.now):
         reason = guard.budgets.shortage(budget.key)
     if reason is None:
         return None
+    metrics.GUARD_REFUSALS.inc()
     message = f"makeway guards this pod from the scheduler's preemption ({reason.code})"
     runtime.events.emit(pod, "Guarded", f"{message}: {reason.message(pod.namespace)}")
     return message

@@ -5,20 +5,20 @@ import asyncio
 import structlog
 
 from makeway.controllers.gang_state import (
-    current,
-    gang_lock,
     may_free_room,
     set_condition,
     update_reservation,
     write_status,
 )
+from makeway.controllers.locks import gang_lock
 from makeway.controllers.runtime import Controller, Runtime
 from makeway.controllers.workloads import lifecycle
 from makeway.kube import metrics
 from makeway.kube.client.http import StatusError
 from makeway.kube.concurrency import gather_bounded
 from makeway.model.devices import DeviceClass, ResourceClaim, ResourceClaimTemplate, ResourceSlice
-from makeway.model.gangs import Gang
+from makeway.model.gangs.gang import Gang
+from makeway.model.gangs.registry import current_gang
 from makeway.model.meta import Stored
 from makeway.model.node import Node
 from makeway.model.pod import Pod
@@ -97,7 +97,7 @@ class AdmissionController(Controller):
         async with gang_lock(planned.source.uid):
             # The pass ran without the reservations' lock, so that it holds no preemption up.
             async with runtime.reservations.lock:
-                snapshot, gang = runtime.snapshot(), current(runtime, planned.source)
+                snapshot, gang = runtime.snapshot(), current_gang(runtime.cluster, planned.source)
                 if gang is None or not _still_waits(gang, planned, self.runtime.clock.now()):
                     return False
                 confirmed = await asyncio.to_thread(confirm, snapshot, gang, assignments)
@@ -133,7 +133,7 @@ class AdmissionController(Controller):
 
     async def _report(self, planned: Gang, reason: str, message: str) -> None:
         async with gang_lock(planned.source.uid):
-            gang = current(self.runtime, planned.source)
+            gang = current_gang(self.runtime.cluster, planned.source)
             if gang is None or not _still_waits(gang, planned, self.runtime.clock.now()):
                 return
             workload = gang.source

@@ -4,17 +4,13 @@ import asyncio
 
 from msgspec.structs import replace
 
-from makeway.controllers.gang_state import (
-    current,
-    gang_lock,
-    member_changed,
-    update_reservation,
-    write_status,
-)
+from makeway.controllers.gang_state import member_changed, update_reservation, write_status
+from makeway.controllers.locks import gang_lock
 from makeway.controllers.runtime import Controller, Runtime
 from makeway.controllers.workloads import lifecycle
 from makeway.kube.client.http import StatusError
 from makeway.model import keys
+from makeway.model.gangs.registry import current_gang
 from makeway.model.meta import Stored, key_of
 from makeway.model.pod import Pod
 from makeway.model.reservations import Reservation
@@ -76,7 +72,7 @@ class AdoptionController(Controller):
 
     async def _adopt(self, seen: Workload) -> float | None:
         runtime = self.runtime
-        gang = current(runtime, seen)
+        gang = current_gang(runtime.cluster, seen)
         if gang is None or not adoptable(gang):
             return None
         async with runtime.reservations.lock:

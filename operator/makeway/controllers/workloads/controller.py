@@ -3,26 +3,33 @@
 import asyncio
 from collections import defaultdict
 
-from makeway.controllers.eviction.gangs import CAUSES, evict_each, stop_gang, stop_refused
+from makeway.controllers.eviction.request import (
+    Cause,
+    EvictionGroup,
+    EvictionRequest,
+    Result,
+)
 from makeway.controllers.gang_state import (
-    current,
-    gang_lock,
+    BLOCKED_REASONS,
     may_free_room,
     member_changed,
+    report_not_stopped,
     set_condition,
     update_reservation,
     write_moves,
     write_status,
 )
+from makeway.controllers.locks import gang_lock
 from makeway.controllers.runtime import Controller, Runtime
 from makeway.controllers.workloads import lifecycle
 from makeway.controllers.workloads.admission import QUEUE, AdmissionController
-from makeway.kube.actions.eviction import Result
 from makeway.kube.client.http import StatusError
+from makeway.kube.concurrency import gather_bounded
 from makeway.model import keys
 from makeway.model.core import PauseSwitch, PodDisruptionBudget
 from makeway.model.devices import ResourceClaim, ResourceSlice
-from makeway.model.gangs import Gang, gang_from
+from makeway.model.gangs.gang import Gang
+from makeway.model.gangs.registry import current_gang, gang_from
 from makeway.model.meta import Stored, epoch, find_condition, is_true, key_of
 from makeway.model.node import Node
 from makeway.model.owners import Job
@@ -30,7 +37,7 @@ from makeway.model.pins import pinned_affinity
 from makeway.model.pod import Pod
 from makeway.model.preemption import Preemption
 from makeway.model.reservations import PodAssignment
-from makeway.model.workloads import EVICTED, FINISHED, Workload
+from makeway.model.workloads import EVICTED, FINISHED, PODS_READY, Workload
 from makeway.planning.gangs.admission import admitted_reservations, hindrance
 from makeway.planning.gangs.reassignment import describe_moves
 from makeway.planning.gangs.replacement import Upkeep, needs_upkeep, plan_upkeep
@@ -39,7 +46,6 @@ from makeway.planning.gangs.unfilled_slots import reserve_moves, workload_owner
 _UNSETTLED = "*"
 """The key that stands for every Workload that is waiting for room or for a budget."""
 _RETRY = 5.0
-_PINS_AT_ONCE = 32
 _SECONDS_PER_MEMBER = 0.0005
 """Each look costs time for every member, so a large gang's pod events are gathered first."""
 
@@ -134,7 +140,7 @@ class WorkloadController(Controller):
 
     async def _advance(self, seen: Workload) -> float | None:
         runtime = self.runtime
-        gang = current(runtime, seen)
+        gang = current_gang(runtime.cluster, seen)
         if gang is None or gang.source.metadata.deletion_timestamp:
             return None
         workload = gang.source
@@ -174,16 +180,19 @@ class WorkloadController(Controller):
 
     async def _deactivate(self, gang: Gang) -> float | None:
         """The owner's own wish, so it needs no policy. The budgets are kept all the same."""
-        runtime, count = self.runtime, len(gang.pods_to_evict)
+        runtime = self.runtime
         self._unsettled[gang.source.key] = 0
-        if not runtime.evictor.halted and (wait := runtime.evictor.reserve(count)):
-            return wait
-        reserved = 0 if runtime.evictor.halted else count
-        answer = await stop_gang(runtime, gang, "Deactivated", "spec.active was set to false")
-        if answer.ok:
-            return None
-        runtime.evictor.refund(reserved)
-        await stop_refused(runtime, gang, answer)
+
+        async def wanted() -> bool:
+            latest = current_gang(runtime.cluster, gang.source)
+            return latest is not None and not latest.active
+
+        group = EvictionGroup(gang.pods_to_evict, "spec.active was set to false", gang)
+        request = EvictionRequest(Cause.DEACTIVATED, [group], wanted)
+        await runtime.executor.evict(request)
+        if (obstacle := request.obstacle) and obstacle.result in BLOCKED_REASONS:
+            await report_not_stopped(runtime, gang, obstacle)
+            return obstacle.retry_in or _RETRY
         return _RETRY
 
     async def _see_out(self, workload: Workload, gang: Gang) -> float | None:
@@ -200,9 +209,12 @@ class WorkloadController(Controller):
             return None
         self._unsettled[workload.key] = 0
         pods = await self._still_running(gang.pods_to_evict)
-        cause = CAUSES.get(evicted.reason or "", "node-lost")
-        refusal = await evict_each(runtime, pods, cause, self._overrides(pods))
-        if refusal is None or refusal.result == Result.HALTED:
+        cause = next((c for c in Cause if c.gang_reason == evicted.reason), Cause.NODE_LOST)
+        group = EvictionGroup(pods, evicted.message or "its Workload is stopped")
+        request = EvictionRequest(cause, [group], overrides=self._overrides(pods))
+        # Half a gang does no work, so the rest does not wait for the rate limit.
+        await runtime.executor.evict_rest(request, limited=False)
+        if (refusal := request.obstacle) is None or refusal.result == Result.HALTED:
             return _RETRY
         message = f"the rest of the Workload cannot be evicted: {refusal.message}"
         runtime.events.emit(workload, "EvictionBlocked", message, warning=True)
@@ -214,7 +226,7 @@ class WorkloadController(Controller):
 
     async def _still_running(self, pods: tuple[Pod, ...]) -> list[Pod]:
         """Read afresh: an eviction or deletion of a moment ago may not show in the cache yet."""
-        live = await asyncio.gather(*(self.runtime.api.get(Pod, pod.key) for pod in pods))
+        live = await gather_bounded(self.runtime.api.get(Pod, pod.key) for pod in pods)
         uids = {pod.uid for pod in pods}
         return [pod for pod in live if pod and pod.uid in uids and not pod.terminating]
 
@@ -222,7 +234,7 @@ class WorkloadController(Controller):
         """Only an open Preemption, which no tenant can write, says that a budget may be broken."""
         uids = {pod.uid for pod in pods}
         return {
-            victim.key
+            victim.uid
             for record in self.runtime.cluster.indexed(Preemption, "open").values()
             for victim in record.status.victims
             if victim.overrides_budget and victim.uid in uids
@@ -230,7 +242,7 @@ class WorkloadController(Controller):
 
     async def _keep(self, workload: Workload, gang: Gang) -> float | None:
         runtime = self.runtime
-        refusal = await self._evict_strays(gang)
+        refusal = await self._evict_strays(workload, gang)
         upkeep = Upkeep()
         if needs_upkeep(gang) and not runtime.settings.dry_run:
             upkeep = await self._plan(gang)
@@ -242,8 +254,8 @@ class WorkloadController(Controller):
             runtime.events.emit(workload, "Requeued", why, warning=True)
             return None
         if upkeep.moves:
-            await write_moves(runtime, gang, upkeep.moves, count=True)
             message = f"moving {describe_moves(upkeep.moves)}: it cannot bind where it was assigned"
+            await write_moves(runtime, gang, upkeep.moves, message, count=True)
             runtime.events.emit(workload, "Moved", message)
             return None
         if upkeep.pins:
@@ -272,24 +284,19 @@ class WorkloadController(Controller):
                 )
         return upkeep
 
-    async def _evict_strays(self, gang: Gang) -> str:
+    async def _evict_strays(self, workload: Workload, gang: Gang) -> str:
         """Evict the pods whose places have moved. Returns the refusal, if there is one."""
-        runtime = self.runtime
         if not gang.strays:
             return ""
-        if runtime.evictor.halted:
-            return "makeway is paused"
-        pods = await self._still_running(gang.strays)
-        if runtime.evictor.reserve(len(pods)):
-            return "the operator's limit --max-evictions-per-minute is reached"
-        if (refusal := await evict_each(runtime, pods, "swap")) is None:
-            return ""
-        runtime.evictor.refund(len(pods))
-        return refusal.message
+        assert workload.status.admission
+        message = workload.status.admission.last_move or "its place in the Workload has moved"
+        group = EvictionGroup(await self._still_running(gang.strays), message)
+        request = EvictionRequest(Cause.SWAP, [group])
+        await self.runtime.executor.evict_rest(request, limited=True)
+        return request.obstacle.message if request.obstacle else ""
 
     async def _pin(self, workload: Workload, assignments: tuple[PodAssignment, ...]) -> None:
         """Pin, stamp and ungate each member in one write, so that it is never ungated alone."""
-        slots = asyncio.Semaphore(_PINS_AT_ONCE)
 
         async def pin(assignment: PodAssignment) -> None:
             required = pinned_affinity(assignment.pod, assignment.node)
@@ -302,13 +309,19 @@ class WorkloadController(Controller):
                     "schedulingGates": [{"$patch": "delete", "name": keys.WORKLOAD_GATE}],
                 },
             }
-            async with slots:
+            try:
                 await self.runtime.api.patch(assignment.pod, body, style="strategic")
+            except StatusError as error:
+                if error.status != 404:
+                    raise
 
-        for result in await asyncio.gather(*map(pin, assignments), return_exceptions=True):
-            if isinstance(result, StatusError) and result.status == 404:
-                continue
-            if isinstance(result, BaseException):
-                message = f"a member could not be let through the gate: {result}"
-                self.runtime.events.emit(workload, "PinFailed", message, warning=True)
-                raise result
+        try:
+            await gather_bounded(map(pin, assignments))
+        except StatusError as error:
+            message = f"a member could not be let through the gate: {error}"
+            self.runtime.events.emit(workload, "PinFailed", message, warning=True)
+            status = set_condition(
+                workload, workload.status, PODS_READY, False, "PinFailed", message
+            )
+            await write_status(self.runtime, workload, status)
+            raise

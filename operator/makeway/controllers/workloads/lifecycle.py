@@ -6,7 +6,7 @@ from collections import Counter
 from msgspec.structs import replace
 
 from makeway.controllers.gang_state import set_condition
-from makeway.model.gangs import Gang
+from makeway.model.gangs.gang import Gang
 from makeway.model.meta import epoch, find_condition
 from makeway.model.units import to_datetime
 from makeway.model.workloads import (

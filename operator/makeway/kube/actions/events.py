@@ -46,6 +46,10 @@ class Events:
         if not self._backlog.full() and self._is_news(obj, reason, message):
             self._backlog.put_nowait((time.monotonic(), self._event(obj, reason, message, warning)))
 
+    def write_refused(self, obj: Stored, error: StatusError) -> None:
+        message = f"The API server refused makeway's write: {error}"
+        self.emit(obj, "WriteRefused", message, warning=True)
+
     async def run(self) -> None:
         await asyncio.gather(*(self._send_forever() for _ in range(_SENDERS)))
 

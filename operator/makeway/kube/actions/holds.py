@@ -1,18 +1,21 @@
 """The hold: a taint that keeps freed room for the pods that are given its toleration."""
 
+import json
 from collections.abc import Callable, Iterable
+from functools import partial
+
+import msgspec
 
 from makeway.kube.client.api import Api
-from makeway.kube.client.http import StatusError
+from makeway.kube.concurrency import retry_on_conflict
+from makeway.model import keys
 from makeway.model.node import Node
 from makeway.model.pod import Pod
 from makeway.model.reservations import hold_taint
 from makeway.model.selectors import Taint, Toleration, tolerated
 
-_TRIES = 5
 
-
-async def tolerate(api: Api, pod: Pod, holds: Iterable[Taint]) -> None:
+async def tolerate(api: Api, pod: Pod, holds: Iterable[Taint], *, dry_run: bool = False) -> None:
     """Let a pod past those holds. A toleration can never be taken back."""
     missing = [
         Toleration(key=hold.key, value=hold.value, effect=hold.effect)
@@ -23,9 +26,9 @@ async def tolerate(api: Api, pod: Pod, holds: Iterable[Taint]) -> None:
         return
     if pod.needs.tolerations:
         patch = [{"op": "add", "path": "/spec/tolerations/-", "value": one} for one in missing]
-        await api.patch(pod, patch, style="json")
+        await api.patch(pod, patch, style="json", dry_run=dry_run)
     else:
-        await api.patch(pod, {"spec": {"tolerations": missing}}, locked=True)
+        await api.patch(pod, {"spec": {"tolerations": missing}}, locked=True, dry_run=dry_run)
 
 
 async def nominate(api: Api, pod: Pod, node: str) -> None:
@@ -40,22 +43,33 @@ async def set_hold(api: Api, node: Node, key: str, wanted: Callable[[], str]) ->
     Taints can only be written as a whole list, so the write is conditional on the node's version,
     and `wanted` is asked again after each conflict: another preemptor may have joined or left.
     """
-    for attempt in range(1, _TRIES + 1):
-        value = wanted()
-        present = node.taint(key)
-        if (present.value if present else "") == value:
+
+    async def write(latest: Node) -> None:
+        value, present = wanted(), latest.taint(key)
+        annotations = _annotations(latest, held=bool(value))
+        if (present.value if present else "") == value and not annotations:
             return
-        taints = [taint for taint in node.taints if taint.key != key]
+        taints = [taint for taint in latest.taints if taint.key != key]
         if value:
             taints.append(hold_taint(key, value))
-        try:
-            await api.patch(node, {"spec": {"taints": taints or None}}, locked=True)
-        except StatusError as error:
-            if error.status not in (404, 409) or attempt == _TRIES:
-                raise
-        else:
-            return
-        live = await api.get(Node, node.name)
-        if live is None:
-            return
-        node = live
+        body = {"metadata": {"annotations": annotations}, "spec": {"taints": taints or None}}
+        await api.patch(latest, body, locked=True)
+
+    await retry_on_conflict(node, write, partial(api.get, Node, node.name))
+
+
+def _annotations(node: Node, *, held: bool) -> dict[str, str | None]:
+    """The changes that keep autoscalers from removing a held node as empty, or that undo them."""
+    present = node.hold_annotations
+    if held == (keys.BEFORE_HOLD in present):
+        return {}
+    if held:
+        before = {name: present[name] for name in keys.DO_NOT_REMOVE if name in present}
+        return {keys.BEFORE_HOLD: json.dumps(before), **dict.fromkeys(keys.DO_NOT_REMOVE, "true")}
+    try:
+        before = msgspec.json.decode(present[keys.BEFORE_HOLD], type=dict[str, str])
+    except msgspec.DecodeError:
+        before = {}
+    # A value that someone has changed during the hold is theirs.
+    ours = (name for name in keys.DO_NOT_REMOVE if present.get(name) == "true")
+    return {keys.BEFORE_HOLD: None, **{name: before.get(name) for name in ours}}

@@ -1,10 +1,15 @@
 """Typed reads and writes. Each answer goes into the cache, so a writer reads its own writes."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any, Literal, TypeVar, cast
 
 import msgspec
 
+from makeway.kube import metrics
 from makeway.kube.client.http import ApiClient, StatusError
+from makeway.kube.concurrency import retry_on_conflict
 from makeway.kube.informer.cache import Cache
 from makeway.model.decoding import decoder
 from makeway.model.errors import MakewayError
@@ -20,7 +25,6 @@ _CONTENT_TYPES = {
     "json": "application/json-patch+json",
 }
 _CUSTOM_GROUPS = ("makeway.dev", "kueue.x-k8s.io")
-_CONFLICT_TRIES = 5
 
 
 class _Lifetime(Shape, frozen=True):
@@ -32,8 +36,16 @@ class _Deleted(Shape, frozen=True):
 
 
 class Api:
-    def __init__(self, client: ApiClient, cache: Cache | None = None) -> None:
+    def __init__(
+        self,
+        client: ApiClient,
+        cache: Cache | None = None,
+        *,
+        on_refusal: Callable[[Stored, StatusError], None] = lambda *_: None,
+    ) -> None:
+        """`on_refusal` hears of each write to an existing object that the server refuses."""
         self.client = client
+        self._on_refusal = on_refusal
         self._cache = cache
 
     def path(self, kind: type[Stored], key: str = "", subresource: str = "") -> str:
@@ -58,7 +70,33 @@ class Api:
     async def create(self, kind: type[S], body: dict[str, Any]) -> S:
         body = {"apiVersion": self.api_version(kind), "kind": KIND_OF[kind].name, **body}
         path = self.client.path(KIND_OF[kind], body["metadata"].get("namespace", ""))
-        return self.take(kind, await self.client.request("POST", path, body=body))
+        with self._noting_refusals(kind):
+            return self.take(kind, await self.client.request("POST", path, body=body))
+
+    async def send(
+        self,
+        method: str,
+        obj: Stored,
+        body: object,
+        *,
+        subresource: str = "",
+        content_type: str = "application/json",
+        dry_run: bool = False,
+    ) -> bytes:
+        """One write to an existing object, with its answer left undecoded."""
+        path = self.path(type(obj), obj.key, subresource)
+        params = {"dryRun": "All"} if dry_run else None
+        with self._noting_refusals(type(obj), subresource, obj):
+            try:
+                return await self.client.request(
+                    method, path, body=body, params=params, content_type=content_type
+                )
+            except StatusError as error:
+                # A wrong UID comes back as "invalid". After a conflict, the read saves the next
+                # try from running into the same one before the watch has caught up.
+                if method == "PATCH" and error.status in (409, 422):
+                    await self._reread(obj)
+                raise
 
     async def patch(
         self,
@@ -68,23 +106,29 @@ class Api:
         subresource: str = "",
         style: Style = "merge",
         locked: bool = False,
+        dry_run: bool = False,
     ) -> S:
         """Patch this very object: StatusError 404 if it is gone, though a namesake may exist.
 
         With `locked`, StatusError 409 if it has changed since `obj` was read.
         """
-        custom = KIND_OF[type(obj)].group in _CUSTOM_GROUPS
-        if subresource and custom and isinstance(body, dict) and not locked:
-            return await self._patch_custom_status(obj, body, subresource, style)
-        version = obj.resource_version if locked else ""
-        try:
-            return await self._patch(obj, _conditional(body, obj.uid, version), subresource, style)
-        except StatusError as error:
-            # A wrong UID comes back as "invalid". After a conflict, the read saves the caller's
-            # next try from running into the same one before the watch has caught up.
-            if error.status in (409, 422):
-                await self._reread(obj)
-            raise
+        if subresource and KIND_OF[type(obj)].group in _CUSTOM_GROUPS and not locked:
+            # A custom resource's status ignores the UID in a patch, but not the resource version.
+            write = partial(
+                self.patch, body=body, subresource=subresource, style=style, locked=True
+            )
+            await retry_on_conflict(obj, write, partial(self._reread, obj))
+            return await self._reread(obj)
+        body_sent = _conditional(body, obj.uid, obj.resource_version if locked else "")
+        answer = await self.send(
+            "PATCH",
+            obj,
+            body_sent,
+            subresource=subresource,
+            content_type=_CONTENT_TYPES[style],
+            dry_run=dry_run,
+        )
+        return obj if dry_run else self.take(type(obj), answer)
 
     async def replace_status(self, obj: S, status: object, subresource: str = "status") -> S:
         """Raises StatusError 409 if the object has changed since it was read."""
@@ -95,15 +139,13 @@ class Api:
         """Delete this very object, with its own grace period. It is no error if it is gone."""
         options = {"preconditions": {"uid": obj.uid}}
         try:
-            answer = await self.client.request(
-                "DELETE", self.path(type(obj), obj.key), body=options
-            )
+            answer = await self.send("DELETE", obj, options)
         except StatusError as error:
             if error.status != 404 and not (error.status == 409 and "UID" in error.message):
                 raise
         else:
             if self.client.decode(answer, _Deleted).metadata.deletion_timestamp:
-                self.take(type(obj), answer)
+                self.take(KIND_OF[type(obj)].stored, answer)
                 return
         self._forget(obj)
 
@@ -118,29 +160,20 @@ class Api:
             self._cache.write_through(obj)
         return cast(S, obj)
 
-    async def _patch(self, obj: S, body: object, subresource: str, style: Style) -> S:
-        path = self.path(type(obj), obj.key, subresource)
-        content_type = _CONTENT_TYPES[style]
-        answer = await self.client.request("PATCH", path, body=body, content_type=content_type)
-        return self.take(type(obj), answer)
-
-    async def _patch_custom_status(
-        self, obj: S, body: dict[str, Any], subresource: str, style: Style
-    ) -> S:
-        """A custom resource's status ignores the UID in a patch, but not the resource version."""
-        cached = self._cache.cluster.get(type(obj), obj.key) if self._cache else None
-        if cached and cached.uid == obj.uid:
-            obj = max(obj, cached, key=lambda each: int(each.resource_version))
-        tries = 0
-        while True:
-            conditional = _conditional(body, obj.uid, obj.resource_version)
-            try:
-                return await self._patch(obj, conditional, subresource, style)
-            except StatusError as error:
-                tries += 1
-                if error.status != 409 or tries == _CONFLICT_TRIES:
-                    raise
-            obj = await self._reread(obj)
+    @contextmanager
+    def _noting_refusals(
+        self, kind: type[Stored], subresource: str = "", obj: Stored | None = None
+    ) -> Iterator[None]:
+        try:
+            yield
+        except StatusError as error:
+            if error.refused or "failed calling webhook" in error.message:
+                metrics.REFUSED_WRITES.labels(
+                    f"{KIND_OF[kind].plural}/{subresource}".rstrip("/")
+                ).inc()
+                if obj:
+                    self._on_refusal(obj, error)
+            raise
 
     async def _reread(self, obj: S) -> S:
         live = await self.get(type(obj), obj.key)

@@ -16,7 +16,7 @@ from makeway.model import keys
 from makeway.model.cluster import Cluster
 from makeway.model.core import PauseSwitch
 from makeway.model.errors import MakewayError
-from makeway.model.kinds import KINDS
+from makeway.model.kinds import KIND_OF, KINDS
 from makeway.model.kueue import KueueWorkload
 from makeway.model.meta import Object, Stored
 from makeway.model.versions import version_warning
@@ -110,7 +110,7 @@ class Cache:
 
     def forget(self, obj: Stored) -> None:
         """Drop an object that the API server says is gone."""
-        self._reflectors[type(obj)].store.gone(obj)
+        self._reflectors[KIND_OF[type(obj)].stored].store.gone(obj)
 
     @property
     def age(self) -> float:

@@ -48,16 +48,18 @@ class Store:
         self._cluster = cluster
         self._listener = listener
         self._decode = decoder(kind.manifest)
+
+        self._types = (kind.stored, kind.summary[0]) if kind.summary else (kind.stored,)
         self._deleted: dict[str, Stored] = {}
         """By key, the objects known to be gone, whose deletion the watch has yet to report."""
         self._listed: set[str] = set()
         self._list_version = 0
 
     def __len__(self) -> int:
-        return len(self._cluster.all(self.kind.stored))
+        return sum(len(self._cluster.all(each)) for each in self._types)
 
     def get(self, key: str) -> Stored | None:
-        return self._cluster.get(self.kind.stored, key)
+        return self._cluster.get(self._types[0], key) or self._cluster.get(self._types[-1], key)
 
     def begin_list(self, version: int) -> None:
         if version < self.position:  # etcd was restored: nothing we hold can be compared
@@ -70,10 +72,10 @@ class Store:
     def end_list(self) -> None:
         """Drop what the list lacks, unless we have written it since the list was taken."""
         listed, version, self._listed = self._listed, self._list_version, set()
-        held = self._cluster.all(self.kind.stored)
-        for key in [key for key in held if key not in listed]:
-            if version_of(held[key]) <= version:
-                self._remove(key)
+        for held in map(self._cluster.all, self._types):
+            for key in [key for key in held if key not in listed]:
+                if version_of(held[key]) <= version:
+                    self._remove(key)
         for kind, key in self._cluster.unreadable:
             if kind is self.kind.stored and key not in listed:
                 self._mark_readable(key)
@@ -137,7 +139,10 @@ class Store:
             return
         old = self.get(key)
         if old is None or version_of(old) < version:
-            self._cluster.put(obj)
+            kept = (self.kind.summary and self.kind.summary[1](obj)) or obj
+            if old is not None and type(old) is not type(kept):
+                self._cluster.remove(type(old), key)
+            self._cluster.put(kept)
             if old is not None and old.uid != obj.uid:  # a namesake: the first one was deleted
                 self._listener(old, None)
                 old = None
@@ -145,7 +150,8 @@ class Store:
 
     def _remove(self, key: str) -> None:
         old = self.get(key)
-        self._cluster.remove(self.kind.stored, key)
+        for each in self._types:
+            self._cluster.remove(each, key)
         self._listener(old, None)
 
     def _mark_unreadable(self, key: str, cause: str, raw: msgspec.Raw) -> None:

@@ -53,6 +53,23 @@ class Recovery(Shape, frozen=True):
     """The UIDs of the pods that were told of `evict_at`."""
     evictions: int = 0
     evicted_at: datetime | None = None
+    source: str = ""
+    """The name of the gang's adapter. Without it, `kueue` tells."""
+
+    @property
+    def adapter_name(self) -> str:
+        return self.source or ("kueue" if self.kueue else "workload")
+
+    @classmethod
+    def begin(cls, adapter_name: str, gang: Object, *, dry_run: bool) -> "Recovery":
+        return cls(
+            namespace=gang.namespace,
+            name=gang.name,
+            uid=gang.uid,
+            source=adapter_name,
+            kueue=adapter_name == "kueue",
+            dry_run=dry_run,
+        )
 
 
 class TaintPolicyStatus(PolicyStatus, frozen=True):

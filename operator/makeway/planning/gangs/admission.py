@@ -9,7 +9,8 @@ from makeway.fit.obstacle import Exhausted, Refused, StepLimit
 from makeway.fit.whatif import assume
 from makeway.model import keys
 from makeway.model.cluster import Cluster
-from makeway.model.gangs import Gang, gang_from
+from makeway.model.gangs.gang import Gang
+from makeway.model.gangs.registry import gang_from
 from makeway.model.pod import Pod
 from makeway.model.reasons import Code, Reason
 from makeway.model.reservations import PodAssignment, Reservation
@@ -69,6 +70,18 @@ def hindrance(gang: Gang, now: float) -> tuple[str, str] | None:
     return None
 
 
+def missing_claim(pods: Iterable[Pod]) -> Reason | None:
+    """A claim that is yet to be made from its template. A quota may keep it so for good."""
+    for pod in pods:
+        made = {status.name for status in pod.claim_statuses}
+        # A manifest that is only being explained has no UID.
+        for claim in pod.needs.claims if pod.uid else ():
+            if claim.resource_claim_template_name and claim.name not in made:
+                what = f"{claim.name} of pod {pod.name} has not been created; a quota may forbid it"
+                return Reason(Code.CLAIM_UNAVAILABLE, what)
+    return None
+
+
 def plan_admissions(snapshot: Snapshot) -> list[AdmissionDecision]:
     """A verdict for each Workload that is ready to start, highest priority first, then oldest.
 
@@ -110,6 +123,8 @@ class _Queue:
         self._hopeless: dict[Hashable, tuple[Reason, ...]] = {}
 
     def consider(self, gang: Gang) -> AdmissionDecision:
+        if reason := missing_claim(gang.members):
+            return AdmissionDecision(gang, reasons=(reason,))
         steps = step_limit_for(gang)
         promised = [self._reserved[pod.key] for pod in gang.members if pod.key in self._reserved]
         try:
@@ -169,12 +184,11 @@ class _Queue:
 
 
 def _demands(gang: Gang) -> list[PodSetRequest]:
-    # Kueue has chosen its members' domain already, and written it into their node selectors.
     return [
         PodSetRequest(
             pods=pods,
-            required="" if gang.kueue else pod_set.required,
-            preferred="" if gang.kueue else pod_set.preferred,
+            required=pod_set.required,
+            preferred=pod_set.preferred,
         )
         for pod_set in gang.sets
         if (pods := tuple(pod for pod in pod_set.members if not pod.node))

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from makeway.fit.obstacle import Exhausted, Refused
 from makeway.model import keys
 from makeway.model.cluster import Cluster
-from makeway.model.gangs import Gang, GangSet, Place
+from makeway.model.gangs.gang import Gang, GangSet, Place
 from makeway.model.pod import Pod
 from makeway.model.reservations import PodAssignment
 from makeway.model.workloads import PodSetAssignment

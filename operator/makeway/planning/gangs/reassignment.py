@@ -7,7 +7,7 @@ import msgspec
 
 from makeway.fit.obstacle import Exhausted, Refused
 from makeway.model.cluster import Cluster
-from makeway.model.gangs import Gang, GangSet, Place
+from makeway.model.gangs.gang import Gang, GangSet, Place
 from makeway.model.pod import Pod
 from makeway.model.reasons import Code, Reason
 from makeway.model.reservations import PodAssignment, Reservation

@@ -8,7 +8,7 @@ import msgspec
 from makeway.fit.obstacle import Exhausted, Refused, StepLimit
 from makeway.model.backoff import backoff_after
 from makeway.model.cluster import Cluster
-from makeway.model.gangs import Gang, Place
+from makeway.model.gangs.gang import Gang, Place
 from makeway.model.pod import Pod
 from makeway.model.reasons import Reason
 from makeway.model.reservations import PodAssignment, Reservation

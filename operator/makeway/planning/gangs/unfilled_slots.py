@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from makeway.model.gangs import Gang, GangSet, Place
+from makeway.model.gangs.gang import Gang, GangSet, Place
 from makeway.model.meta import find_condition
 from makeway.model.pins import node_of, stand_in
 from makeway.model.pod import Pod
 from makeway.model.reservations import PodAssignment, Reservation
-from makeway.model.workloads import MEMBERS_MISSING, PODS_READY
+from makeway.model.workloads import MEMBERS_MISSING, PODS_READY, Workload
 
 
 def workload_owner(uid: str) -> str:
@@ -30,7 +30,7 @@ def vacancies(gang: Gang, earlier: Reservation | None = None) -> list[Place]:
 
 def reservation_for(gang: Gang, earlier: Reservation | None = None) -> Reservation | None:
     """Assignments for the members of an admitted gang that are not bound, or not even created."""
-    if gang.evicting or not gang.active:
+    if gang.evicting or not gang.active or not isinstance(gang.source, Workload):
         return None
     ready = find_condition(gang.source.status.conditions, PODS_READY)
     given_up = ready is not None and ready.reason == MEMBERS_MISSING

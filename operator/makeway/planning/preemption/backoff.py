@@ -1,13 +1,14 @@
 """Backoff after failed tries, read from the Preemptions of the preemptor's controller."""
 
 import hashlib
-from datetime import UTC, datetime
+from collections.abc import Hashable
 from itertools import takewhile
 
 from makeway.model.backoff import backoff_after
 from makeway.model.cluster import Cluster
 from makeway.model.policies.preemption import PreemptionPolicy
 from makeway.model.preemption import Phase, Preemption, PreemptorRef
+from makeway.model.preemption_storage import FinishedPreemption, summary_of
 from makeway.model.reasons import Code, Reason
 from makeway.model.units import format_time
 from makeway.planning.preemption.plan import Decision, blocked
@@ -15,15 +16,37 @@ from makeway.planning.snapshot import Snapshot
 
 MAX_TRIES = 5
 _LONGEST_BACKOFF = 20  # times the first: 30 s grows to 10 m
-_NEVER = datetime.min.replace(tzinfo=UTC)
+_WITHOUT_HOLD = 120  # times the first backoff: an hour
 
 
-def failures(cluster: Cluster, preemptor: PreemptorRef) -> list[Preemption]:
+def finished_tries(cluster: Cluster, preemptor: PreemptorRef) -> list[FinishedPreemption]:
+    uid = preemptor.controller_uid or preemptor.uid
+    return _finished(cluster, uid, ("controller", uid))
+
+
+def failures(cluster: Cluster, preemptor: PreemptorRef) -> list[FinishedPreemption]:
     """The failed tries since the last success, newest first."""
-    records = cluster.indexed(Preemption, ("controller", preemptor.controller_uid or preemptor.uid))
-    ended = [r for r in records.values() if r.status.retry_at or r.status.phase == Phase.SUCCEEDED]
-    ended.sort(key=lambda record: record.status.finished_at or _NEVER, reverse=True)
-    return list(takewhile(lambda record: record.status.retry_at, ended))
+    tries = finished_tries(cluster, preemptor)
+    ended = [each for each in tries if each.retry_at or each.phase == Phase.SUCCEEDED]
+    ended.sort(key=lambda each: each.finished_at, reverse=True)
+    return list(takewhile(lambda each: each.retry_at, ended))
+
+
+def nodes_that_lose_holds(snapshot: Snapshot) -> dict[str, float]:
+    """The nodes from which another controller removed a hold, and until when they are avoided."""
+    period = _WITHOUT_HOLD * snapshot.settings.backoff
+    return {
+        node: each.finished_at + period
+        for each in _finished(snapshot.cluster, "hold-removed", "hold-removed")
+        for node in each.hold_removed_from
+        if snapshot.now < each.finished_at + period
+    }
+
+
+def _finished(cluster: Cluster, summaries: Hashable, records: Hashable) -> list[FinishedPreemption]:
+    """The operator's view has summaries, and that of the command line whole records."""
+    whole = map(summary_of, cluster.indexed(Preemption, records).values())
+    return [*cluster.indexed(FinishedPreemption, summaries).values(), *filter(None, whole)]
 
 
 def next_backoff(snapshot: Snapshot, preemptor: PreemptorRef) -> float:
@@ -43,11 +66,11 @@ def circumstances(cluster: Cluster) -> str:
 
 def backing_off(snapshot: Snapshot, preemptor: PreemptorRef) -> Decision | None:
     """A try that evicted nobody did no harm: it is backed off, but does not count to the limit."""
-    failed = [record.status for record in failures(snapshot.cluster, preemptor)]
-    harmful = [status.circumstances for status in failed if status.evictions]
+    failed = failures(snapshot.cluster, preemptor)
+    harmful = [each.circumstances for each in failed if each.evictions]
     if len(harmful) >= MAX_TRIES and harmful.count(circumstances(snapshot.cluster)) >= MAX_TRIES:
         return blocked(Reason(Code.TRIES_EXHAUSTED))
-    retry_at = max((status.retry_at.timestamp() for status in failed if status.retry_at), default=0)
+    retry_at = max((each.retry_at or 0 for each in failed), default=0)
     if snapshot.now < retry_at:
         return blocked(Reason(Code.BACKOFF, format_time(retry_at)), wake_at=retry_at)
     return None

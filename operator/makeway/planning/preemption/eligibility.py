@@ -72,8 +72,10 @@ class Trigger:
 
     def _victim_sets(self) -> Iterator[tuple[str, list[Pod]]]:
         """The nodes on which the scheduler could make room, its nominee first."""
-        nodes = self._survey.not_blocked_by_devices()
+        survey = self._survey
+        for_devices = self._snapshot.settings.scheduler_preempts_devices
+        nodes = survey.nodes if for_devices else survey.not_blocked_by_devices()
         for name in sorted(nodes, key=lambda name: (name != self._pod.nominated_node, name)):
             state = self._snapshot.cluster.states[name]
-            if victims := stock_victims(self._fitter, state, self._guard.budgets):
+            if victims := stock_victims(self._snapshot, self._fitter, state, self._guard.budgets):
                 yield name, victims

@@ -1,26 +1,26 @@
 """Why, and when, a Preemption ends."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+import msgspec
 from msgspec.structs import replace
 
 from makeway.fit.pod_affinity import RETRY_PERIOD
 from makeway.model.pod import Pod
-from makeway.model.preemption import Phase, Preemption, PreemptionStatus, Why
+from makeway.model.preemption import Phase, Preemption, PreemptionStatus, Why, Write
 from makeway.model.reasons import Code, Reason, summarize
 from makeway.model.units import format_duration, to_datetime
 from makeway.planning.preemption import records
 from makeway.planning.preemption.backoff import circumstances, next_backoff
 from makeway.planning.preemption.preemptor import Preemptor
+from makeway.planning.preemption.waste import wasted_evictions
 from makeway.planning.snapshot import Snapshot
 
 _SUCCESSES = (Why.BOUND, Why.BOUND_ELSEWHERE)
-_NOBODYS_FAULT = (*_SUCCESSES, Why.PAUSED, Why.DISPLACED)
+_NOBODYS_FAULT = (*_SUCCESSES, Why.PAUSED, Why.DISPLACED, Why.NODE_LOST, Why.CLEANUP)
 
 
-@dataclass(frozen=True)
-class Ending:
+class Ending(msgspec.Struct, frozen=True):
     why: Why
     sentence: str
     reasons: Sequence[Reason] = ()
@@ -30,6 +30,22 @@ class Ending:
     def message(self, audience: str | None = None) -> str:
         causes = f": {summarize(self.reasons, audience)}" if self.reasons else ""
         return f"{self.sentence}{causes}."
+
+
+def with_refusals(reasons: Sequence[Reason], status: PreemptionStatus) -> tuple[Reason, ...]:
+    """The record's refusals first, with the API server's words, in place of the planner's."""
+    refusals = [refusal.reason for refusal in reversed(status.refusals)]
+    codes = {reason.code for reason in refusals} | ({Code.EVICTION_REFUSED} if refusals else set())
+    return (*refusals, *(reason for reason in reasons if reason.code not in codes))
+
+
+def why_no_plan(status: PreemptionStatus) -> Why:
+    """The reason of a Preemption that ends for want of a plan, by the last write that failed."""
+    writes = [each.write for each in status.refusals if each.write != Write.NOMINATION]
+    if not writes:
+        return Why.NO_PLAN
+    named = {Write.EVICTION: Why.EVICTION_REFUSED, Write.HOLD_REMOVED: Why.HOLD_REMOVED}
+    return named.get(writes[-1], Why.WRITE_REFUSED)
 
 
 def natural_ending(
@@ -96,10 +112,10 @@ def displaces(preemptor: Preemptor, newcomers: Sequence[Pod]) -> bool:
 
 
 def ended(snapshot: Snapshot, record: Preemption, ending: Ending) -> PreemptionStatus:
-    """The final status. Evictions are wasted unless the preemptor, or its better, got the room."""
+    """The final status."""
     status = records.with_victims(record.status, records.spared)
-    if ending.why not in (Why.BOUND, Why.DISPLACED):
-        status = records.with_victims(status, lambda v: replace(v, wasted=v.removed))
+    wasted = wasted_evictions(snapshot, record, bound_as_planned=ending.why == Why.BOUND)
+    status = records.with_victims(status, lambda v: replace(v, wasted=v.uid in wasted))
     evicted = any(victim.removed for victim in status.victims)
     if ending.failed or (evicted and ending.why not in _NOBODYS_FAULT):
         retry_at = snapshot.now + next_backoff(snapshot, record.spec.preemptor)

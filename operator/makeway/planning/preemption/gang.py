@@ -12,7 +12,7 @@ from makeway.fit.fitter import Fitter
 from makeway.fit.obstacle import StepLimit
 from makeway.fit.whatif import assume, vacate
 from makeway.model.cluster import Cluster
-from makeway.model.gangs import Gang
+from makeway.model.gangs.gang import Gang
 from makeway.model.pod import Pod
 from makeway.model.reasons import Code, Reason
 from makeway.model.reservations import PodAssignment
@@ -62,7 +62,7 @@ class GangSearch:
         # The hardest sets first, while there is still the most to choose from.
         for pod_set in sorted(self._gang.sets, key=lambda s: (not s.required, -len(s.members))):
             pods = sorted((pod for pod in pod_set.members if pod.waiting), key=_largest_first)
-            required = "" if self._gang.kueue else pod_set.required  # Kueue has pinned its own
+            required = pod_set.required
             best = self._best_domain(choice, pods, required) if pods else choice
             if best is None:
                 if required:
@@ -135,7 +135,8 @@ class GangSearch:
         self._steps.left = self._allowance * max(len(choice.assignments), 1)
         check = AssignmentCheck(world, choice.assignments, self._hold_key, self._steps)
         choice.groups = check.needed(choice.groups)
-        if self._gang.kueue or len(choice.groups) * len(choice.assignments) > _REASSIGNMENT_LIMIT:
+        too_many = len(choice.groups) * len(choice.assignments) > _REASSIGNMENT_LIMIT
+        if too_many or not self._gang.admitted_by_makeway:
             return
         for group in costliest_first(choice.groups):
             rest = [other for other in choice.groups if other is not group]

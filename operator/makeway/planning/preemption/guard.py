@@ -6,7 +6,7 @@ from itertools import islice
 from makeway.fit.fitter import Fitter
 from makeway.fit.obstacle import Exhausted, Refused, StepLimit
 from makeway.model.cluster import NodeState
-from makeway.model.gangs import gang_from, workload_of
+from makeway.model.gangs.registry import gang_from, workload_of
 from makeway.model.pod import Pod
 from makeway.model.preemption import Preemption
 from makeway.model.reasons import Code, Reason
@@ -85,7 +85,7 @@ class Guard:
         for contender in islice(contenders, _CONTENDERS):
             try:
                 fitter = Fitter(cluster, contender, StepLimit(_GUARD_STEPS))
-                if victims := stock_victims(fitter, state, self.budgets):
+                if victims := stock_victims(self._snapshot, fitter, state, self.budgets):
                     yield contender, victims
             except (Refused, Exhausted):
                 continue

@@ -26,6 +26,8 @@ class Victim(msgspec.Struct, frozen=True, kw_only=True):
     """The name of the PodDisruptionBudget that it costs."""
     overrides_budget: bool = False
     notice: float = 0
+    not_before: float = 0
+    """When its minRuntime ends, if the plan waits for that."""
     workload: str = ""
     """The name of the Workload that it goes with."""
 

@@ -1,27 +1,32 @@
 """The one preemption planner of the operator, its dry run and `explain`."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import msgspec
+from msgspec.structs import replace
 
-from makeway.fit.dra import release_orphans
+from makeway.fit.dra import held_devices, release_orphans
 from makeway.fit.fitter import DEVICE_CODES, Fitter
 from makeway.fit.obstacle import Exhausted, Refused, StepLimit
 from makeway.fit.pod_affinity import retried_late
 from makeway.model.cluster import Cluster
-from makeway.model.devices import ResourceClaim, ResourceSlice
-from makeway.model.gangs import Gang, nodes_unsafe_to_hold
-from makeway.model.meta import key_of
+from makeway.model.devices import ResourceSlice
+from makeway.model.gangs.gang import Gang
+from makeway.model.gangs.registry import nodes_unsafe_to_hold
 from makeway.model.pod import Pod
 from makeway.model.policies.common import Mode
-from makeway.model.policies.preemption import PreemptionPolicy
 from makeway.model.reasons import Code, Reason
 from makeway.model.reservations import PodAssignment
 from makeway.model.units import parse_duration
-from makeway.planning.gangs.admission import place_gang
+from makeway.planning.gangs.admission import missing_claim, place_gang
 from makeway.planning.policy import Grant, Policies, after
-from makeway.planning.preemption.backoff import backing_off
+from makeway.planning.preemption.authority import (
+    permitted,
+    unreadable_policy,
+)
+from makeway.planning.preemption.backoff import backing_off, nodes_that_lose_holds
+from makeway.planning.preemption.default_preemption import holds_remote_devices
 from makeway.planning.preemption.eligibility import LEFT_TO_SCHEDULER, LOOK_AGAIN, Trigger
 from makeway.planning.preemption.gang import GangSearch
 from makeway.planning.preemption.plan import Decision, Outcome, Plan, blocked
@@ -50,21 +55,45 @@ def decide(
     steps: StepLimit | None = None,
     replanning: bool = False,
     refused: Collection[str] = (),
+    avoided: Mapping[str, Reason] | None = None,
 ) -> Decision:
     """Whether the preemptor fits, whom to evict so that it does, or why nobody may be.
 
     The snapshot must leave out the preemptor's own reservation. `replanning` is for a Preemption
     that is open already, and `refused` has the UIDs of pods that the API server would not evict.
+    `avoided` has nodes that cannot be held, with the cause.
     """
     preemptor = preemptor if isinstance(preemptor, Preemptor) else preemptor_of(preemptor)
     policies = Policies(snapshot.cluster, mode)
-    planner = _Planner(snapshot, preemptor, policies, steps or StepLimit(FULL_STEPS), replanning)
+    steps = steps or StepLimit(FULL_STEPS)
+    allowance = steps.left
+
+    def plan(patience: float) -> Decision:
+        steps.left = allowance
+        planner = _Planner(snapshot, preemptor, policies, steps, replanning, avoided or {})
+        return planner.decide(refused, patience)
+
     try:
-        return planner.decide(refused)
+        decision = plan(0)
+        if not decision.blocked_by(Code.MIN_RUNTIME) or decision.wake_at is None:
+            return decision
+        patience = snapshot.settings.max_hold
+        if decision.wake_at > snapshot.now + patience:
+            return replace(decision, wake_at=decision.wake_at - patience)
+        # Victims that come of age one by one would each be replaced by a newly protected pod.
+        patient = plan(patience)
+        if patient.plan and (replanning or _staggered(patient.plan, snapshot.now)):
+            return patient
+        return decision
     except Refused as refusal:
         return blocked(refusal.reason)
     except Exhausted:
         return blocked(Reason(Code.TOO_COMPLEX, "a place"))
+
+
+def _staggered(plan: Plan, now: float) -> bool:
+    ages = [max(victim.not_before, now) for victim in plan.victims]
+    return bool(ages) and max(ages) - min(ages) > _MOMENT
 
 
 def prepare(snapshot: Snapshot) -> None:
@@ -81,22 +110,6 @@ def prepare(snapshot: Snapshot) -> None:
             floors(cluster, cluster.states, requests, candidates)
 
 
-def permitted(policies: Policies, preemptor: Preemptor) -> list[Grant] | Reason:
-    """The grants under which the preemptor may preempt, now or after their delay."""
-    grants = policies.grants(preemptor.pods)
-    if not grants:
-        return Reason(Code.NO_POLICY)
-    never = [pod for pod in preemptor.pods if pod.never_preempts]
-    grants = [grant for grant in grants if all(map(grant.takes_over, never))]
-    return grants or Reason(Code.NEVER_PREEMPTS)
-
-
-def unreadable_policy(cluster: Cluster) -> Reason | None:
-    """A policy that cannot be read may protect the very pods that would be chosen."""
-    names = sorted(key for kind, key in cluster.unreadable if kind is PreemptionPolicy)
-    return Reason(Code.UNREADABLE, f"PreemptionPolicy {names[0]}") if names else None
-
-
 class _Planner:
     def __init__(
         self,
@@ -105,6 +118,7 @@ class _Planner:
         policies: Policies,
         steps: StepLimit,
         replanning: bool,
+        avoided: Mapping[str, Reason],
     ) -> None:
         self._snapshot = snapshot
         self._preemptor = preemptor
@@ -112,10 +126,11 @@ class _Planner:
         self._steps = steps
         self._allowance = steps.left
         self._replanning = replanning
+        self._avoided = avoided
         self._hold_key = snapshot.settings.hold_taint_key
         self._delayed: list[tuple[float, Reason]] = []
 
-    def decide(self, refused: Collection[str]) -> Decision:
+    def decide(self, refused: Collection[str], patience: float) -> Decision:
         snapshot, preemptor = self._snapshot, self._preemptor
         if nodes := preemptor.bound_to:
             return Decision(Outcome.FITS, node=min(nodes))
@@ -125,7 +140,9 @@ class _Planner:
             return blocked(Reason(Code.INCOMPLETE, "has no pod that waits"))
 
         grants, veto = self._authority()
-        self._candidates = Candidates(snapshot, self._policies, grants, preemptor.priority, refused)
+        self._candidates = Candidates(
+            snapshot, self._policies, grants, preemptor.priority, refused, patience
+        )
         self._assignments = snapshot.assignments(preemptor.priority, mine=preemptor.pods)
         self._leaving = [*snapshot.leaving(), *snapshot.planned_victims(preemptor.priority)]
         self._fully_reserved: set[str] = set()
@@ -190,9 +207,12 @@ class _Planner:
         """An allowance that grows with the cluster, and has doubled at that many nodes."""
         return self._refreshed(self._allowance * len(self._world.states) // doubled_at)
 
-    def _unsafe_nodes(self) -> set[str]:
+    def _cannot_hold(self) -> dict[str, Reason]:
+        """The nodes on which a hold would do harm, or would not last."""
         unsafe = nodes_unsafe_to_hold(self._snapshot.cluster, but=self._preemptor.source.uid)
-        return {name for name in unsafe if name in self._world.states}
+        found = dict.fromkeys(unsafe, Reason(Code.KUEUE_NODE))
+        found |= {n: Reason(Code.HOLD_REMOVED, n) for n in nodes_that_lose_holds(self._snapshot)}
+        return {n: why for n, why in {**found, **self._avoided}.items() if n in self._world.states}
 
     def _for_pod(self, veto: Decision | None) -> Decision:
         snapshot, pod = self._snapshot, self._preemptor.pods[0]
@@ -208,8 +228,9 @@ class _Planner:
             trigger = Trigger(snapshot, self._policies, survey, self._for_all_nodes())
             if decision := trigger.scheduler_acts():
                 return decision
-        for name in self._unsafe_nodes():
-            survey.rule_out(name, Reason(Code.KUEUE_NODE))
+        for name, reason in self._cannot_hold().items():
+            if name in survey.bounds and survey.look(name).bound:  # or else that is the cause
+                survey.rule_out(name, reason)
         choice = self._choose(survey)
         if choice.selection is None:
             self._for_all_nodes()
@@ -253,16 +274,13 @@ class _Planner:
         cluster, pod = self._snapshot.cluster, group.pods[0]
         if pod.controller is None:
             return True
-        claims = (cluster.get(ResourceClaim, key_of(pod.namespace, n)) for n in pod.claim_names())
-        pools = {pool for claim in claims if claim for pool in claim.pools}
-        slices = [s for p in pools for s in cluster.indexed(ResourceSlice, ("pool", *p)).values()]
-        reachable_from_afar = any(not s.spec.node_name for s in slices)
-        return not (
-            slices and (reachable_from_afar or tolerates_any_hold(pod, self._snapshot.settings))
-        )
+        tolerant = tolerates_any_hold(pod, self._snapshot.settings)
+        return not (holds_remote_devices(cluster, pod) or (tolerant and held_devices(cluster, pod)))
 
     def _for_gang(self, gang: Gang, veto: Decision | None) -> Decision:
         snapshot, preemptor = self._snapshot, self._preemptor
+        if reason := missing_claim(preemptor.pods):
+            return blocked(reason)
         present = world_with(snapshot.cluster, assignments=self._assignments)
         if assignments := self._gang_fits(gang, present):
             return Decision(Outcome.FITS, node=assignments[0].node)
@@ -275,7 +293,7 @@ class _Planner:
                 trigger = Trigger(snapshot, self._policies, self._survey(pod), self._steps)
                 if decision := trigger.scheduler_acts():
                     return decision
-        unsafe = self._unsafe_nodes()
+        unsafe = self._cannot_hold()
         nodes = {name for name in self._world.states if name not in unsafe}
         search = GangSearch(gang, nodes, self._candidates, self._refreshed(len(nodes) * 10))
         if choice := search.run(self._world):
@@ -286,20 +304,13 @@ class _Planner:
             search.reasons[
                 Reason(Code.PARTIAL_FIT, f"{search.most_assigned} of {len(preemptor.pods)}")
             ] = 0
-        if unsafe:
-            search.reasons[Reason(Code.KUEUE_NODE)] = len(unsafe)
+        fitters = [self._fitter(self._world, pod) for pod in preemptor.distinct_pods]
+        for name, reason in unsafe.items():
+            if not all(fitter.excluded(self._world.nodes[name]) for fitter in fitters):
+                search.reasons[reason] += 1
         return self._blocked(search.reasons)
 
     def _gang_fits(self, gang: Gang, world: Cluster) -> Sequence[PodAssignment] | None:
-        if gang.kueue:  # only its waiting pods need room, and Kueue has chosen their domain
-            sets = tuple(
-                msgspec.structs.replace(
-                    s, members=waiting, count=len(waiting), required="", preferred=""
-                )
-                for s in gang.sets
-                if (waiting := tuple(pod for pod in s.members if pod.waiting))
-            )
-            gang = msgspec.structs.replace(gang, sets=sets)
         return place_gang(world, gang, self._refreshed(100 * len(self._preemptor.pods)))
 
     def _planned(
@@ -353,7 +364,7 @@ class _Planner:
             return False
         if all(pod.never_preempts for pod in preemptor.pods):
             return False
-        if preemptor.gang:
+        if preemptor.gang or self._snapshot.settings.scheduler_preempts_devices:
             return bool(groups)
         cluster, (assignment,) = self._snapshot.cluster, assignments
         fitter, state = self._fitter(cluster, assignment.pod), cluster.states[assignment.node]

@@ -1,23 +1,23 @@
 """Whom room is to be made for: one pod, or the waiting members of a gang."""
 
 import msgspec
+from msgspec.structs import replace
 
 from makeway.model import keys
 from makeway.model.cluster import Cluster
-from makeway.model.gangs import Gang, gang_from, workload_of
-from makeway.model.kinds import KIND_OF, find_kind
-from makeway.model.kueue import KueueWorkload
+from makeway.model.gangs.gang import Gang, reference_to
+from makeway.model.gangs.registry import ADAPTERS, adapter_of, gang_from, workload_of
+from makeway.model.meta import Object
 from makeway.model.pod import Pod
 from makeway.model.preemption import PreemptorRef
 from makeway.model.reasons import Code, Reason
 from makeway.model.reservations import hold_taint
 from makeway.model.selectors import tolerated
 from makeway.model.settings import Settings
-from makeway.model.workloads import Workload
 
 
 class Preemptor(msgspec.Struct, frozen=True):
-    source: Pod | Workload | KueueWorkload
+    source: Pod | Object
     pods: tuple[Pod, ...]
     """Those that still want a node."""
     priority: int
@@ -35,12 +35,14 @@ class Preemptor(msgspec.Struct, frozen=True):
     @property
     def meets_the_scheduler(self) -> bool:
         """Whether the stock scheduler sees its pods. Those of makeway's Workload are gated."""
-        return not isinstance(self.source, Workload)
+        return not (self.gang and self.gang.admitted_by_makeway)
 
     @property
     def admitted(self) -> bool:
         """Whether it is a Workload that makeway has given its places already."""
-        return bool(self.gang and not self.gang.kueue and self.gang.admitted_at is not None)
+        return bool(
+            self.gang and self.gang.admitted_by_makeway and self.gang.admitted_at is not None
+        )
 
     @property
     def bound_to(self) -> set[str]:
@@ -60,24 +62,20 @@ class Preemptor(msgspec.Struct, frozen=True):
 
     def reference(self) -> PreemptorRef:
         source = self.source
-        kind = KIND_OF[type(source)]
         owner = source.controller if isinstance(source, Pod) else source.metadata.controller
-        return PreemptorRef(
-            api_version=f"{kind.group}/{kind.versions[0]}".lstrip("/"),
-            kind=kind.name,
-            namespace=source.namespace,
-            name=source.name,
-            uid=source.uid,
-            priority=self.priority,
-            controller_uid=owner.uid if owner else "",
+        named = (
+            reference_to(source)
+            if isinstance(source, Pod)
+            else adapter_of(source).reference(source)
         )
+        return replace(named, priority=self.priority, controller_uid=owner.uid if owner else "")
 
     def not_ready(self, settings: Settings) -> Reason | None:
         """Why it is not makeway's to place, whatever the room."""
         gang = self.gang
         if gang and (state := _unfit_state(gang)):
             return Reason(Code.INCOMPLETE, state)
-        own_gates = (keys.WORKLOAD_GATE,) if gang and not gang.kueue else ()
+        own_gates = () if self.meets_the_scheduler else (keys.WORKLOAD_GATE,)
         for pod in self.pods:
             if pod.needs.scheduler not in settings.scheduler_names:
                 return Reason(Code.OTHER_SCHEDULER, pod.needs.scheduler)
@@ -87,8 +85,8 @@ class Preemptor(msgspec.Struct, frozen=True):
         return None
 
     def cannot_be_held_for(self, settings: Settings) -> Reason | None:
-        """Kueue takes a taint that the Workload does not tolerate for a node failure."""
-        assigned = self.gang and self.gang.kueue and self.gang.assignment
+        """A controller that has assigned its nodes takes an untolerated taint for a failure."""
+        assigned = self.gang and self.meets_the_scheduler and self.gang.assignment
         if assigned and not all(tolerates_any_hold(pod, settings) for pod in self.pods):
             return Reason(Code.HOLD_NOT_TOLERATED, settings.hold_taint_key)
         return None
@@ -103,9 +101,9 @@ def _unfit_state(gang: Gang) -> str:
         return "is not active"
     if gang.evicting:
         return "is being stopped"
-    if gang.kueue and gang.admitted_at is None:
-        return "has not been admitted by Kueue"
-    if not gang.kueue and gang.admitted_at is not None:
+    if not gang.admitted_by_makeway and gang.admitted_at is None:
+        return f"has not been admitted by {gang.adapter.admitter}"
+    if gang.admitted_by_makeway and gang.admitted_at is not None:
         return "is admitted, and preempts only before that"
     return "" if gang.complete else "lacks members"
 
@@ -118,7 +116,7 @@ def preemptor_of(pod_or_gang: Pod | Gang) -> Preemptor:
     return Preemptor(gang.source, tuple(p for p in gang.members if p.waiting), gang.priority, gang)
 
 
-def preemptor_for(cluster: Cluster, source: Pod | Workload | KueueWorkload) -> Preemptor:
+def preemptor_for(cluster: Cluster, source: Pod | Object) -> Preemptor:
     """The preemptor that an object stands for. A member of a gang never preempts alone."""
     if not isinstance(source, Pod):
         return preemptor_of(gang_from(cluster, source))
@@ -131,11 +129,10 @@ def preemptor_for(cluster: Cluster, source: Pod | Workload | KueueWorkload) -> P
 
 def find_preemptor(cluster: Cluster, reference: PreemptorRef) -> Preemptor | None:
     """The preemptor of a Preemption, if that very object still exists."""
-    kind = find_kind(reference.api_version, reference.kind)
-    source = cluster.get(kind.stored, reference.key) if kind else None
-    if source is None or source.uid != reference.uid:
-        return None
-    if isinstance(source, Pod):
-        return preemptor_of(source)
-    assert isinstance(source, Workload | KueueWorkload)
-    return preemptor_of(gang_from(cluster, source))
+    if reference.kind == "Pod":
+        pod = cluster.pod(reference.key, reference.uid)
+        return preemptor_of(pod) if pod else None
+    for adapter in ADAPTERS:
+        if (source := adapter.find(cluster, reference)) and source.uid == reference.uid:
+            return preemptor_of(adapter.gang(cluster, source))
+    return None

@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 
 from msgspec.structs import replace
 
+from makeway.model.cluster import Cluster
+from makeway.model.gangs.registry import adapter_of, gang_from, workload_of
 from makeway.model.meta import Metadata
 from makeway.model.preemption import (
     HeldNode,
@@ -13,14 +15,19 @@ from makeway.model.preemption import (
     PreemptionSpec,
     PreemptionStatus,
     RecordedVictim,
+    Refusal,
     VictimState,
     Why,
 )
 from makeway.model.settings import Settings
 from makeway.model.units import to_datetime
+from makeway.planning.preemption.backoff import finished_tries
 from makeway.planning.preemption.plan import Plan, Victim
 from makeway.planning.preemption.preemptor import Preemptor
 from makeway.planning.snapshot import Snapshot
+
+ANSWER_KEPT = 512
+_REFUSALS_KEPT = 16
 
 
 def draft(
@@ -28,8 +35,8 @@ def draft(
 ) -> Preemption:
     """The record of a new try. Two writers arrive at the same name, so only one can create it."""
     uid = preemptor.source.uid
-    earlier = snapshot.cluster.indexed(Preemption, ("preemptor", uid)).values()
-    attempt = 1 + max((record.spec.attempt for record in earlier), default=0)
+    earlier = finished_tries(snapshot.cluster, preemptor.reference())
+    attempt = 1 + max((each.attempt for each in earlier if each.name.startswith(uid)), default=0)
     status = PreemptionStatus(started_at=to_datetime(snapshot.now))
     return Preemption(
         metadata=Metadata(name=f"{uid}-{attempt}"),
@@ -74,7 +81,7 @@ def with_plan(
         else spared(victim)
         for victim in before.values()
     ]
-    if any(victim.notice_seconds for victim in new):
+    if any(victim.notice_seconds or victim.not_before for victim in new):
         phase = Phase.NOTIFYING
     else:
         phase = Phase.EVICTING if new else Phase.WAITING
@@ -119,6 +126,7 @@ def _recorded(victim: Victim, earlier: RecordedVictim | None) -> RecordedVictim:
         overrides_budget=victim.overrides_budget,
         notice_seconds=notice,
         evict_at=earlier.evict_at if earlier and still_noticed else None,
+        not_before=to_datetime(victim.not_before) if victim.not_before else None,
         grace_seconds=pod.grace,
         state=VictimState.PLANNED,
     )
@@ -126,6 +134,44 @@ def _recorded(victim: Victim, earlier: RecordedVictim | None) -> RecordedVictim:
 
 def spared(victim: RecordedVictim) -> RecordedVictim:
     return replace(victim, state=VictimState.SPARED) if victim.planned else victim
+
+
+def observed_state(
+    cluster: Cluster, victim: RecordedVictim, *, may_have_asked: bool
+) -> VictimState:
+    """What has become of a planned victim, for when no answer to a request says so."""
+    pod = cluster.pod(victim.key, victim.uid)
+    if pod is None:
+        return VictimState.EVICTED if may_have_asked else VictimState.GONE
+    source = workload_of(cluster, pod) if may_have_asked and victim.workload else None
+    if source and adapter_of(source).stops_its_own_pods and gang_from(cluster, source).evicting:
+        return VictimState.EVICTED
+    if not (pod.terminating or pod.finished):
+        return VictimState.PLANNED
+    if may_have_asked and pod.disruption == "EvictionByEvictionAPI":
+        return VictimState.EVICTED
+    deleted = may_have_asked and pod.terminating and victim.overrides_budget and not pod.disruption
+    return VictimState.DELETED if deleted else VictimState.GONE
+
+
+def with_observed_states(cluster: Cluster, record: Preemption) -> Preemption:
+    """For a record whose operator may have died between an eviction and its note of it."""
+
+    def observed(victim: RecordedVictim) -> RecordedVictim:
+        asked = record.status.phase == Phase.EVICTING
+        state = observed_state(cluster, victim, may_have_asked=asked)
+        return replace(victim, state=state) if victim.planned else victim
+
+    return replace(record, status=with_victims(record.status, observed))
+
+
+def with_refusal(status: PreemptionStatus, refusal: Refusal) -> PreemptionStatus:
+    """With this refusal last, counted together with earlier ones of the same write."""
+    same = refusal.write, refusal.namespace, refusal.name
+    earlier = {(each.write, each.namespace, each.name): each for each in status.refusals}
+    count = earlier.pop(same).count if same in earlier else 0
+    refusal = replace(refusal, message=refusal.message[:ANSWER_KEPT], count=count + 1)
+    return replace(status, refusals=(*earlier.values(), refusal)[-_REFUSALS_KEPT:])
 
 
 def with_victims(
@@ -140,14 +186,15 @@ def with_deadline(status: PreemptionStatus, deadline: float) -> PreemptionStatus
 
 
 def last_moment(status: PreemptionStatus, settings: Settings) -> float:
-    """When the hold ends whatever happens: `--max-hold` beyond the notice."""
+    """When the hold ends whatever happens: `--max-hold` beyond the notice and minRuntime."""
     assert status.started_at is not None
     started = status.started_at.timestamp()
     notices = (
         victim.evict_at.timestamp() if victim.evict_at else started + victim.notice_seconds
         for victim in status.victims
     )
-    return max(notices, default=started) + settings.max_hold
+    ages = (victim.not_before.timestamp() for victim in status.victims if victim.not_before)
+    return max((started, *notices, *ages)) + settings.max_hold
 
 
 def where(status: PreemptionStatus) -> str:

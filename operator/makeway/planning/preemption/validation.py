@@ -8,14 +8,17 @@ from makeway.fit.dra import release_orphans
 from makeway.fit.fitter import Fitter
 from makeway.fit.obstacle import Exhausted, Obstacle, Refused, StepLimit
 from makeway.model.cluster import Cluster
-from makeway.model.gangs import nodes_unsafe_to_hold
+from makeway.model.gangs.registry import nodes_unsafe_to_hold
+from makeway.model.meta import epoch
 from makeway.model.pod import Pod
 from makeway.model.preemption import Preemption, RecordedVictim
 from makeway.model.reasons import Code, Reason
 from makeway.model.reservations import Reservation, hold_taint
 from makeway.model.selectors import tolerated
+from makeway.planning.gangs.admission import missing_claim
 from makeway.planning.policy import Policies
-from makeway.planning.preemption.planner import FULL_STEPS, permitted, unreadable_policy
+from makeway.planning.preemption.authority import permitted, unreadable_policy
+from makeway.planning.preemption.planner import FULL_STEPS
 from makeway.planning.preemption.preemptor import Preemptor
 from makeway.planning.preemption.reprieve import AssignmentCheck, is_local
 from makeway.planning.preemption.victims.candidates import (
@@ -28,6 +31,7 @@ from makeway.planning.preemption.victims.eviction_order import list_victims
 from makeway.planning.snapshot import Snapshot, reservation_of, world_with
 
 _QUICK_STEPS = 5_000
+_ROUNDING = 0.001
 _CHANGED = Reason(Code.PLAN_CHANGED)
 
 
@@ -106,9 +110,13 @@ class _Recheck:
             return grants
         if reason := preemptor.not_ready(snapshot.settings) or unreadable_policy(cluster):
             return reason
+        if preemptor.gang and (reason := missing_claim(preemptor.pods)):
+            return reason
         if self._nodes & nodes_unsafe_to_hold(cluster, but=preemptor.source.uid):
             return Reason(Code.KUEUE_NODE)
-        candidates = Candidates(snapshot, policies, grants, preemptor.priority)
+        ages = [victim.not_before.timestamp() for victim in planned if victim.not_before]
+        patience = max(max(ages, default=0) - snapshot.now, 0) + _ROUNDING * bool(ages)
+        candidates = Candidates(snapshot, policies, grants, preemptor.priority, patience=patience)
         groups: dict[VictimGroup, None] = {}
         for victim in planned:
             pod = cluster.pod(victim.key, victim.uid)
@@ -120,6 +128,8 @@ class _Recheck:
         for now in list_victims(preemptor, list(groups), candidates):
             then = recorded.get(now.pod.uid)
             if then is None or now.notice > then.notice_seconds:
+                return _CHANGED
+            if now.not_before > (epoch(then.not_before) or 0) + _ROUNDING:
                 return _CHANGED
             if now.overrides_budget != then.overrides_budget:
                 return _CHANGED

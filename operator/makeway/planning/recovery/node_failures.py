@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Set
 import msgspec
 
 from makeway.model.cluster import Cluster
-from makeway.model.gangs import Gang, Place
+from makeway.model.gangs.gang import Gang, Place
 from makeway.model.node import Node
 from makeway.model.pod import Pod
 from makeway.model.policies.common import Mode
@@ -184,8 +184,8 @@ def own_vacancies(gang: Gang, trail: Trail, earlier: Reservation | None) -> list
     return found
 
 
-def kueue_vacancies(gang: Gang, trail: Trail, recorded: Iterable[str] = ()) -> list[Departure]:
-    """The places that a Kueue gang is known to be short of. `recorded` has the journal's nodes.
+def foreign_vacancies(gang: Gang, trail: Trail, recorded: Iterable[str] = ()) -> list[Departure]:
+    """What a gang that others admit is known to be short of. `recorded` has the journal's nodes.
 
     Without a topology assignment nothing records where a member ran, and nothing is guessed: a
     tainted node and an unschedulable pod need have nothing to do with each other.
@@ -231,7 +231,7 @@ def losses(
 
 
 def _occupied(gang: Gang) -> list[Place]:
-    if gang.kueue:
+    if not gang.admitted_by_makeway:
         return [Place(s.name, pod.node, pod) for s in gang.sets for pod in s.members if pod.node]
     return [place for place in gang.places if place.pod]
 

@@ -8,27 +8,25 @@ import msgspec
 from msgspec.structs import replace
 
 from makeway.fit.obstacle import Exhausted, Refused
-from makeway.model import keys
 from makeway.model.backoff import backoff_after
-from makeway.model.gangs import Gang, gang_from
-from makeway.model.kueue import KueueWorkload
+from makeway.model.gangs.gang import Gang
+from makeway.model.gangs.registry import stopping_gangs
 from makeway.model.node import Node
 from makeway.model.pod import Pod
 from makeway.model.policies.taint import Recovery, TaintPolicy
 from makeway.model.reasons import Reason
-from makeway.model.reservations import Reservation
+from makeway.model.reservations import Reservation, announced_times
 from makeway.model.units import format_time, parse_duration
-from makeway.model.workloads import Workload
 from makeway.planning.gangs.admission import step_limit_for
 from makeway.planning.gangs.assignment import assign_first_fit
 from makeway.planning.gangs.reassignment import Move, describe_moves, plan_swap, some_of
-from makeway.planning.pdb import Budgets
+from makeway.planning.pdb import budgets_for, owing
 from makeway.planning.recovery.node_failures import NOT_READY, Loss
 from makeway.planning.snapshot import Snapshot, world_with
 
-KUEUE_TRIES = 5
-_KUEUE_HEAD_START = 10.0
-_KUEUE_NOT_READY_WAIT = 30.0  # Kueue lets a node be not ready this long before it swaps
+MOST_EVICTIONS = 5
+_ADMITTER_HEAD_START = 10.0
+_ADMITTER_NOT_READY_WAIT = 30.0  # Kueue lets a node be not ready this long before it swaps
 _BENEFIT_OF_DOUBT = 30.0  # for a replacement whose fit cannot be predicted
 _SETTLING = 1.0
 
@@ -43,7 +41,7 @@ class Action(StrEnum):
     WAIT = "Waiting"
     BUDGET = "DisruptionBudget"
     PAUSED = "Paused"
-    KUEUE = "KueueSwaps"
+    ADMITTER_SWAPS = "KueueSwaps"
     BACKOFF = "Backoff"
     GIVE_UP = "TriesExhausted"
 
@@ -79,11 +77,11 @@ def plan_recovery(
     drained = [loss for loss in due if loss.drain]
     if not failed:
         step = _drain(snapshot, gang, policy, drained, journal, earlier)
-    elif gang.kueue:
-        step = _recover_kueue(snapshot, gang, policy, failed, journal)
+    elif not gang.admitted_by_makeway:
+        step = _recover_foreign(snapshot, gang, policy, failed, journal)
     else:
         step = _recover_own(snapshot, gang, policy, failed, earlier)
-    if failed and drained and step.action not in (Action.EVICT, Action.PAUSED):
+    if failed and drained and step.action != Action.PAUSED:
         # Members that are already under notice stay so, while the failure is dealt with.
         noticed = tuple(pod for pod in gang.pods_to_evict if pod.uid in journal.noticed)
         step = replace(step, noticed=noticed, evict_at=_epoch(journal) if noticed else None)
@@ -93,23 +91,6 @@ def plan_recovery(
 
 def describe_losses(lost: Sequence[Loss]) -> str:
     return some_of({f"node {loss.place.node} is {loss.cause}" for loss in lost}, 3)
-
-
-def budgets_for(snapshot: Snapshot, pods: Sequence[Pod]) -> Budgets:
-    """The budgets for evicting these pods now, less what preemptions need for others.
-
-    A drain's reservation, which has no assignments, keeps no budget from them: two drains under
-    one budget would each wait for the other.
-    """
-    own = {pod.key for pod in pods}
-    reservations = tuple(
-        replace(
-            reservation, victims=tuple(pod for pod in reservation.victims if pod.key not in own)
-        )
-        for reservation in snapshot.reservations
-        if reservation.victims and reservation.assignments
-    )
-    return Budgets(replace(snapshot, reservations=reservations))
 
 
 def _recover_own(
@@ -132,7 +113,7 @@ def _swap_or_evict(
     lost: Sequence[Loss],
     earlier: Reservation | None,
 ) -> RecoveryStep:
-    if policy.spec.recovery == "Evict" or gang.kueue:
+    if policy.spec.recovery == "Evict" or not gang.admitted_by_makeway:
         return RecoveryStep(Action.EVICT, "the Workload is evicted whole")
     places = [loss.place for loss in lost if loss.place.pod]
     if not places:
@@ -162,9 +143,7 @@ def _once_settled(snapshot: Snapshot) -> Snapshot | None:
     """
     key, cluster = snapshot.settings.hold_taint_key, snapshot.cluster
     held = cluster.indexed(Node, ("taint", key))
-    stopping: list[Workload | KueueWorkload] = [*cluster.indexed(Workload, "evicting").values()]
-    stopping += cluster.indexed(KueueWorkload, "evicting").values()
-    going = [pod for source in stopping for pod in gang_from(cluster, source).pods_to_evict]
+    going = [pod for gang in stopping_gangs(cluster) for pod in gang.pods_to_evict]
     if not (held or going):
         return None
     world = world_with(cluster, going)
@@ -183,16 +162,6 @@ def _if_allowed(snapshot: Snapshot, gang: Gang, eviction: RecoveryStep) -> Recov
     return eviction
 
 
-def owing(budgets: Budgets, gang: Gang) -> list[Pod]:
-    """The pods to evict, less those of Kueue's that a try cut short has paid for already."""
-
-    def paid(pod: Pod) -> bool:
-        covering = budgets.covering(pod)
-        return len(covering) == 1 and pod.name in covering[0].status.disrupted_pods
-
-    return [pod for pod in gang.pods_to_evict if not (gang.kueue and paid(pod))]
-
-
 def _drain(
     snapshot: Snapshot,
     gang: Gang,
@@ -203,7 +172,7 @@ def _drain(
 ) -> RecoveryStep:
     if snapshot.cluster.paused:
         return RecoveryStep(Action.PAUSED, "makeway is paused")
-    if gang.kueue and (wait := _kueue_holds_off(snapshot, gang, journal)):
+    if not gang.admitted_by_makeway and (wait := _admitter_goes_first(snapshot, gang, journal)):
         return wait
     step = _swap_or_evict(snapshot, gang, policy, lost, earlier)
     if step.action == Action.WAIT:
@@ -212,9 +181,10 @@ def _drain(
     if notice := parse_duration(policy.spec.notice):
         evict_at = _epoch(journal)
         if evict_at is None or not {pod.uid for pod in going} <= set(journal.noticed):
-            evict_at = math.ceil(snapshot.now + notice)
+            told = announced_times(snapshot.reservations)
+            evict_at = max([math.ceil(snapshot.now + notice), *(told.get(p.uid, 0) for p in going)])
         step = replace(step, noticed=going, evict_at=evict_at)
-        if snapshot.now < evict_at and not all(map(_checkpointed, going)):
+        if snapshot.now < evict_at and not all(pod.ready_to_evict for pod in going):
             message = f"the notice ends at {format_time(evict_at)}"
             return replace(step, action=Action.NOTICE, message=message, wake_at=evict_at)
     if step.action == Action.EVICT:
@@ -243,23 +213,24 @@ def _within_budget(
     return replace(swap, moves=tuple(moves), message=f"moving {describe_moves(moves)}")
 
 
-def _recover_kueue(
+def _recover_foreign(
     snapshot: Snapshot, gang: Gang, policy: TaintPolicy, lost: Sequence[Loss], journal: Recovery
 ) -> RecoveryStep:
-    workload = gang.source
-    assert isinstance(workload, KueueWorkload)
-    if wait := _kueue_holds_off(snapshot, gang, journal):
+    """For a gang that another controller admits, and may repair by itself."""
+    if wait := _admitter_goes_first(snapshot, gang, journal):
         return wait
-    if workload.topology_aware:
+    if gang.assignment:
         slow = any(loss.cause == NOT_READY for loss in lost)
         since = max(gang.admitted_at or 0, *(node.since.timestamp() for node in journal.nodes))
-        until = since + _KUEUE_HEAD_START + slow * _KUEUE_NOT_READY_WAIT
+        until = since + _ADMITTER_HEAD_START + slow * _ADMITTER_NOT_READY_WAIT
         if snapshot.now < until:
             return RecoveryStep(
-                Action.KUEUE, "Kueue gets time to swap the node itself", wake_at=until
+                Action.ADMITTER_SWAPS,
+                f"{gang.adapter.admitter} gets time to swap the node itself",
+                wake_at=until,
             )
     news = any(node.since.timestamp() >= (gang.admitted_at or 0) for node in journal.nodes)
-    if policy.spec.recovery == "Evict" and news and not workload.topology_aware:
+    if policy.spec.recovery == "Evict" and news and not gang.assignment:
         step = RecoveryStep(Action.EVICT, "the Workload is evicted whole")
     elif _half_alive(snapshot, gang, lost):
         step = RecoveryStep(
@@ -270,12 +241,12 @@ def _recover_kueue(
     return _if_allowed(snapshot, gang, step)
 
 
-def _kueue_holds_off(snapshot: Snapshot, gang: Gang, journal: Recovery) -> RecoveryStep | None:
-    """Never race Kueue's own swap, and never loop with a Kueue that readmits at once."""
-    if gang.source.status.unhealthy_nodes:
-        return RecoveryStep(Action.KUEUE, "Kueue is replacing a node")
-    if journal.evictions >= KUEUE_TRIES:
-        return RecoveryStep(Action.GIVE_UP, f"{KUEUE_TRIES} evictions in a row have not helped")
+def _admitter_goes_first(snapshot: Snapshot, gang: Gang, journal: Recovery) -> RecoveryStep | None:
+    """Never race the admitter's own swap, and never loop with one that readmits at once."""
+    if gang.replacing_nodes:
+        return RecoveryStep(Action.ADMITTER_SWAPS, f"{gang.adapter.admitter} is replacing a node")
+    if journal.evictions >= MOST_EVICTIONS:
+        return RecoveryStep(Action.GIVE_UP, f"{MOST_EVICTIONS} evictions in a row have not helped")
     if journal.evicted_at is not None:
         wait = backoff_after(journal.evictions, snapshot.settings.backoff)
         until = journal.evicted_at.timestamp() + wait
@@ -312,10 +283,6 @@ def _half_alive(snapshot: Snapshot, gang: Gang, lost: Sequence[Loss]) -> bool:
         except (Refused, Exhausted):
             return snapshot.now - (pod.unschedulable_since or 0) >= _BENEFIT_OF_DOUBT
     return False
-
-
-def _checkpointed(pod: Pod) -> bool:
-    return not pod.node or pod.annotations.get(keys.READY_TO_EVICT) == "true"
 
 
 def _epoch(journal: Recovery) -> float | None:

@@ -7,7 +7,7 @@ import pytest
 
 from makeway.fit.obstacle import StepLimit
 from makeway.model.cluster import Cluster
-from makeway.model.gangs import gang_from
+from makeway.model.gangs.registry import gang_from
 from makeway.model.reasons import Code
 from makeway.model.reservations import PodAssignment, Reservation
 from makeway.model.units import format_time

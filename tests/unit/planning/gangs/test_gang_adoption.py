@@ -4,7 +4,7 @@ import pytest
 
 from makeway.model import keys
 from makeway.model.cluster import Cluster
-from makeway.model.gangs import gang_from
+from makeway.model.gangs.registry import gang_from
 from makeway.planning.gangs.adoption import plan_adoption
 from makeway.planning.snapshot import Snapshot
 from tests.unit.builders import NOW, node, pod

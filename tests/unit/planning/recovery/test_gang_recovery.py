@@ -4,7 +4,7 @@ import pytest
 
 from makeway.model.cluster import Cluster
 from makeway.model.core import PauseSwitch, PodDisruptionBudget
-from makeway.model.gangs import gang_from
+from makeway.model.gangs.registry import gang_from
 from makeway.model.policies.taint import LostNode, Recovery
 from makeway.model.settings import Settings
 from makeway.model.units import to_datetime
@@ -12,7 +12,7 @@ from makeway.planning.recovery.node_failures import (
     Trail,
     deadlines,
     follow,
-    kueue_vacancies,
+    foreign_vacancies,
     losses,
     own_vacancies,
     policy_for,
@@ -57,7 +57,9 @@ def lost_to(cluster, gang, policy, *, left=(), after=0):
     rules = taint_rules(policy, Settings())
     due = deadlines(cluster, gang, rules, {}, NOW)
     trail = follow(Trail(), gang)
-    vacant = kueue_vacancies(gang, trail, left) if gang.kueue else own_vacancies(gang, trail, None)
+    vacant = (
+        foreign_vacancies(gang, trail, left) if gang.kueue else own_vacancies(gang, trail, None)
+    )
     return losses(cluster, gang, vacant, rules, {u for u, at in due.items() if at <= NOW + after})
 
 

@@ -6,7 +6,8 @@ from functools import cached_property
 import msgspec
 
 from makeway.model.core import Namespace
-from makeway.model.gangs import Gang, gang_from, workload_of
+from makeway.model.gangs.gang import Gang
+from makeway.model.gangs.registry import gang_from, workload_of
 from makeway.model.pod import Pod, fingerprint
 from makeway.model.reasons import Code, Reason
 from makeway.planning.pdb import Budgets
@@ -28,6 +29,8 @@ class VictimGroup(msgspec.Struct, frozen=True, eq=False):
     charges: tuple[tuple[str, bool], ...]
     """For each pod that costs budget: the budget's key, and whether it may be broken."""
     workload: str = ""
+    not_before: float = 0
+    """When its minRuntime ends, if that is still to come."""
 
 
 def costliest_first(groups: Iterable[VictimGroup]) -> list[VictimGroup]:
@@ -52,8 +55,12 @@ class Candidates:
         grants: Sequence[Grant],
         priority: int,
         refused: Collection[str] = (),
+        patience: float = 0,
     ) -> None:
-        """`refused` has the UIDs of pods that the API server has refused to evict."""
+        """`refused` has the UIDs of pods that the API server has refused to evict.
+
+        Pods whose minRuntime ends within `patience` seconds are candidates too.
+        """
         self.snapshot = snapshot
         self.policies = policies
         self.grants = grants
@@ -62,6 +69,7 @@ class Candidates:
         self.wake_at: float | None = None
         """When the first pod that was turned down for its minRuntime comes of age."""
         self._refused_uids = refused
+        self._patience = patience
         self._pods = snapshot.cluster.pods
         self._withheld: dict[tuple[str, bytes, str], Reason | None] = {}
         self._groups: dict[str, VictimGroup | Reason] = {}
@@ -163,7 +171,10 @@ class Candidates:
                 return Reason(Code.SEVERAL_BUDGETS, pod.name, pod.namespace)
         terms = max(map(self.policies.terms, pods), key=lambda terms: terms.min_runtime)
         now = self.snapshot.now
-        if now < (of_age := terms.of_age(pods[0], gang, now)):
+        of_age = terms.of_age(pods[0], gang, now)
+        # The minRuntime of a pod that has not started has no end yet.
+        started = gang is not None or pods[0].started is not None
+        if now + self._patience * started < of_age:
             self.wake_at = min(self.wake_at or of_age, of_age)
             return Reason(Code.MIN_RUNTIME, terms.min_runtime_policy)
         charges = (
@@ -177,4 +188,5 @@ class Candidates:
             youth=sum(map(start_of, pods)),
             charges=tuple(charges),
             workload=gang.source.name if gang else "",
+            not_before=of_age if now < of_age else 0,
         )

@@ -39,6 +39,7 @@ def list_victims(
             budget=next((budget.name for budget in budgets.covering(pod)), ""),
             overrides_budget=pod.key in overriding,
             notice=notice,
+            not_before=group.not_before,
             workload=group.workload,
         )
 

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from makeway.fit.obstacle import Exhausted, StepLimit
 from makeway.model.reasons import Code, Reason
 from makeway.planning.preemption.victims.branch_and_bound import NodeSearch
@@ -88,5 +90,5 @@ def tally(reasons: Iterable[tuple[Reason, int]]) -> tuple[Reason, ...]:
         position = _ORDER[reason.code]
         return position < protections, -position, -reason.nodes, reason.namespace, reason.subject
 
-    counted = (Reason(r.code, r.subject, r.namespace, nodes) for r, nodes in reasons)
+    counted = (replace(r, nodes=nodes) for r, nodes in reasons)
     return tuple(sorted(counted, key=weight))

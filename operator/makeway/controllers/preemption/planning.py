@@ -1,0 +1,37 @@
+"""Runs the preemption planner off the event loop."""
+
+import asyncio
+from typing import Any
+
+from makeway.fit.obstacle import StepLimit
+from makeway.kube import metrics
+from makeway.model.reasons import Code, Reason
+from makeway.planning.preemption.plan import Decision
+from makeway.planning.preemption.planner import FULL_STEPS, decide
+from makeway.planning.preemption.preemptor import Preemptor
+from makeway.planning.snapshot import Snapshot
+
+_QUICK_STEPS = 10_000
+"""What a search may cost while it keeps all others waiting: about a tenth of a second."""
+_QUICK_MEMBERS = 32
+TOO_LARGE = Reason(Code.TOO_COMPLEX, "a plan that fits into one API object")
+
+
+async def quick_decision(
+    snapshot: Snapshot, preemptor: Preemptor, **options: Any
+) -> Decision | None:
+    """Short enough to run under `reservations.lock`. None if it takes a thorough search."""
+    if len(preemptor.pods) > _QUICK_MEMBERS:
+        return None
+    decision = await thorough_decision(snapshot, preemptor, _QUICK_STEPS, **options)
+    cut_short = decision.blocked_by(Code.TOO_COMPLEX) or (decision.plan and decision.plan.cut_short)
+    return None if cut_short else decision
+
+
+async def thorough_decision(
+    snapshot: Snapshot, preemptor: Preemptor, steps: int = FULL_STEPS, **options: Any
+) -> Decision:
+    with metrics.PLANNING_SECONDS.labels("preemption").time():
+        return await asyncio.to_thread(
+            decide, snapshot, preemptor, steps=StepLimit(steps), **options
+        )

@@ -1,0 +1,50 @@
+"""Every source of gangs, and the questions that are put to all of them."""
+
+from collections.abc import Iterator
+
+from makeway.model.cluster import Cluster
+from makeway.model.gangs.gang import Gang, GangAdapter
+from makeway.model.gangs.kueue import KueueAdapter
+from makeway.model.gangs.workload import WorkloadAdapter
+from makeway.model.meta import Object
+from makeway.model.pod import Pod
+
+ADAPTERS: tuple[GangAdapter, ...] = (WorkloadAdapter(), KueueAdapter())
+"""If several claim a pod, the first has it."""
+
+ADAPTER_NAMED = {adapter.name: adapter for adapter in ADAPTERS}
+GANG_KINDS = tuple(adapter.kind for adapter in ADAPTERS)
+_ADAPTER_OF = {adapter.kind: adapter for adapter in ADAPTERS}
+
+
+def adapter_of(source: Object) -> GangAdapter:
+    return _ADAPTER_OF[type(source)]
+
+
+def gang_from(cluster: Cluster, source: Object) -> Gang:
+    """The gang that an object declares, with its members as the cluster has them now."""
+    return adapter_of(source).gang(cluster, source)
+
+
+def current_gang(cluster: Cluster, source: Object) -> Gang | None:
+    """Like `gang_from`, for the latest version of that very object. None if it has gone."""
+    latest = adapter_of(source).get(cluster, source.key)
+    return gang_from(cluster, latest) if latest and latest.uid == source.uid else None
+
+
+def workload_of(cluster: Cluster, pod: Pod) -> Object | None:
+    """The object whose gang a pod says it belongs to. Cheap: it does not list members."""
+    for adapter in ADAPTERS:
+        if source := adapter.source_of(cluster, pod):
+            return source
+    return None
+
+
+def stopping_gangs(cluster: Cluster) -> Iterator[Gang]:
+    """Those that have been told to stop, and are still admitted."""
+    return (each.gang(cluster, source) for each in ADAPTERS for source in each.stopping(cluster))
+
+
+def nodes_unsafe_to_hold(cluster: Cluster, but: str = "") -> set[str]:
+    """Nodes on which a hold would cost a gang its work. The gang with the UID `but` is left out."""
+    return {node for adapter in ADAPTERS for node in adapter.nodes_unsafe_to_hold(cluster, but)}

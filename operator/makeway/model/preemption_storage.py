@@ -1,0 +1,110 @@
+"""A Preemption as etcd stores it, and the little that the operator keeps of a finished one."""
+
+import gzip
+import sys
+import zlib
+from collections.abc import Hashable, Iterator
+from itertools import accumulate
+
+import msgspec
+from msgspec.structs import replace
+
+from makeway.model.meta import epoch
+from makeway.model.preemption import (
+    Phase,
+    Preemption,
+    PreemptionStatus,
+    PreemptorRef,
+    RecordedVictim,
+    Write,
+)
+
+_PLAIN_BYTES = 300_000
+_MOST_BYTES = 1_300_000  # etcd takes 1.5 MB, and closing a record adds times and states
+_MOST_UNPACKED = 2**26
+
+
+def packed(status: PreemptionStatus) -> PreemptionStatus:
+    """The status as it is written: the victims past the first 300 kB are compressed."""
+    sizes = accumulate(len(msgspec.json.encode(victim)) for victim in status.victims)
+    plain = sum(size <= _PLAIN_BYTES for size in sizes)
+    if plain == len(status.victims):
+        return status
+    rest = gzip.compress(msgspec.json.encode(status.victims[plain:]), 6, mtime=0)
+    return replace(status, victims=status.victims[:plain], more_victims=rest)
+
+
+def unpacked(record: Preemption) -> Preemption:
+    """The reverse of `packed`. Raises ValueError if the compressed part is damaged."""
+    status = record.status
+    if not status.more_victims:
+        return record
+    try:
+        text = zlib.decompressobj(wbits=31).decompress(status.more_victims, _MOST_UNPACKED)
+        rest = msgspec.json.decode(text, type=tuple[RecordedVictim, ...])
+    except (zlib.error, msgspec.DecodeError) as error:
+        raise ValueError(f"status.moreVictims is damaged: {error}") from error
+    return replace(record, status=replace(status, victims=status.victims + rest, more_victims=b""))
+
+
+def can_be_stored(status: PreemptionStatus) -> bool:
+    return len(msgspec.json.encode(packed(status))) <= _MOST_BYTES
+
+
+class FinishedPreemption(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    """What backoff and garbage collection need of a record. The operator's cache has only this."""
+
+    key: str
+    uid: str
+    resource_version: str
+    controller_uid: str
+    attempt: int
+    phase: Phase | None
+    finished_at: float
+    retry_at: float | None
+    evictions: int
+    circumstances: str
+    preemptor: PreemptorRef | None
+    """Kept only for a record that counts for as long as its preemptor waits."""
+    plan: int
+    """For a dry run: equal for equal plans."""
+    hold_removed_from: tuple[str, ...]
+    """Nodes on which, for want of a hold, no eviction is of use."""
+
+    @property
+    def name(self) -> str:
+        return self.key
+
+    @property
+    def namespace(self) -> str:
+        return ""
+
+    def index_keys(self) -> Iterator[Hashable]:
+        yield self.controller_uid
+        if self.hold_removed_from:
+            yield "hold-removed"
+
+
+def summary_of(record: Preemption) -> FinishedPreemption | None:
+    """None while it is open."""
+    if record.open:
+        return None
+    status, preemptor = record.status, record.spec.preemptor
+    dry_run = status.phase == Phase.DRY_RUN
+    removals = (each for each in status.refusals if each.write == Write.HOLD_REMOVED)
+    return FinishedPreemption(
+        key=record.key,
+        uid=record.uid,
+        resource_version=record.resource_version,
+        controller_uid=sys.intern(preemptor.controller_uid or preemptor.uid),
+        attempt=record.spec.attempt,
+        phase=status.phase,
+        finished_at=epoch(status.finished_at or record.metadata.creation_timestamp) or 0,
+        retry_at=epoch(status.retry_at),
+        evictions=status.evictions or 0,
+        circumstances=sys.intern(status.circumstances),
+        preemptor=preemptor if dry_run or (status.retry_at and status.evictions) else None,
+        plan=hash((status.nodes, status.victims)) if dry_run else 0,
+        # One removal that did no harm may have been somebody's slip.
+        hold_removed_from=tuple(r.name for r in removals if r.count > 1 or status.wasted_evictions),
+    )
