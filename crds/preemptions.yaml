@@ -152,6 +152,11 @@ spec:
                   The scheduler does not notice this kind of anti-affinity lifting, so the hold is
                   kept until its periodic retry, five minutes at most.
                 type: boolean
+              awaitsBinding:
+                description: >-
+                  A device may have binding conditions, so the hold is kept for the ten minutes that
+                  the scheduler may wait for them, beyond --max-hold.
+                type: boolean
               startedAt: {description: When it was planned., type: string, format: date-time}
               stalledAt: {description: Since when a refused eviction has left it without a plan., type: string, format: date-time}
               finishedAt: {description: When it ended., type: string, format: date-time}

@@ -18,6 +18,8 @@ flags: {}
   # max-evictions-per-minute: 300  # A larger gang still goes, alone.
   # max-hold: "10m"  # The longest that a node is held, beyond notice.
   # record-ttl: "168h"  # How long a finished Preemption is kept.
+  # max-records:  # The most finished Preemptions to keep. Default: no limit.
+  # scheduler-preempts-devices: false  # The stock scheduler frees a node's own DRA devices: leave those cases to it.
   # release-margin: "30s"  # How long a victim may outstay its grace period.
   # refusal-wait: "1m"  # How long a hold outlasts a refusal that ends a plan.
   # backoff: "30s"  # The wait after a failed try. Doubles, up to 20 times.

@@ -89,6 +89,10 @@ class Controller:
         from API objects, and then once a minute.
         """
 
+    def reconsider(self) -> None:
+        """An unreadable object has been mended, or the server upgraded: any answer may differ."""
+        self.resync()
+
     async def reconcile(self, key: str) -> float | None:
         """Returns the seconds until it wants to run again."""
         raise NotImplementedError

@@ -60,6 +60,11 @@ class LeaderTerm:
             for kind in controller.watches:
                 cache.subscribe(kind, controller.changed)
         cache.on_fresh = queue.wake
+        cache.on_readable = cache.on_version = self._reconsider
+
+    def _reconsider(self) -> None:
+        for controller in self._controllers:
+            controller.reconsider()
 
     def _resync(self) -> None:
         self.runtime.events.forget_deleted(self.runtime.cluster)

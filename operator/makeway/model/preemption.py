@@ -177,6 +177,7 @@ class PreemptionStatus(Shape, frozen=True):
     search_cut_short: bool = False
     tolerates_late: bool = False
     retried_late: bool = False
+    awaits_binding: bool = False
     started_at: datetime | None = None
     stalled_at: datetime | None = None
     """Since when a refused eviction has left it without a plan."""

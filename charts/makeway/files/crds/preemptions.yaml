@@ -106,6 +106,7 @@ spec:
                     overridesBudget: {description: Whether the plan breaks that budget as a policy allows., type: boolean}
                     noticeSeconds: {description: The notice that it is owed., type: integer}
                     evictAt: {description: When its notice ends., type: string, format: date-time}
+                    notBefore: {description: When its minRuntime ends if that was still running., type: string, format: date-time}
                     graceSeconds: {description: Its grace period., type: integer}
                     state:
                       description: >-
@@ -116,6 +117,27 @@ spec:
                     evictedAt: {description: When it was removed., type: string, format: date-time}
                     refusal: {description: The API server's answer if it refused the eviction., type: string}
                     wasted: {description: Whether its eviction turned out to be of no use., type: boolean}
+              moreVictims:
+                description: >-
+                  The victims that would make the object too large, as gzipped JSON in base64.
+                  `makeway explain` reads them.
+                type: string
+                format: byte
+              refusals:
+                description: The latest writes that did not have their effect.
+                type: array
+                items:
+                  type: object
+                  required: [write, name]
+                  properties:
+                    write:
+                      description: Which write. HoldRemoved means that someone else took the hold off.
+                      type: string
+                      enum: [Hold, HoldRemoved, Toleration, Nomination, Notice, Eviction, Release]
+                    name: {description: The node or pod that it was for., type: string}
+                    namespace: {description: The pod's namespace., type: string}
+                    message: {description: The API server's answer., type: string}
+                    count: {description: How often it happened., type: integer}
               evictions: {description: How many pods makeway removed., type: integer}
               wastedEvictions: {description: How many of those turned out to be of no use., type: integer}
               searchCutShort:
@@ -130,6 +152,11 @@ spec:
                 description: >-
                   The scheduler does not notice this kind of anti-affinity lifting, so the hold is
                   kept until its periodic retry, five minutes at most.
+                type: boolean
+              awaitsBinding:
+                description: >-
+                  A device may have binding conditions, so the hold is kept for the ten minutes that
+                  the scheduler may wait for them, beyond --max-hold.
                 type: boolean
               startedAt: {description: When it was planned., type: string, format: date-time}
               stalledAt: {description: Since when a refused eviction has left it without a plan., type: string, format: date-time}

@@ -159,6 +159,7 @@ spec:
                     name: {description: The Workload's name., type: string}
                     uid: {description: The Workload's UID., type: string}
                     kueue: {description: Whether it is Kueue's Workload., type: boolean}
+                    source: {description: "Which API declares the gang, such as workload or kueue.", type: string}
                     dryRun: {description: Whether this only says what would be done., type: boolean}
                     nodes:
                       description: The nodes that it has lost.

@@ -121,6 +121,7 @@ spec:
                             properties:
                               name: {description: The node's name., type: string}
                               count: {description: How many members run there., type: integer, minimum: 1, maximum: 10000}
+                  lastMove: {description: Why members were last moved to other nodes., type: string}
                   moves:
                     description: How often members that could not bind have been moved, since all were last ready.
                     type: integer

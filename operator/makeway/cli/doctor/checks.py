@@ -17,6 +17,7 @@ from makeway.model.policies.placement import PlacementPolicy
 from makeway.model.policies.preemption import PreemptionPolicy
 from makeway.model.policies.taint import TaintPolicy
 from makeway.model.preemption import Preemption
+from makeway.model.versions import version_warning
 from makeway.model.workloads import Workload
 from makeway.planning.policy_lint import Mistake, mistakes_in
 
@@ -50,6 +51,7 @@ def failure(check: str, message: str, remedy: str = "") -> Finding:
 def check_view(view: View) -> Iterator[Finding]:
     yield _crds(view)
     yield from _leader(view)
+    yield _version(view)
     yield _dra(view)
     yield from _policies(view)
     yield _holds(view)
@@ -84,6 +86,13 @@ def _leader(view: View) -> Iterator[Finding]:
         yield warning("leader", "it runs with --dry-run, so it evicts nothing")
     if view.cluster.paused:
         yield warning("leader", "makeway is paused", "makeway resume")
+
+
+def _version(view: View) -> Finding:
+    server = view.cluster.server_version
+    if message := version_warning(server):
+        return warning("version", message, "upgrade makeway")
+    return passed("version", f"Kubernetes {server.git_version or 'of an unknown version'}")
 
 
 def _dra(view: View) -> Finding:

@@ -9,6 +9,7 @@ from makeway.kube.actions.eviction import request_deletion, request_eviction
 from makeway.kube.client.http import StatusError, Unreachable
 from makeway.model.backoff import backoff_after
 from makeway.model.pod import Pod
+from makeway.model.reasons import Code, Reason
 
 if TYPE_CHECKING:
     from makeway.controllers.runtime import Runtime
@@ -54,6 +55,9 @@ class PodEviction:
     ) -> PodResult:
         """Evict that very pod. If its budget refuses and may be broken, delete it."""
         runtime, throttled, deleting = self._runtime, 0, False
+        if pod.eviction_responders:
+            reason = Reason(Code.EVICTION_RESPONDERS, pod.name, pod.namespace)
+            return PodResult(Result.REFUSED, reason.message())
         while True:
             if last_check and not await request.wanted():
                 return NOT_WANTED

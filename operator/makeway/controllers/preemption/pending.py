@@ -114,6 +114,10 @@ class PendingController(Controller):
         if source and _key(source) not in self._waiters.by_member:
             self._consider(source)
 
+    def reconsider(self) -> None:
+        self._hint(Topic.EVERYTHING)
+        self._report()
+
     def resync(self) -> None:
         for group in list(self._waiters.groups.values()):
             if group.decided_at < self.runtime.clock.now() - _SAFETY_NET:

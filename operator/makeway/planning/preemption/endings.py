@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import msgspec
 from msgspec.structs import replace
 
+from makeway.fit.dra import BINDING_TIMEOUT
 from makeway.fit.pod_affinity import RETRY_PERIOD
 from makeway.model.pod import Pod
 from makeway.model.preemption import Phase, Preemption, PreemptionStatus, Why, Write
@@ -84,6 +85,7 @@ def release_time(snapshot: Snapshot, status: PreemptionStatus) -> float:
     if any(pod.node in nodes for pod in snapshot.planned_victims()):
         times.append(snapshot.now)  # the room is shared with a plan that is not that far yet
     patience = settings.release_margin + (RETRY_PERIOD if status.retried_late else 0)
+    patience += BINDING_TIMEOUT * status.awaits_binding
     last = records.last_moment(status, settings)
     # A pod that was waited for, and has gone, still leaves the scheduler its margin.
     recorded = [node.deadline.timestamp() for node in status.nodes if node.deadline]

@@ -41,6 +41,8 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     """The search hit its bound: no victim can be spared, but a better set may exist."""
     retried_late: bool = False
     """The victims' going will not wake the scheduler: only its periodic retry binds the pod."""
+    awaits_binding: bool = False
+    """A device may have binding conditions, for which the scheduler waits before it binds."""
     tolerates_late: bool = False
     """With only some victims gone, the stock scheduler could preempt others on the node."""
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 import msgspec
 from msgspec.structs import replace
 
-from makeway.fit.dra import held_devices, release_orphans
+from makeway.fit.dra import held_devices, may_await_binding, release_orphans
 from makeway.fit.fitter import DEVICE_CODES, Fitter
 from makeway.fit.obstacle import Exhausted, Refused, StepLimit
 from makeway.fit.pod_affinity import retried_late
@@ -336,6 +336,9 @@ class _Planner:
             policy=victims[0].policy if victims else candidates.grants[0].policy,
             cut_short=cut_short,
             retried_late=any(retried_late(snapshot.cluster, pod, going) for pod in kinds),
+            awaits_binding=any(
+                may_await_binding(snapshot.cluster, a.pod, a.node) for a in assignments
+            ),
             tolerates_late=self._tempts_the_scheduler(assignments, groups),
         )
         return Decision(Outcome.PREEMPT, plan, assignments[0].node)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 
 from msgspec.structs import replace
 
+from makeway.fit.dra import BINDING_TIMEOUT
 from makeway.model.cluster import Cluster
 from makeway.model.gangs.registry import adapter_of, gang_from, workload_of
 from makeway.model.meta import Metadata
@@ -93,6 +94,7 @@ def with_plan(
         search_cut_short=plan.cut_short,
         tolerates_late=plan.tolerates_late,
         retried_late=plan.retried_late,
+        awaits_binding=plan.awaits_binding,
         stalled_at=None,
     )
     nodes = (
@@ -194,7 +196,11 @@ def last_moment(status: PreemptionStatus, settings: Settings) -> float:
         for victim in status.victims
     )
     ages = (victim.not_before.timestamp() for victim in status.victims if victim.not_before)
-    return max((started, *notices, *ages)) + settings.max_hold
+    return (
+        max((started, *notices, *ages))
+        + settings.max_hold
+        + BINDING_TIMEOUT * status.awaits_binding
+    )
 
 
 def where(status: PreemptionStatus) -> str:

@@ -103,6 +103,8 @@ class Candidates:
         """Why it is no victim, of whatever priority, by the pod and the policies alone."""
         if pod.belongs_to_node:
             return Reason(Code.NODE_POD)
+        if pod.eviction_responders:
+            return Reason(Code.EVICTION_RESPONDERS, pod.name, pod.namespace)
         key = pod.namespace, pod.label_key, pod.priority_class
         try:
             return self._withheld[key]
