@@ -151,6 +151,13 @@ spec:
                       type: string
                       maxLength: 32
                       x-kubernetes-validations: *duration
+                    groupBy:
+                      description: >-
+                        Label keys. Matching pods of a namespace that have all of them, with equal values,
+                        are one gang, which is evicted whole or not at all.
+                      type: array
+                      maxItems: 8
+                      items: {type: string, minLength: 1, maxLength: 317}
                     guard:
                       description: >-
                         If true the stock scheduler may not preempt the pod while a

@@ -38,6 +38,7 @@ SUCCEEDED, FAILED = {"status": {"phase": "Succeeded"}}, {"status": {"phase": "Fa
 @pytest.fixture
 def runtime():
     runtime = Mock(settings=Settings(), reservations=Reservations(), api=AsyncMock())
+    runtime.executor = AsyncMock()
     runtime.clock = SimpleNamespace(now=lambda: NOW, monotonic=lambda: 0.0)
     runtime.snapshot = lambda without=(): Snapshot(runtime.cluster.fork(), now=NOW)
     return runtime
@@ -159,6 +160,6 @@ def test_a_node_that_returns_while_the_swap_is_planned_keeps_its_place(runtime):
         return Snapshot(runtime.cluster.fork(), now=NOW)
 
     runtime.snapshot = snapshot
-    asyncio.run(RecoveryController(runtime).reconcile(subject_key(False, source.key)))
+    asyncio.run(RecoveryController(runtime).reconcile(subject_key("workload", source.key)))
 
-    assert not runtime.api.patch.called
+    assert not runtime.api.replace_status.called

@@ -15,6 +15,23 @@ from makeway.model.pod import Pod
 from makeway.model.preemption import PreemptorRef
 
 
+_INDEX_LABELS = (
+    "batch.kubernetes.io/job-completion-index",
+    "apps.kubernetes.io/pod-index",
+    "training.kubeflow.org/replica-index",
+)
+
+
+def member_index(pod: Pod) -> tuple[int, float, str]:
+    """Its rank in its pod set: by its controller's index, or else by age."""
+    indexes = (pod.labels.get(label, "") for label in _INDEX_LABELS)
+    return (
+        next((int(i) for i in indexes if i.isascii() and i.isdecimal()), 0),
+        pod.created,
+        pod.name,
+    )
+
+
 class Place(msgspec.Struct, frozen=True):
     """Room for one member in the assignment of a makeway Workload."""
 
@@ -36,6 +53,18 @@ class GangSet(msgspec.Struct, frozen=True, kw_only=True):
     places: tuple[Place, ...] = ()
     former: tuple[Pod, ...] = ()
     """Its pods that are terminating or finished."""
+    min_count: int | None = None
+    """How few members it can run with now, if that is fewer than `count`."""
+
+    @property
+    def minimum(self) -> int:
+        return self.count if self.min_count is None else min(self.min_count, self.count)
+
+    @property
+    def surplus(self) -> tuple[Pod, ...]:
+        """The members on nodes that it can do without, in the order in which they go."""
+        bound = sorted((pod for pod in self.members if pod.node), key=member_index, reverse=True)
+        return tuple(bound[: max(len(bound) - self.minimum, 0)])
 
     @property
     def gated(self) -> tuple[Pod, ...]:

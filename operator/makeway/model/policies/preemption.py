@@ -24,6 +24,7 @@ class ProtectRule(Shape, frozen=True):
     min_runtime: str | None = None
     notice: str | None = None
     guard: bool | None = None
+    group_by: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         check_durations(self.min_runtime, self.notice)

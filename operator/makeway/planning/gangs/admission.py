@@ -74,8 +74,8 @@ def missing_claim(pods: Iterable[Pod]) -> Reason | None:
     """A claim that is yet to be made from its template. A quota may keep it so for good."""
     for pod in pods:
         made = {status.name for status in pod.claim_statuses}
-        # A manifest that is only being explained has no UID.
-        for claim in pod.needs.claims if pod.uid else ():
+        # No claim is made for a pod that is only imagined, as by `explain -f`.
+        for claim in pod.needs.claims if pod.resource_version else ():
             if claim.resource_claim_template_name and claim.name not in made:
                 what = f"{claim.name} of pod {pod.name} has not been created; a quota may forbid it"
                 return Reason(Code.CLAIM_UNAVAILABLE, what)

@@ -58,7 +58,9 @@ def lost_to(cluster, gang, policy, *, left=(), after=0):
     due = deadlines(cluster, gang, rules, {}, NOW)
     trail = follow(Trail(), gang)
     vacant = (
-        foreign_vacancies(gang, trail, left) if gang.kueue else own_vacancies(gang, trail, None)
+        foreign_vacancies(gang, trail, left)
+        if not gang.admitted_by_makeway
+        else own_vacancies(gang, trail, None)
     )
     return losses(cluster, gang, vacant, rules, {u for u, at in due.items() if at <= NOW + after})
 
@@ -245,9 +247,9 @@ def evicted(times, ago):
         (PLAIN, [REFUSED], {"left": "a", **evicted(2, ago=59)}, Action.BACKOFF),
         (PLAIN, [REFUSED], {"left": "a", **evicted(2, ago=60)}, Action.EVICT),
         (PLAIN, [REFUSED], {"left": "a", **evicted(5, ago=9999)}, Action.GIVE_UP),
-        (AWARE, [REFUSED], {"lost_for": 9}, Action.KUEUE),
+        (AWARE, [REFUSED], {"lost_for": 9}, Action.ADMITTER_SWAPS),
         (AWARE, [REFUSED], {"lost_for": 10}, Action.EVICT),
-        (SWAPPING, [REFUSED], {}, Action.KUEUE),
+        (SWAPPING, [REFUSED], {}, Action.ADMITTER_SWAPS),
     ],
 )
 def test_a_kueue_workload_with_one_member_left(source, others, options, action):
