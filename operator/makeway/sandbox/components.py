@@ -12,6 +12,7 @@ ALPHA_DRA_GATES = (
     "DRAConsumableCapacity",
     "DRADeviceTaints",
     "DRAExtendedResource",
+    "DRADeviceBindingConditions",
 )
 # A file in the private folder, out of other users' reach. etcd wants the name to look like this.
 ETCD_SOCKET = "localhost:2379"

@@ -162,9 +162,8 @@ policy.v1.PodDisruptionBudgetSpec:
   modelled: [selector, unhealthyPodEvictionPolicy]
   irrelevant: [maxUnavailable, minAvailable]
 policy.v1.PodDisruptionBudgetStatus:
-  modelled: [currentHealthy, desiredHealthy, disruptedPods, disruptionsAllowed, expectedPods,
+  modelled: [conditions, currentHealthy, desiredHealthy, disruptedPods, disruptionsAllowed, expectedPods,
     observedGeneration]
-  irrelevant: [conditions]
 resource.v1.AllocationResult:
   modelled: [devices, nodeSelector]
   irrelevant: [allocationTimestamp]
