@@ -14,7 +14,6 @@ from makeway.model.node import Node
 from makeway.model.pod import Pod
 from makeway.model.preemption import PreemptorRef
 
-
 _INDEX_LABELS = (
     "batch.kubernetes.io/job-completion-index",
     "apps.kubernetes.io/pod-index",

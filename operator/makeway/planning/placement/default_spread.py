@@ -8,7 +8,7 @@ import msgspec
 from makeway.fit.node_rules import node_objection
 from makeway.model import keys
 from makeway.model.cluster import Cluster
-from makeway.model.gangs import kueue_workload_of
+from makeway.model.gangs.kueue import kueue_workload_of
 from makeway.model.meta import key_of
 from makeway.model.node import Node
 from makeway.model.owners import OWNER_KINDS, Owner, Service
