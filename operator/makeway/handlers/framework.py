@@ -16,6 +16,7 @@ from kopf._core.engines.peering import Identity
 from kopf._core.reactor.inventory import ResourceMemories, ResourceMemory
 from yarl import URL
 
+from makeway.handlers.pod_watch import filter_pod_watch
 from makeway.kube.client.http import USER_AGENT
 from makeway.kube.client.login import Connection, Credentials
 from makeway.model.kinds import KIND_OF, Kind
@@ -139,7 +140,7 @@ class Framework:
             connector=aiohttp.TCPConnector(limit=0, ssl=credentials.tls),
             headers={"User-Agent": f"{USER_AGENT} kopf"},
             proxy=credentials.proxy,
-            middlewares=[log_in],
+            middlewares=[log_in, filter_pod_watch],
         )
         return kopf.AiohttpSession(server=credentials.server, aiohttp_session=self._session)
 
