@@ -5,8 +5,19 @@ import os
 import sys
 import time
 import traceback
+from functools import partial
 
-from benchmarks import controllers, placement, planning, preemption, soak, startup, swap, webhook
+from benchmarks import (
+    allocation,
+    controllers,
+    placement,
+    planning,
+    preemption,
+    soak,
+    startup,
+    swap,
+    webhook,
+)
 from benchmarks.report import hardware, print_results
 
 CASES = {
@@ -26,19 +37,23 @@ CASES = {
     "soak": soak.soak,
 }
 DEFAULT = [name for name in CASES if name != "soak"]
+TRACE_CASES = {"allocation": allocation.allocation}
+"""These take the folder of the openb trace too, and run by default only if it is given."""
+NAMES = ", ".join([*CASES, *TRACE_CASES])
 
 
 def parse_arguments():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument(
-        "cases", nargs="*", metavar="CASE", help=f"{', '.join(CASES)}. Default: all but soak"
-    )
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"{NAMES}. Default: all but soak")
     parser.add_argument(
         "--scale", type=float, default=1, help="the share of full size, such as 0.1 for a trial"
     )
+    parser.add_argument("--traces", metavar="FOLDER", help="the folder with the openb trace")
     arguments = parser.parse_args()
-    if unknown := [name for name in arguments.cases if name not in CASES]:
-        parser.error(f"no case is named {unknown[0]}; choose from {', '.join(CASES)}")
+    if unknown := [name for name in arguments.cases if name not in CASES | TRACE_CASES]:
+        parser.error(f"no case is named {unknown[0]}; choose from {NAMES}")
+    if not arguments.traces and (needy := TRACE_CASES.keys() & arguments.cases):
+        parser.error(f"case {min(needy)} needs --traces FOLDER")
     if not 0 < arguments.scale <= 10:
         parser.error("--scale must be above 0, and at most 10")
     if sys.platform != "linux":
@@ -50,11 +65,12 @@ def main():
     """A missed target is a result. Only a case that could not be measured is a failure."""
     arguments = parse_arguments()
     rows, failed, load = [], [], os.getloadavg()[0]
-    for name in arguments.cases or DEFAULT:
+    traced = {name: partial(case, traces=arguments.traces) for name, case in TRACE_CASES.items()}
+    for name in arguments.cases or [*DEFAULT, *(traced if arguments.traces else ())]:
         print(f"Running {name}", flush=True)
         began = time.monotonic()
         try:
-            found = CASES[name](arguments.scale)
+            found = (CASES | traced)[name](arguments.scale)
         except Exception:
             traceback.print_exc()
             failed.append(name)

@@ -26,8 +26,9 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          Sends new pods to the nodes that they prefer, and gives default topology spread to those
-          that have none. One policy applies to a pod: the highest precedence, then the first name.
+          Sends new pods to the nodes that they prefer, packs those that ask for devices, and gives
+          default topology spread to those that have none. One policy applies to a pod: the highest
+          precedence, then the first name.
         type: object
         required: [spec]
         properties:
@@ -38,6 +39,9 @@ spec:
             description: Which pods are placed, and how.
             type: object
             required: [mode]
+            x-kubernetes-validations:
+            - rule: "!has(self.packAllPods) || !self.packAllPods || (has(self.pack) && self.pack)"
+              message: packAllPods needs pack
             properties:
               mode:
                 description: >-
@@ -104,11 +108,25 @@ spec:
                 x-kubernetes-validations:
                 - rule: "size(self) < 2 || self[0] != self[1]"
                   message: must not name a plugin twice
+              pack:
+                description: >-
+                  If true, a pod that asks for devices, by a claim or an extended resource, goes to the
+                  node where it strands the fewest. CPU and memory count too, since a free device is
+                  of no use without them. Hard constraints, preferredFirst, the pod's other preferences
+                  and its own topology spread come first.
+                type: boolean
+              packAllPods:
+                description: >-
+                  If true, pack also places the pods that ask for no device, so that they do not take
+                  the CPU and memory that free devices need. Use it where such pods run on nodes with
+                  devices. It needs pack.
+                type: boolean
               defaultSpread:
                 description: >-
                   Topology spread constraints for pods that have none. Their selector is derived from
                   the pod's Services and its ReplicaSet, StatefulSet, ReplicationController or Job.
-                  A pod that belongs to none of these is left alone.
+                  A pod that belongs to none of these is left alone. A ScheduleAnyway constraint is
+                  left out unless 95% of the nodes that the pod may use have its topologyKey.
                 type: array
                 maxItems: 16
                 x-kubernetes-list-type: map
