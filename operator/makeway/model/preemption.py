@@ -58,6 +58,16 @@ class VictimState(StrEnum):
     """The plan changed or ended first."""
 
 
+class Action(StrEnum):
+    """What is done with a pod that is in the preemptor's way."""
+
+    EVICT = "Evict"
+    REPLACE = "Replace"
+    """Moved: its replacement starts first."""
+    RESTART = "Restart"
+    """Moved: evicted, with room reserved for its replacement."""
+
+
 class PreemptorRef(Shape, frozen=True):
     """A Pod, or a Workload of makeway or Kueue."""
 
@@ -97,6 +107,10 @@ class RecordedVictim(Shape, frozen=True):
     uid: str
     node: str = ""
     priority: int | None = None
+    action: Action | None = None
+    """Absent from older records, where it means Evict."""
+    to: str = ""
+    """The node that it is moved to."""
     frees: tuple[str, ...] = ()
     claims: tuple[str, ...] = ()
     """The ResourceClaims whose allocation clears when it has gone."""
@@ -127,6 +141,11 @@ class RecordedVictim(Shape, frozen=True):
     def removed(self) -> bool:
         """Whether makeway removed it."""
         return self.state in (VictimState.EVICTED, VictimState.DELETED)
+
+    @property
+    def is_move(self) -> bool:
+        """A moved pod is no victim: it counts as a move, and not as an eviction."""
+        return self.action in (Action.REPLACE, Action.RESTART)
 
 
 class Write(StrEnum):
@@ -173,6 +192,7 @@ class PreemptionStatus(Shape, frozen=True):
     """Only as stored: the victims that do not fit into `victims`, as gzipped JSON."""
     refusals: tuple[Refusal, ...] = ()
     evictions: int | None = None
+    moves: int | None = None
     wasted_evictions: int | None = None
     search_cut_short: bool = False
     tolerates_late: bool = False

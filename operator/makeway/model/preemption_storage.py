@@ -63,6 +63,7 @@ class FinishedPreemption(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     finished_at: float
     retry_at: float | None
     evictions: int
+    """With its moves, which bound the tries as evictions do."""
     circumstances: str
     preemptor: PreemptorRef | None
     """Kept only for a record that counts for as long as its preemptor waits."""
@@ -92,6 +93,7 @@ def summary_of(record: Preemption) -> FinishedPreemption | None:
     status, preemptor = record.status, record.spec.preemptor
     dry_run = status.phase == Phase.DRY_RUN
     removals = (each for each in status.refusals if each.write == Write.HOLD_REMOVED)
+    removed = (status.evictions or 0) + (status.moves or 0)
     return FinishedPreemption(
         key=record.key,
         uid=record.uid,
@@ -101,9 +103,9 @@ def summary_of(record: Preemption) -> FinishedPreemption | None:
         phase=status.phase,
         finished_at=epoch(status.finished_at or record.metadata.creation_timestamp) or 0,
         retry_at=epoch(status.retry_at),
-        evictions=status.evictions or 0,
+        evictions=removed,
         circumstances=sys.intern(status.circumstances),
-        preemptor=preemptor if dry_run or (status.retry_at and status.evictions) else None,
+        preemptor=preemptor if dry_run or (status.retry_at and removed) else None,
         plan=hash((status.nodes, status.victims)) if dry_run else 0,
         # One removal that did no harm may have been somebody's slip.
         hold_removed_from=tuple(r.name for r in removals if r.count > 1 or status.wasted_evictions),

@@ -7,7 +7,7 @@ import msgspec
 
 from makeway.cli.output import Row
 from makeway.model.pod import Pod
-from makeway.model.preemption import Preemption, RecordedVictim
+from makeway.model.preemption import Action, Preemption, RecordedVictim
 from makeway.model.reasons import Reason
 from makeway.model.units import format_duration
 from makeway.planning.preemption.plan import Victim
@@ -37,6 +37,9 @@ class VictimRow(Row, frozen=True, kw_only=True):
     budget: str
     overrides_budget: bool
     workload: str
+    action: Action = Action.EVICT
+    to: str = ""
+    """The node that it is moved to."""
     notice: str = ""
     state: str = ""
     """How far a Preemption has got with it. Empty in a plan that has not begun."""
@@ -126,6 +129,8 @@ def recorded_row(victim: RecordedVictim) -> VictimRow:
         budget=victim.budget,
         overrides_budget=victim.overrides_budget,
         workload=victim.workload,
+        action=victim.action or Action.EVICT,
+        to=victim.to,
         state=victim.state or "",
         evict_at=victim.evict_at,
         evicted_at=victim.evicted_at,

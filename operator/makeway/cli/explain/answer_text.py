@@ -36,7 +36,17 @@ def draw_answer(answer: Answer) -> Iterator[Text | Table]:
 
 def _tables(answer: Answer) -> Iterator[Table]:
     if answer.victims:
-        headings = ("VICTIM", "NODE", "PRIORITY", "FREES", "WORKLOAD", "BUDGET", "NOTICE", "STATE")
+        headings = (
+            "VICTIM",
+            "NODE",
+            "MOVE",
+            "PRIORITY",
+            "FREES",
+            "WORKLOAD",
+            "BUDGET",
+            "NOTICE",
+            "STATE",
+        )
         yield table(headings, map(_victim_cells, answer.victims))
     if answer.placements:
         members: dict[str, list[str]] = {}
@@ -60,6 +70,7 @@ def _victim_cells(victim: VictimRow) -> tuple[Text | str, ...]:
     return (  # A device in the node's own pool goes by its bare name.
         key_of(victim.namespace, victim.name),
         victim.node,
+        f"{victim.action} to {victim.to}" if victim.to else "",
         "" if victim.priority is None else str(victim.priority),
         ", ".join(item.rpartition(f"/{victim.node}/")[2] for item in victim.frees),
         victim.workload,

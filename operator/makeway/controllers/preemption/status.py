@@ -31,11 +31,13 @@ async def save_record(
 
 def _totalled(status: PreemptionStatus, generation: int, now: float) -> PreemptionStatus:
     complete = status.phase not in OPEN_PHASES
+    victims = [victim for victim in status.victims if not victim.is_move]
     return replace(
         packed(status),
         reason=str(status.reason),
-        evictions=sum(victim.removed for victim in status.victims),
-        wasted_evictions=sum(victim.wasted for victim in status.victims),
+        evictions=sum(victim.removed for victim in victims),
+        moves=sum(victim.removed and victim.is_move for victim in status.victims),
+        wasted_evictions=sum(victim.wasted for victim in victims),
         conditions=stamped(
             with_condition(
                 status.conditions, "Complete", complete, status.reason, status.message, generation

@@ -10,6 +10,7 @@ from makeway.model.cluster import Cluster
 from makeway.model.gangs.registry import adapter_of, gang_from, workload_of
 from makeway.model.meta import Metadata
 from makeway.model.preemption import (
+    Action,
     HeldNode,
     Phase,
     Preemption,
@@ -120,6 +121,7 @@ def _recorded(victim: Victim, earlier: RecordedVictim | None) -> RecordedVictim:
         uid=pod.uid,
         node=pod.node,
         priority=pod.priority,
+        action=Action.EVICT,
         frees=victim.frees,
         claims=victim.claims,
         workload=victim.workload,
