@@ -4,8 +4,10 @@ Whatever goes wrong in here, the request is let through.
 """
 
 import asyncio
+import base64
 import time
-from collections.abc import AsyncIterator, Callable, Collection
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping
+from contextvars import ContextVar
 from typing import Any, cast
 
 import kopf
@@ -23,6 +25,9 @@ log = structlog.get_logger()
 
 _MAX_REVIEW_BYTES = 8 * 2**20  # two objects of the largest size that the API server takes
 _ANSWER_SECONDS = 2.5  # the API server gives up after 3
+
+_json_patch: ContextVar[list[dict[str, Any]]] = ContextVar("json_patch")
+"""This review's patch. Kopf would find it by comparing two pods, at a third of a review's cost."""
 
 
 def register(
@@ -44,7 +49,7 @@ def register(
             _report(GUARD)
             return
         finally:
-            _keep_only_patched(pod, {})
+            _empty(pod)
         if refusal:
             raise kopf.AdmissionError(refusal, code=403)
 
@@ -53,21 +58,33 @@ def register(
         if review["operation"] != "CREATE":
             return
         try:
-            change = mutation.mutate(runtime(), dict(review["body"]))
+            pod = dict(review["body"])
+            change = mutation.mutate(runtime(), pod)
         except Exception:
             _report(MUTATE)
             return
-        review["patch"].update(change.patch)
+        _json_patch.get().extend(_operations(pod, change.patch))
         review["warnings"].extend(change.warnings)
-        _keep_only_patched(review["body"], change.patch)
+        _empty(pod)
 
 
-def _keep_only_patched(pod: kopf.Body, patch: dict[str, Any]) -> None:
-    """Kopf copies and compares the whole pod to make a JSON patch: most of a review's cost."""
-    for name, part in pod.items():
+def _operations(
+    current: Mapping[str, Any], merge_patch: Mapping[str, Any], path: str = ""
+) -> Iterator[dict[str, Any]]:
+    """The JSON patch for a merge patch that removes no field."""
+    for name, value in merge_patch.items():
+        pointer = f"{path}/{name.replace('~', '~0').replace('/', '~1')}"
+        if isinstance(value, dict) and isinstance(current.get(name), dict):
+            yield from _operations(current[name], value, pointer)
+        else:
+            yield {"op": "add", "path": pointer, "value": value}
+
+
+def _empty(pod: Mapping[str, Any]) -> None:
+    """Kopf makes a deep copy of the pod after each review, even with no patch to apply."""
+    for part in pod.values():
         if isinstance(part, dict):
-            for field in part.keys() - patch.get(name, {}).keys():
-                del part[field]
+            part.clear()
 
 
 def _marked_as_victim(pod: kopf.Body) -> bool:
@@ -134,11 +151,15 @@ class AdmissionServer:
             return None
         try:
             _normalise(review["request"])
+            _json_patch.set([])
             async with asyncio.timeout(_ANSWER_SECONDS):
                 answer = await self._review(review, webhook=cast(Any, hook))
             status = answer["response"].get("status")
             if status and status["code"] != 403:
                 raise RuntimeError(status["message"])
+            if patch := _json_patch.get():
+                answer["response"]["patch"] = base64.b64encode(msgspec.json.encode(patch)).decode()
+                answer["response"]["patchType"] = "JSONPatch"
         except Exception:
             _report(hook)
             return None
