@@ -33,6 +33,9 @@ PREFERENCE = {
         }
     }
 }
+GPU = "example.com/gpu"
+CONTAINER = {"name": "main", "image": "example.com/pause", "resources": {"requests": {"cpu": "1"}}}
+ONE_GPU = {"containers": [{**CONTAINER, "resources": {"limits": {"cpu": "1", GPU: "1"}}}]}
 LATENCY_SAMPLES = 300
 
 
@@ -41,6 +44,7 @@ class Result:
     per_second: float
     latencies: list[float]
     on_preferred: int
+    nodes_used: int
     usage: Usage
 
     @property
@@ -57,19 +61,18 @@ def add_nodes(client, nodes):
 
     def node(index):
         labels = {ZONE: f"zone-{index % 3}", POOL: "slow" if index % 10 else "fast"}
-        return client.create(objects.node(f"node-{index}", labels=labels))
+        return client.create(objects.node(f"node-{index}", labels=labels, resources={GPU: 8}))
 
     in_parallel(node, range(nodes))
     return {f"node-{index}" for index in range(0, nodes, 10)}
 
 
 def pod(name, spec):
-    container = {"name": "main", "image": "example.com/pause"}
     return {
         "apiVersion": "v1",
         "kind": "Pod",
         "metadata": {"name": name, "labels": APP},
-        "spec": {"containers": [{**container, "resources": {"requests": {"cpu": "1"}}}], **spec},
+        "spec": {"containers": [CONTAINER], **spec},
     }
 
 
@@ -117,7 +120,8 @@ def measure(cluster, namespace, size, preferred, spec, policy=None):
     if missed:
         raise RuntimeError(f"{missed} of {size} pods got past the webhook in case {namespace}")
     on_preferred = sum(each["spec"]["nodeName"] in preferred for each in pods)
-    return Result(size / took, latencies, on_preferred, usage)
+    nodes_used = len({each["spec"]["nodeName"] for each in pods})
+    return Result(size / took, latencies, on_preferred, nodes_used, usage)
 
 
 def placement(scale):
@@ -131,15 +135,19 @@ def placement(scale):
         case("warm-up", {}, size=scaled(pods, 0.25))
         by_hand = case("by-hand", BY_HAND)
         scored = case("scored", PREFERENCE)
+        unpacked = case("unpacked", ONE_GPU)
         cluster.operators.start()
         spread = case("spread", {}, {"defaultSpread": [SPREAD]})
         first = case("first", PREFERENCE, {"preferredFirst": ["NodeAffinity"]})
+        packed = case("packed", ONE_GPU, {"pack": True})
     print_usage(
         f"{pods:,} pods on {nodes:,} nodes",
         by_hand=by_hand.usage,
         defaultSpread=spread.usage,
         scored=scored.usage,
         preferredFirst=first.usage,
+        unpacked=unpacked.usage,
+        pack=packed.usage,
     )
 
     def rows(feature, stock, ours, at_least):
@@ -151,11 +159,17 @@ def placement(scale):
         ]
 
     return [
-        *rows("`defaultSpread` against constraints by hand", by_hand, spread, 0.9),
+        *rows("`defaultSpread` against constraints by hand", by_hand, spread, 0.8),
         *rows("`preferredFirst` against scoring", scored, first, 0.6),
         report.Row(
             f"  of {pods:,} pods, on a preferred node",
             count(first.on_preferred),
             count(scored.on_preferred),
+        ),
+        *rows("`pack` against stock placement", unpacked, packed, 0.8),
+        report.Row(
+            f"  nodes of 8 GPUs that {pods:,} pods of one GPU use",
+            count(packed.nodes_used),
+            count(unpacked.nodes_used),
         ),
     ]

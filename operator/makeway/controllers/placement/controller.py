@@ -176,7 +176,10 @@ class PlacementController(Controller):
 
     async def _plan(self, pods: Sequence[Pod]) -> list[Placement]:
         """Places as many of the pods as one batch allows, and reserves their room."""
-        runtime = self.runtime
+        runtime, index = self.runtime, self._cache.packing
+        if index.empty and any(p.spec.pack for p in runtime.cluster.all(PlacementPolicy).values()):
+            # On a large cluster this takes a second, for which no preemption should wait.
+            await asyncio.to_thread(index.update, runtime.cluster.fork())
         async with runtime.reservations.lock:
             self._forget_stale_devices()
             again = {_owner(pod.uid) for pod in pods if pod.uid in self._reserved}

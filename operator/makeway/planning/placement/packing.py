@@ -74,6 +74,7 @@ class PackingIndex:
     def __init__(self) -> None:
         self._states: Mapping[str, NodeState] = {}
         self._entries: dict[str, _NodeEntry] = {}
+        self._indexed: set[NodeState] = set()
         self._groups: dict[_Free, NodeGroup] = {}
         self._shapes: Counter[PodShape] = Counter()
         self._changes_left = 0.0
@@ -87,12 +88,16 @@ class PackingIndex:
         self.demands: dict[bytes, tuple[DeviceDemand, ...] | None] = {}
         """What pods were found to take of a node's devices, by `Fitter.shape`."""
 
+    @property
+    def empty(self) -> bool:
+        return not self._entries
+
     def update(self, cluster: Cluster) -> None:
-        states, known = cluster.states, self._states
-        if states is known:
+        states = cluster.states
+        if states is self._states:
             return
-        for changed in [name for name, state in states.items() if known.get(name) is not state]:
-            self._set(cluster, changed)
+        for name in sorted(state.node.name for state in set(states.values()) - self._indexed):
+            self._set(cluster, name)
         if len(self._entries) > len(states):
             for gone in self._entries.keys() - states.keys():
                 self._drop(gone)
@@ -124,14 +129,12 @@ class PackingIndex:
 
     def _set(self, cluster: Cluster, name: str) -> None:
         state = cluster.states[name]
-        cached = state.derived(_empty_cache)
-        if not cached:
-            cached.append(_entry(cluster, state))
-        entry, old = cached[0], self._entries.get(name)
+        entry, old = _entry(cluster, state), self._entries.get(name)
         self._changes_left -= abs(len(entry.shapes) - len(old.shapes if old else ()))
         if old:
             self._drop(name)
         self._entries[name] = entry
+        self._indexed.add(state)
         self._shapes.update(entry.shapes)
         if entry.free not in self._groups:
             self._groups[entry.free] = NodeGroup(entry.free)
@@ -139,6 +142,7 @@ class PackingIndex:
 
     def _drop(self, name: str) -> None:
         entry = self._entries.pop(name)
+        self._indexed.remove(entry.state)
         for shape in entry.shapes:
             self._shapes[shape] -= 1
             if not self._shapes[shape]:
@@ -185,10 +189,6 @@ class PackingIndex:
 def shape_of(pod: Pod, demands: tuple[DeviceDemand, ...]) -> PodShape:
     requests = pod.needs.requests
     return PodShape(requests.get("cpu", 0), requests.get("memory", 0), demands)
-
-
-def _empty_cache(_: NodeState) -> list[_NodeEntry]:
-    return []
 
 
 def _entry(cluster: Cluster, state: NodeState) -> _NodeEntry:
