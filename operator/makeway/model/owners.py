@@ -2,7 +2,9 @@
 
 from collections.abc import Hashable, Iterable
 
-from makeway.model.meta import Condition, Object, Shape
+from makeway.model.cluster import Cluster
+from makeway.model.meta import Condition, Object, OwnerReference, Shape, key_of
+from makeway.model.pod import Pod
 from makeway.model.selectors import LabelSelector
 
 
@@ -47,13 +49,43 @@ class StatefulSet(_SelectingOwner, frozen=True):
     pass
 
 
+class OnExitCodes(Shape, frozen=True):
+    operator: str = "In"
+    values: tuple[int, ...] = ()
+
+
+class OnPodCondition(Shape, frozen=True):
+    type: str = ""
+    status: str = "True"
+
+
+class PodFailureRule(Shape, frozen=True):
+    action: str = "Count"
+    on_exit_codes: OnExitCodes | None = None
+    on_pod_conditions: tuple[OnPodCondition, ...] | None = None
+
+
+class PodFailurePolicy(Shape, frozen=True):
+    rules: tuple[PodFailureRule, ...] | None = None
+
+
 class JobSpec(SelectorSpec, frozen=True):
     parallelism: int = 1
     completions: int | None = None
+    backoff_limit: int | None = None
+    backoff_limit_per_index: int | None = None
+    pod_failure_policy: PodFailurePolicy | None = None
+    pod_replacement_policy: str = ""
+
+
+class UncountedPods(Shape, frozen=True):
+    failed: tuple[str, ...] = ()
 
 
 class JobStatus(Shape, frozen=True):
     succeeded: int = 0
+    failed: int = 0
+    uncounted_terminated_pods: UncountedPods = UncountedPods()
     conditions: tuple[Condition, ...] = ()
 
 
@@ -71,3 +103,13 @@ OWNER_KINDS: dict[tuple[str, str], type[Owner]] = {
     ("batch/v1", "Job"): Job,
 }
 """By the `apiVersion` and `kind` of an owner reference."""
+
+
+def owner_of(cluster: Cluster, pod: Pod) -> OwnerReference | None:
+    """Its controller or, since each rollout makes a new ReplicaSet, that ReplicaSet's."""
+    owner = pod.controller
+    if owner and owner.kind == "ReplicaSet":
+        replica_set = cluster.get(ReplicaSet, key_of(pod.namespace, owner.name))
+        if replica_set and replica_set.uid == owner.uid:
+            return replica_set.metadata.controller or owner
+    return owner

@@ -39,6 +39,9 @@ class Protection(msgspec.Struct, kw_only=True):
     min_runtime_policy: str = ""
     notice: float = 0
     guard: bool = False
+    weight: int = 1
+    policies: tuple[str, ...] = ()
+    """The names of those that have a rule that matches."""
 
     def of_age(self, pod: Pod, gang: Gang | None, now: float) -> float:
         """When the pod's minRuntime ends: for a gang, counted from its admission."""
@@ -88,10 +91,15 @@ class Policies:
     def _add_up(self, pod: Pod) -> Protection:
         terms = Protection()
         labels = self._cluster.namespace_labels(pod.namespace)
+        weights = []
         for policy in self.in_force:
             for rule in policy.spec.protect:
                 if not rule.match.matches(pod, labels):
                     continue
+                if policy.name not in terms.policies:
+                    terms.policies += (policy.name,)
+                if rule.weight is not None:
+                    weights.append(rule.weight)
                 threshold = rule.allow_disruption_by_priority_greater_than_or_equal
                 if threshold is not None and (
                     terms.override_from is None or threshold > terms.override_from
@@ -104,4 +112,5 @@ class Policies:
                 if (min_runtime := parse_duration(rule.min_runtime or "0")) > terms.min_runtime:
                     terms.min_runtime, terms.min_runtime_policy = min_runtime, policy.name
                 terms.notice = max(terms.notice, parse_duration(rule.notice or "0"))
+        terms.weight = max(weights, default=1)
         return terms

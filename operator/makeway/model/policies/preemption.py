@@ -1,9 +1,17 @@
 """The PreemptionPolicy CRD."""
 
+from typing import Annotated
+
 import msgspec
 
 from makeway.model.meta import Object, Shape
 from makeway.model.policies.common import Match, Mode, PolicyStatus, check_durations
+from makeway.model.units import parse_duration
+
+
+def _check_positive(field: str, duration: str) -> None:
+    if not parse_duration(duration):
+        raise ValueError(f"{field} must be longer than 0s")
 
 
 class Preempt(Shape, frozen=True):
@@ -16,6 +24,17 @@ class Preempt(Shape, frozen=True):
         check_durations(self.delay)
 
 
+class Relocate(Shape, frozen=True):
+    for_: Match = msgspec.field(name="for")
+    from_: Match = msgspec.field(name="from")
+    evict_first: bool = False
+    max_moves: Annotated[int, msgspec.Meta(ge=1)] = 8
+    ready_timeout: str = "10m"
+
+    def __post_init__(self) -> None:
+        _check_positive("readyTimeout", self.ready_timeout)
+
+
 class ProtectRule(Shape, frozen=True):
     match: Match = Match()
     allow_disruption_by_priority_greater_than_or_equal: int | None = None
@@ -24,6 +43,7 @@ class ProtectRule(Shape, frozen=True):
     min_runtime: str | None = None
     notice: str | None = None
     guard: bool | None = None
+    weight: Annotated[int, msgspec.Meta(ge=0, le=1000)] | None = None
     group_by: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
@@ -33,6 +53,7 @@ class ProtectRule(Shape, frozen=True):
 class PreemptionPolicySpec(Shape, frozen=True):
     mode: Mode
     preempt: Preempt | None = None
+    relocate: Relocate | None = None
     protect: tuple[ProtectRule, ...] = ()
 
 

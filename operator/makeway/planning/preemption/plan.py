@@ -4,6 +4,7 @@ from enum import StrEnum
 
 import msgspec
 
+from makeway.model.meta import OwnerReference
 from makeway.model.pod import Pod
 from makeway.model.reasons import Code, Reason
 from makeway.model.reservations import PodAssignment
@@ -15,6 +16,16 @@ class Outcome(StrEnum):
     BLOCKED = "Blocked"
 
 
+class FailedJob(msgspec.Struct, frozen=True):
+    """A Job that a plan's evictions fail for good. Each of its victims has the same one."""
+
+    name: str
+    other_pods: int
+    """Its running pods that are not victims."""
+    other_work_lost: float
+    """Theirs, in device-seconds, without `weight`."""
+
+
 class Victim(msgspec.Struct, frozen=True, kw_only=True):
     pod: Pod
     frees: tuple[str, ...] = ()
@@ -22,6 +33,9 @@ class Victim(msgspec.Struct, frozen=True, kw_only=True):
     claims: tuple[str, ...] = ()
     """Its ResourceClaims whose allocation clears once all victims have gone."""
     policy: str = ""
+    """The first policy whose `from` matches it."""
+    policies: tuple[str, ...] = ()
+    """Every policy that had a say: those whose `from` matches it, then those that protect it."""
     budget: str = ""
     """The name of the PodDisruptionBudget that it costs."""
     overrides_budget: bool = False
@@ -29,7 +43,16 @@ class Victim(msgspec.Struct, frozen=True, kw_only=True):
     not_before: float = 0
     """When its minRuntime ends, if the plan waits for that."""
     workload: str = ""
-    """The name of the Workload that it goes with."""
+    """The name of the gang that is stopped with it. Empty for a member above the minimum."""
+    owner: OwnerReference | None = None
+    """Its gang, or else its Deployment, Job, StatefulSet or other controller."""
+    started: float | None = None
+    devices: float = 0
+    """A share of a device is a fraction. With none, its work counts by its share of the CPU."""
+    work_lost: float = 0
+    """In device-seconds, at the time of the plan, without `weight`."""
+    weighted_work_lost: float = 0
+    fails_job: FailedJob | None = None
 
 
 class Plan(msgspec.Struct, frozen=True, kw_only=True):

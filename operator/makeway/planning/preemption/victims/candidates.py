@@ -7,11 +7,15 @@ import msgspec
 
 from makeway.model.core import Namespace
 from makeway.model.gangs.gang import Gang
+from makeway.model.gangs.members import job_of
 from makeway.model.gangs.registry import gang_from, workload_of
+from makeway.model.meta import OwnerReference
+from makeway.model.owners import owner_of
 from makeway.model.pod import Pod, fingerprint
 from makeway.model.reasons import Code, Reason
 from makeway.planning.pdb import Budgets
 from makeway.planning.policy import Grant, Policies
+from makeway.planning.preemption.victims.job_failures import JobAtRisk, job_at_risk
 from makeway.planning.snapshot import Snapshot
 
 _PRIORITY = Reason(Code.PRIORITY)
@@ -56,6 +60,7 @@ class Candidates:
         priority: int,
         refused: Collection[str] = (),
         patience: float = 0,
+        preemptor_uid: str = "",
     ) -> None:
         """`refused` has the UIDs of pods that the API server has refused to evict.
 
@@ -74,6 +79,8 @@ class Candidates:
         self._withheld: dict[tuple[str, bytes, str], Reason | None] = {}
         self._groups: dict[str, VictimGroup | Reason] = {}
         self._gangs: dict[str, tuple[Gang, set[str]]] = {}
+        self._jobs: dict[str, JobAtRisk | None] = {}
+        self._preemptor_uid = preemptor_uid
 
     @cached_property
     def offer(self) -> Hashable:
@@ -94,10 +101,30 @@ class Candidates:
         names = [policy.name for policy in self.policies.in_force if policy.spec.protect]
         return fingerprint((len(self.grants), matches, names)), tuple(selected)
 
-    def granting_policy(self, pod: Pod) -> str:
-        """The first policy whose `from` matches the pod, if any."""
+    def granting_policies(self, pod: Pod) -> list[str]:
+        """Those whose `from` matches the pod."""
         labels = self.snapshot.cluster.namespace_labels(pod.namespace)
-        return next((g.policy for g in self.grants if g.rule.from_.matches(pod, labels)), "")
+        return [grant.policy for grant in self.grants if grant.rule.from_.matches(pod, labels)]
+
+    def owner(self, pod: Pod) -> OwnerReference | None:
+        if gang := self._gang_of(pod):
+            source = gang.adapter.reference(gang.source)
+            return OwnerReference(source.api_version, source.kind, source.name, source.uid)
+        return owner_of(self.snapshot.cluster, pod)
+
+    def job_at_risk(self, pod: Pod) -> JobAtRisk | None:
+        """Its Job, if evictions can fail it. Kueue suspends a Job, which counts no failure."""
+        cluster = self.snapshot.cluster
+        job = job_of(cluster, pod)
+        if job is None or ((gang := self._gang_of(pod)) and gang.adapter.stops_its_own_pods):
+            return None
+        if job.uid not in self._jobs:
+            self._jobs[job.uid] = job_at_risk(cluster, job, self._planned)
+        return self._jobs[job.uid]
+
+    @cached_property
+    def _planned(self) -> set[str]:
+        return {pod.key for pod in self.snapshot.planned_victims()}
 
     def withheld(self, pod: Pod) -> Reason | None:
         """Why it is no victim, of whatever priority, by the pod and the policies alone."""
@@ -110,7 +137,7 @@ class Candidates:
             return self._withheld[key]
         except KeyError:
             reason = None
-            if not self.granting_policy(pod):
+            if not self.granting_policies(pod):
                 reason = Reason(Code.NOT_SELECTED)
             elif policy := self.policies.terms(pod).forbidden_by:
                 reason = Reason(Code.NOT_PREEMPTIBLE, policy)
@@ -124,7 +151,7 @@ class Candidates:
         actual = self._pods.get(pod.key)
         return _PRIORITY if actual and actual.node else _PROMISED
 
-    def group(self, pod: Pod) -> VictimGroup | Reason:
+    def group(self, pod: Pod, *, whole: bool = False) -> VictimGroup | Reason:
         """What goes if this pod goes, or why it may not."""
         if pod.key not in self._groups:
             if reason := self._stuck(pod):

@@ -1,14 +1,16 @@
 """A chosen set of victims as a plan lists them: in eviction order, with what each frees."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from makeway.fit.dra import claims_freed, held_devices
 from makeway.model.pod import Pod
 from makeway.model.units import format_amount
-from makeway.planning.preemption.plan import Victim
+from makeway.planning.preemption.plan import FailedJob, Victim
 from makeway.planning.preemption.preemptor import Preemptor
 from makeway.planning.preemption.victims.candidates import Candidates, VictimGroup, pods_of
+from makeway.planning.preemption.victims.job_failures import JobAtRisk
+from makeway.planning.preemption.victims.work_lost import DEVICE, started_at, work_of
 
 
 def list_victims(
@@ -28,19 +30,30 @@ def list_victims(
             if charged[budget.key] > budgets.allowed(budget.key):
                 overriding.add(pod.key)
 
+    failed_jobs = _failed_jobs(pods_of(groups), candidates)
+
     def victim(pod: Pod, group: VictimGroup, notice: float) -> Victim:
         requests = pod.needs.requests
         amounts = (f"{r}={format_amount(r, requests[r])}" for r in wanted if r in requests)
+        granting, protection = candidates.granting_policies(pod), candidates.policies.terms(pod)
+        work = work_of(cluster, pod, int(candidates.snapshot.now))
         return Victim(
             pod=pod,
             frees=(*held_devices(cluster, pod), *amounts),
             claims=tuple(claim.name for claim in claims_freed(cluster, gone, pod)),
-            policy=candidates.granting_policy(pod),
+            policy=granting[0],
+            policies=tuple(dict.fromkeys((*granting, *protection.policies))),
             budget=next((budget.name for budget in budgets.covering(pod)), ""),
             overrides_budget=pod.key in overriding,
             notice=notice,
             not_before=group.not_before,
             workload=group.workload,
+            owner=candidates.owner(pod),
+            started=started_at(pod),
+            devices=work.devices / DEVICE,
+            work_lost=work.lost / DEVICE,
+            weighted_work_lost=work.lost * protection.weight / DEVICE,
+            fails_job=failed_jobs.get(pod.key),
         )
 
     def order(group: VictimGroup) -> tuple[bool, bool, str]:
@@ -53,3 +66,19 @@ def list_victims(
         for notice in [candidates.notice(group)]
         for pod in group.pods
     )
+
+
+def _failed_jobs(victims: Sequence[Pod], candidates: Candidates) -> dict[str, FailedJob]:
+    """By the key of each victim whose Job fails."""
+    cluster, now = candidates.snapshot.cluster, int(candidates.snapshot.now)
+    by_job: dict[JobAtRisk, dict[str, Pod]] = defaultdict(dict)
+    for pod in victims:
+        if risk := candidates.job_at_risk(pod):
+            by_job[risk][pod.key] = pod
+    failed: dict[str, FailedJob] = {}
+    for risk, gone in by_job.items():
+        if risk.fails_without(gone.values()):
+            others = [work_of(cluster, pod, now).lost for pod in risk.pods if pod.key not in gone]
+            job = FailedJob(risk.job.name, len(others), sum(others) / DEVICE)
+            failed |= dict.fromkeys(gone, job)
+    return failed
