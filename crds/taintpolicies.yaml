@@ -100,7 +100,7 @@ spec:
                 maxLength: 32
                 x-kubernetes-validations: &duration
                 - rule: "self.matches('^(0|(([0-9]{1,6}([.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h))+)$')"
-                  message: must be a duration that is not negative, such as 90s, 10m or 1h30m
+                  message: must be a duration in h, m, s or ms with no sign, such as 90s, 10m or 1h30m; write a day as 24h
               recovery:
                 description: >-
                   HotSwap replaces the lost nodes and keeps the healthy members, and evicts the

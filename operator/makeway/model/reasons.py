@@ -100,6 +100,11 @@ class Code(StrEnum):
         "create an EvictionRequest for it",
     )
     MIN_RUNTIME = "MinRuntime", "pods in the way are within the minRuntime of policy {}", "wait"
+    MAX_PREEMPTIONS = (
+        "MaxPreemptions",
+        "the owners of pods in the way have reached the maxPreemptions of policy {}",
+        "wait, or raise maxPreemptions",
+    )
     NOTICE = "Notice", "pods in the way are owed notice", "let makeway preempt them"
     BUDGET = (
         "DisruptionBudget",

@@ -46,7 +46,7 @@ spec:
                 type: string
                 enum: [Enforce, DryRun]
               preempt:
-                description: Who may preempt whom. Left out, the policy only protects.
+                description: Who may preempt whom. Left out, the policy only protects or relocates.
                 type: object
                 required: [for, from]
                 properties:
@@ -110,8 +110,42 @@ spec:
                     type: string
                     maxLength: 32
                     x-kubernetes-validations: &duration
-                    - rule: "self.matches('^(0|(([0-9]{1,6}([.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h))+)$')"
-                      message: must be a duration that is not negative, such as 90s, 10m or 1h30m
+                    - &is-duration
+                      rule: "self.matches('^(0|(([0-9]{1,6}([.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h))+)$')"
+                      message: must be a duration in h, m, s or ms with no sign, such as 90s, 10m or 1h30m; write a day as 24h
+              relocate:
+                description: >-
+                  For whom room is made by moving other pods to other nodes. It may stand alone,
+                  without `preempt`.
+                type: object
+                required: [for, from]
+                properties:
+                  for:
+                    description: The pods for which others are moved. All fields must match; {} is every pod.
+                    type: object
+                    properties: *match
+                  from:
+                    description: The pods that may be moved. All fields must match; {} is every pod.
+                    type: object
+                    properties: *match
+                  evictFirst:
+                    description: >-
+                      If true, a pod that cannot be replaced first is moved too, by evicting it,
+                      if its priority is no higher than the preemptor's.
+                    type: boolean
+                  maxMoves:
+                    description: The most pods that are moved for one preemptor. 8 if left out.
+                    type: integer
+                    format: int32
+                    minimum: 1
+                  readyTimeout:
+                    description: How long each replacement may take to become Ready. 10m if left out.
+                    type: string
+                    maxLength: 32
+                    x-kubernetes-validations: &positive-duration
+                    - *is-duration
+                    - rule: "!self.matches('^[0.]+([a-zµ]+[0.]*)*$')"
+                      message: must be longer than 0s
               protect:
                 description: >-
                   Terms for victims. Over all rules of all policies the most protective value wins,
@@ -152,6 +186,13 @@ spec:
                       type: string
                       maxLength: 32
                       x-kubernetes-validations: *duration
+                    weight:
+                      description: >-
+                        Multiplies the work that the pod's eviction loses, when victims are ranked.
+                        0 marks idle work. The highest weight wins; where no rule sets one, it is 1.
+                      type: integer
+                      minimum: 0
+                      maximum: 1000
                     groupBy:
                       description: >-
                         Label keys. Matching pods of a namespace that have all of them, with equal values,

@@ -24,6 +24,7 @@ spec:
     - {name: Node, type: string, jsonPath: '.status.nodes[0].name'}
     - {name: Evicted, type: integer, jsonPath: .status.evictions}
     - {name: Wasted, type: integer, jsonPath: .status.wastedEvictions}
+    - {name: Moved, type: integer, priority: 1, jsonPath: .status.moves}
     - {name: Policy, type: string, priority: 1, jsonPath: .spec.policy}
     - {name: Message, type: string, priority: 1, jsonPath: .status.message}
     - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
@@ -92,6 +93,13 @@ spec:
                     uid: {description: The pod's UID., type: string}
                     node: {description: Where it ran., type: string}
                     priority: {description: Its priority., type: integer}
+                    action:
+                      description: >-
+                        Evict, which is also what none means; or a move. Replace starts the
+                        replacement first. Restart evicts first, with room reserved elsewhere.
+                      type: string
+                      enum: [Evict, Replace, Restart]
+                    to: {description: The node that it is moved to., type: string}
                     frees:
                       description: The devices and resources that its going frees.
                       type: array
@@ -138,8 +146,9 @@ spec:
                     namespace: {description: The pod's namespace., type: string}
                     message: {description: The API server's answer., type: string}
                     count: {description: How often it happened., type: integer}
-              evictions: {description: How many pods makeway removed., type: integer}
-              wastedEvictions: {description: How many of those turned out to be of no use., type: integer}
+              evictions: {description: "How many pods makeway removed, without those that it moved.", type: integer}
+              moves: {description: How many pods makeway moved to other nodes., type: integer}
+              wastedEvictions: {description: How many of the evictions turned out to be of no use., type: integer}
               searchCutShort:
                 description: The search hit its bound. No victim can be spared, but a better set may exist.
                 type: boolean

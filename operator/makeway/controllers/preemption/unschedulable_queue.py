@@ -47,6 +47,7 @@ _TOPICS: dict[Code, tuple[Topic, ...]] = {
     Code.NOT_SELECTED: _GUARDED,
     Code.NOT_PREEMPTIBLE: _GUARDED,
     Code.MIN_RUNTIME: _GUARDED,
+    Code.MAX_PREEMPTIONS: (*_GUARDED, Topic.TRIES),
     Code.EVICTION_RESPONDERS: (Topic.DEPARTURES,),
     Code.POD_GROUP_CLAIM: (Topic.CLAIMS,),
     Code.NODE_POD: (Topic.DEPARTURES,),

@@ -141,7 +141,13 @@ class _Planner:
 
         grants, veto = self._authority()
         self._candidates = Candidates(
-            snapshot, self._policies, grants, preemptor.priority, refused, patience
+            snapshot,
+            self._policies,
+            grants,
+            preemptor.priority,
+            refused,
+            patience,
+            preemptor.source.uid,
         )
         self._assignments = snapshot.assignments(preemptor.priority, mine=preemptor.pods)
         self._leaving = [*snapshot.leaving(), *snapshot.planned_victims(preemptor.priority)]

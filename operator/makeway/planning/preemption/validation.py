@@ -116,11 +116,13 @@ class _Recheck:
             return Reason(Code.KUEUE_NODE)
         ages = [victim.not_before.timestamp() for victim in planned if victim.not_before]
         patience = max(max(ages, default=0) - snapshot.now, 0) + _ROUNDING * bool(ages)
-        candidates = Candidates(snapshot, policies, grants, preemptor.priority, patience=patience)
+        candidates = Candidates(
+            snapshot, policies, grants, preemptor.priority, (), patience, preemptor.source.uid
+        )
         groups: dict[VictimGroup, None] = {}
         for victim in planned:
             pod = cluster.pod(victim.key, victim.uid)
-            group = candidates.group(pod) if pod else _CHANGED
+            group = candidates.group(pod, whole=bool(victim.workload)) if pod else _CHANGED
             if isinstance(group, Reason):
                 return group
             groups[group] = None
@@ -131,7 +133,7 @@ class _Recheck:
                 return _CHANGED
             if now.not_before > (epoch(then.not_before) or 0) + _ROUNDING:
                 return _CHANGED
-            if now.overrides_budget != then.overrides_budget:
+            if (now.workload, now.overrides_budget) != (then.workload, then.overrides_budget):
                 return _CHANGED
             if now.overrides_budget and not candidates.may_override(now.pod):
                 return _CHANGED
