@@ -12,9 +12,13 @@ from immutables import Map
 
 from makeway.model.core import Namespace, PauseSwitch
 from makeway.model.devices import ResourceClaim, ResourceSlice
-from makeway.model.meta import Stored
+from makeway.model.gangs.sources import SOURCES
+from makeway.model.gangs.sources.source import GroupSource, GroupTerms
+from makeway.model.meta import Stored, key_of
 from makeway.model.node import Node
 from makeway.model.pod import Pod
+from makeway.model.policies.common import Mode
+from makeway.model.policies.preemption import PreemptionPolicy, ProtectRule
 from makeway.model.selectors import LabelSelector
 from makeway.model.unreadable import Scope
 from makeway.model.versions import ServerVersion
@@ -23,6 +27,19 @@ S = TypeVar("S", bound=Stored)
 T = TypeVar("T")
 
 _EMPTY: Map[Any, Any] = Map()
+_READ_BY_SCHEDULER = {source.name: source for source in SOURCES if source.built_in}
+_SOURCE_OF: dict[object, GroupSource] = {s.shape: s for s in _READ_BY_SCHEDULER.values()}
+
+GROUP_BY = "labels"
+"""Stands for the name of a `GroupSource` where a protect rule's `groupBy` makes the group."""
+
+
+def selector_for(keys: Iterable[str], labels: Mapping[str, str]) -> str:
+    """The label selector for these labels' values. Empty unless all are there."""
+    try:
+        return ",".join([f"{key}={labels[key]}" for key in sorted(keys)])
+    except KeyError:
+        return ""
 
 
 class NodeState:
@@ -64,6 +81,10 @@ class Cluster:
         self._indexes: dict[type[Stored], Map[Hashable, Map[str, Any]]] = {}
         self._pods_on: Map[str, Map[str, Pod]] = _EMPTY
         self._label_sets: Map[str, Map[bytes, Map[str, Pod]]] = _EMPTY
+        self._groups: Map[tuple[str, str, str, bool], Map[str, Pod]] = _EMPTY
+        self._grouping_labels: frozenset[frozenset[str]] = frozenset()
+        self.group_rules: tuple[ProtectRule, ...] = ()
+        """The enforced protect rules that have `groupBy`, by policy name and then as listed."""
         self.states: Map[str, NodeState] = _EMPTY
         """Every node, by name."""
         self.shared_devices = object()
@@ -84,6 +105,12 @@ class Cluster:
         twin.__dict__.update(self.__dict__)
         twin._objects = dict(self._objects)
         twin._indexes = dict(self._indexes)
+        return twin
+
+    def in_mode(self, mode: Mode) -> "Cluster":
+        """A fork in which the `groupBy` of the policies in that mode counts too."""
+        twin = self.fork()
+        twin.group_rules = self._group_rules(mode)
         return twin
 
     def all(self, kind: type[S]) -> Mapping[str, S]:
@@ -134,6 +161,22 @@ class Cluster:
             if selector.matches(next(iter(group.values())).labels):
                 yield from group.values()
 
+    def group(
+        self, source: str, namespace: str, name: str, *, finished: bool = False
+    ) -> Mapping[str, Pod]:
+        """The pods that name a group: those that have finished, or else the others."""
+        return self._groups.get((source, namespace, name, finished), _EMPTY)
+
+    def groups(self, source: str) -> list[tuple[str, str]]:
+        """The namespace and name of each of its groups that has unfinished pods."""
+        return [key[1:3] for key in self._groups if key[0] == source and not key[3]]
+
+    def group_terms(self, source: GroupSource, group: str, member: Pod) -> GroupTerms:
+        key, declared = key_of(member.namespace, source.object_name(group)), None
+        if source.shape and (source.shape, key) not in self.unreadable:
+            declared = self.get(source.shape, key)
+        return source.terms(group, declared, member.annotations)
+
     def namespace_labels(self, name: str) -> Mapping[str, str]:
         namespace = self.get(Namespace, name)
         return namespace.metadata.labels if namespace else {"kubernetes.io/metadata.name": name}
@@ -157,6 +200,7 @@ class Cluster:
         self.unreadable = self.unreadable.set((kind, key), cause)
         if scope:
             self.unreadable_scopes = self.unreadable_scopes.set((kind, key), scope)
+        self._declaration_changed(kind, key)
 
     def mark_readable(self, kind: type[Stored], key: str) -> bool:
         """Tells whether it was unreadable."""
@@ -165,13 +209,14 @@ class Cluster:
         self.unreadable = self.unreadable.delete((kind, key))
         if (kind, key) in self.unreadable_scopes:
             self.unreadable_scopes = self.unreadable_scopes.delete((kind, key))
+        self._declaration_changed(kind, key)
         return True
 
     def put(self, obj: Stored) -> None:
         """Add an object, or replace the one with its key."""
         kind = type(obj)
-        if type(obj) is Pod and obj.needs.requests_by_version:
-            obj = obj.counted_by(self.minor)
+        if type(obj) is Pod and (obj.needs.requests_by_version or obj.groups):
+            obj = self._as_scheduled(obj)
         table = self._objects.get(kind, _EMPTY)
         self._objects[kind] = table.set(obj.key, obj)
         self._reindex(kind, obj.key, table.get(obj.key), obj)
@@ -181,6 +226,41 @@ class Cluster:
         if key in table:
             self._objects[kind] = table.delete(key)
             self._reindex(kind, key, table[key], None)
+
+    def _as_scheduled(self, pod: Pod) -> Pod:
+        for name, group in pod.groups:
+            if source := _READ_BY_SCHEDULER.get(name):
+                pod = pod.in_group(self.group_terms(source, group, pod))
+        return pod.counted_by(self.minor)
+
+    def _declaration_changed(self, kind: type[Stored], key: str) -> None:
+        if source := _SOURCE_OF.get(kind):
+            for pod in self.indexed(Pod, ("declared-by", source.name, key)).values():
+                if self._as_scheduled(pod) != pod:
+                    self.put(pod)
+
+    def _group_rules(self, mode: Mode) -> tuple[ProtectRule, ...]:
+        policies = [policy.spec for _, policy in sorted(self.all(PreemptionPolicy).items())]
+        counted = (spec for spec in policies if spec.mode in ("Enforce", mode))
+        return tuple(rule for spec in counted for rule in spec.protect if rule.group_by)
+
+    def _policies_changed(self) -> None:
+        self.group_rules = self._group_rules("Enforce")
+        labels = frozenset(frozenset(rule.group_by) for rule in self._group_rules("DryRun"))
+        if labels != self._grouping_labels:
+            self._grouping_labels, self._groups = labels, _EMPTY
+            for pod in self.pods.values():
+                self._regroup(None, pod)
+
+    def _regroup(self, old: Pod | None, new: Pod | None) -> None:
+        for pod in filter(None, (old, new)):
+            by_labels = [(GROUP_BY, selector_for(k, pod.labels)) for k in self._grouping_labels]
+            for source, group in (*pod.groups, *by_labels):
+                bucket = source, pod.namespace, group, pod.finished
+                if group and pod is new:
+                    self._groups = _with(self._groups, bucket, pod.key, pod)
+                elif group:
+                    self._groups = _without(self._groups, bucket, pod.key)
 
     def _reindex(self, kind: type[Stored], key: str, old: Any, new: Any) -> None:
         index = self._indexes.get(kind, _EMPTY)
@@ -204,10 +284,16 @@ class Cluster:
         elif kind is ResourceClaim:
             pools = {pool for obj in (old, new) if obj is not None for pool in obj.pools}
             self._devices_changed(pools, [])
+        elif kind is PreemptionPolicy:
+            self._policies_changed()
+        else:
+            self._declaration_changed(kind, key)
 
     def _move_pod(self, old: Pod | None, new: Pod | None) -> None:
         pod = new or old
         assert pod is not None
+        if self._grouping_labels or pod.groups or (old and old.groups):
+            self._regroup(old, new)
         groups = self._label_sets.get(pod.namespace, _EMPTY)
         if old and not (new and new.label_key == old.label_key):
             groups = _without(groups, old.label_key, old.key)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from makeway.model import core, devices, keys, owners, volumes
+from makeway.model.gangs.sources import SOURCES
 from makeway.model.kueue import KueueWorkload
 from makeway.model.meta import Object, Stored
 from makeway.model.node import Node, NodeManifest, slim_node
@@ -36,6 +37,10 @@ class Kind:
     """Whether a cluster may lack this API, or gain it later."""
     summary: tuple[type[Stored], Callable[[Any], Stored | None]] | None = None
     """A smaller type that the operator's cache keeps instead, where the function gives one."""
+    dispensable: bool = False
+    """Whether decisions are safe without it. If it cannot be read, it then counts as absent."""
+    custom: bool = False
+    """Whether it is optional and comes with a CRD, whose creation is the sign to look again."""
 
 
 def _kind(
@@ -45,6 +50,8 @@ def _kind(
     name: str = "",
     namespaced: bool = False,
     optional: bool = False,
+    dispensable: bool = False,
+    custom: bool = False,
 ) -> Kind:
     plural, _, group = resource.partition(".")
     return Kind(
@@ -57,6 +64,8 @@ def _kind(
         plural=plural,
         namespaced=namespaced,
         optional=optional,
+        dispensable=dispensable,
+        custom=custom,
     )
 
 
@@ -109,6 +118,21 @@ KINDS: tuple[Kind, ...] = (
         name="Workload",
         namespaced=True,
         optional=True,
+        custom=True,
+    ),
+    *(
+        _kind(
+            source.shape,
+            f"{source.object_kind.lower()}s.{source.api_group}",
+            *source.versions,
+            name=source.object_kind,
+            namespaced=True,
+            optional=True,
+            dispensable=True,
+            custom=not source.built_in,
+        )
+        for source in SOURCES
+        if source.shape
     ),
 )
 

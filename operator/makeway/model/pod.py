@@ -7,6 +7,8 @@ from weakref import WeakValueDictionary
 import msgspec
 
 from makeway.model import keys
+from makeway.model.gangs.sources import SOURCE_NAMED, SOURCES
+from makeway.model.gangs.sources.source import GroupTerms
 from makeway.model.meta import OwnerReference, epoch, key_of
 from makeway.model.podspec import (
     Container,
@@ -90,6 +92,10 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """`spec.schedulingGroup.podGroupName`."""
     workload_ref: WorkloadReference | None = None
     eviction_responders: tuple[str, ...] = ()
+    groups: tuple[tuple[str, str], ...] = ()
+    """Each group that it names, after the name of the `GroupSource`."""
+    as_declared: tuple[int, str, bool, str] | None = None
+    """What `in_group` has replaced."""
 
     @property
     def terminating(self) -> bool:
@@ -122,6 +128,24 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
             return self
         needs = msgspec.structs.replace(self.needs, requests=by_version[minor >= 37])
         return msgspec.structs.replace(self, needs=needs)
+
+    def in_group(self, terms: GroupTerms) -> "Pod":
+        """As the stock scheduler sees it in a group that it reads."""
+        own = self.priority, self.priority_class, self.never_preempts, self.needs.unmodelled
+        priority, priority_class, never_preempts, unmodelled = own = self.as_declared or own
+        if terms.priority is not None:
+            priority, priority_class = terms.priority, terms.priority_class
+        needs = msgspec.structs.replace(
+            self.needs, unmodelled="" if terms.predictable else unmodelled
+        )
+        return msgspec.structs.replace(
+            self,
+            priority=priority,
+            priority_class=priority_class,
+            never_preempts=never_preempts or terms.never_preempts,
+            needs=_needs_in_use.setdefault(fingerprint(needs), needs),
+            as_declared=own,
+        )
 
     @property
     def ready_to_evict(self) -> bool:
@@ -165,6 +189,9 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
             yield ("workload", self.namespace, workload)
         if workload := self.annotations.get(keys.KUEUE_WORKLOAD):
             yield ("kueue-workload", self.namespace, workload)
+        for source, group in self.groups if self.as_declared else ():
+            name = SOURCE_NAMED[source].object_name(group)
+            yield ("declared-by", source, key_of(self.namespace, name))
 
     def _repelled(self) -> set[Hashable]:
         terms = self.needs.anti_affinity
@@ -232,6 +259,7 @@ def slim_pod(manifest: PodManifest) -> Pod:
         pod_group=spec.scheduling_group.pod_group_name if spec.scheduling_group else "",
         workload_ref=spec.workload_ref,
         eviction_responders=tuple([each.name for each in spec.eviction_responders]),
+        groups=tuple([(s.name, group) for s in SOURCES if (group := s.group_of(manifest))]),
     )
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,15 +10,13 @@ import structlog
 
 from makeway.kube.client.http import ApiClient
 from makeway.kube.informer.reflector import Reflector
-from makeway.kube.informer.single_object import WatchedObject
 from makeway.kube.informer.store import Listener, Store, version_of
 from makeway.kube.waiting import Signal, uptime
 from makeway.model import keys
 from makeway.model.cluster import Cluster
 from makeway.model.core import PauseSwitch
 from makeway.model.errors import MakewayError
-from makeway.model.kinds import KIND_OF, KINDS
-from makeway.model.kueue import KueueWorkload
+from makeway.model.kinds import KIND_OF, KINDS, Kind
 from makeway.model.meta import Object, Stored
 from makeway.model.versions import version_warning
 
@@ -59,18 +58,30 @@ class Cache:
                 name=keys.PAUSE_CONFIG_MAP if is_pause else "",
                 on_state=self._restate,
             )
-        kueue = self._reflectors[KueueWorkload]
-        self._kueue_definition = WatchedObject(
-            client,
-            CustomResourceDefinition,
-            "customresourcedefinitions.apiextensions.k8s.io",
-            f"{kueue.store.kind.plural}.{kueue.store.kind.group}",
+        self._definitions = [self._definition_of(kind) for kind in KINDS if kind.custom]
+
+    def _definition_of(self, kind: Kind) -> Reflector:
+        """Only a hint: without leave to watch the CRD, discovery finds the kind a little later."""
+        stored = CustomResourceDefinition
+        definitions = replace(
+            kind,
+            stored=stored,
+            manifest=stored,
+            name=stored.__name__,
+            group="apiextensions.k8s.io",
+            versions=("v1",),
+            plural="customresourcedefinitions",
+            namespaced=False,
+            optional=False,
+            dispensable=True,
         )
-        self._kueue_definition.on_change = kueue.look_again
+        look_again = self._reflectors[kind.stored].look_again
+        store = Store(definitions, Cluster(), lambda _old, _new: look_again())
+        return Reflector(self._client, store, name=f"{kind.plural}.{kind.group}")
 
     def jobs(self) -> list[Coroutine[Any, Any, None]]:
         """What must run for as long as the cache is in use."""
-        reflectors = (*self._reflectors.values(), self._kueue_definition.reflector)
+        reflectors = (*self._reflectors.values(), *self._definitions)
         return [self._follow_version(), *(reflector.run() for reflector in reflectors)]
 
     def subscribe(self, kind: type[Stored], listener: Listener) -> None:

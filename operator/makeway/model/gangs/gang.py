@@ -31,6 +31,20 @@ def member_index(pod: Pod) -> tuple[int, float, str]:
     )
 
 
+class NamedGroup(Object, frozen=True):
+    """Stands for a gang that has no API object. Its UID follows from its name."""
+
+    adapter_name: str
+    member: Pod
+    """The pod that gets the gang's Events."""
+    size: int
+
+
+def event_subject(obj: Stored) -> Stored:
+    """The API object on which an Event about `obj` is recorded."""
+    return obj.member if isinstance(obj, NamedGroup) else obj
+
+
 class Place(msgspec.Struct, frozen=True):
     """Room for one member in the assignment of a makeway Workload."""
 
@@ -85,6 +99,8 @@ class Gang(msgspec.Struct, frozen=True, kw_only=True):
     """Members by pod set and node. Empty if whoever admitted it leaves nodes to the scheduler."""
     requeue_at: float | None = None
     """After an eviction, it is not admitted again before this."""
+    gathers_until: float | None = None
+    """Its size is not known, and until then more members may be about to be created."""
     strays: tuple[Pod, ...] = ()
     """Pods that it let through the gate, and whose place has since been moved."""
     outsiders: tuple[Pod, ...] = ()
@@ -110,6 +126,8 @@ class Gang(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def pods_to_evict(self) -> tuple[Pod, ...]:
         """The pods that have to go if it stops. Those still at the gate can stay there."""
+        if self.adapter.open_membership:  # a pod with no node frees nothing, and would come back
+            return tuple(pod for pod in self.members if pod.node)
         return (*(p for p in self.members if keys.WORKLOAD_GATE not in p.gates), *self.strays)
 
     @property
@@ -130,16 +148,19 @@ class Gang(msgspec.Struct, frozen=True, kw_only=True):
 class GangAdapter(ABC):
     """One API that declares gangs. Nothing outside an adapter asks which API that is."""
 
-    name: ClassVar[str]
+    name: str
     """Stored in queue keys and in a TaintPolicy's status, so it never changes."""
-    kind: ClassVar[type[Object]]
-    """The type of `Gang.source`."""
-    admitter: ClassVar[str]
+    kind: type[Object]
+    """The type of `Gang.source`, unless that is a `NamedGroup`."""
+    admitter: str
     """Who admits its gangs, for messages."""
     admitted_by_makeway: ClassVar[bool] = False
     """Whether members wait at makeway's gate. If not, the scheduler meets them as they come."""
     stops_its_own_pods: ClassVar[bool] = False
     """Whether `stop_patch` makes its controller remove the members. If not, makeway evicts them."""
+    open_membership: ClassVar[bool] = False
+    """Whether any pod of the namespace joins by naming the gang. Nothing admits such a gang, it
+    counts as admitted from the start, and nothing marks it as stopped."""
 
     @abstractmethod
     def source_of(self, cluster: Cluster, pod: Pod) -> Object | None:
@@ -148,6 +169,13 @@ class GangAdapter(ABC):
     @abstractmethod
     def gang(self, cluster: Cluster, source: Object) -> Gang:
         """Its members, its minimum and its state, as the cluster has them now."""
+
+    @property
+    def api_group(self) -> str:
+        return KIND_OF[self.kind].group
+
+    def claims(self, cluster: Cluster, pod: Pod) -> bool:
+        return self.source_of(cluster, pod) is not None
 
     def get(self, cluster: Cluster, key: str) -> Object | None:
         return cluster.get(self.kind, key)

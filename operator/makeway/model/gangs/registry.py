@@ -3,21 +3,36 @@
 from collections.abc import Iterator
 
 from makeway.model.cluster import Cluster
-from makeway.model.gangs.gang import Gang, GangAdapter
+from makeway.model.gangs.gang import Gang, GangAdapter, NamedGroup
+from makeway.model.gangs.groups import GroupByAdapter, SourceAdapter
 from makeway.model.gangs.kueue import KueueAdapter
+from makeway.model.gangs.sources import SOURCES
 from makeway.model.gangs.workload import WorkloadAdapter
 from makeway.model.meta import Object
 from makeway.model.pod import Pod
 
-ADAPTERS: tuple[GangAdapter, ...] = (WorkloadAdapter(), KueueAdapter())
+_ADMITTING: tuple[GangAdapter, ...] = (WorkloadAdapter(), KueueAdapter())
+
+
+def _all_adapters() -> tuple[GangAdapter, ...]:
+    adapters = list(_ADMITTING)
+    for source in SOURCES:
+        adapters.append(SourceAdapter(source, adapters))
+    return (*adapters, GroupByAdapter(adapters))
+
+
+ADAPTERS = _ADMITTING
 """If several claim a pod, the first has it."""
 
 ADAPTER_NAMED = {adapter.name: adapter for adapter in ADAPTERS}
-GANG_KINDS = tuple(adapter.kind for adapter in ADAPTERS)
-_ADAPTER_OF = {adapter.kind: adapter for adapter in ADAPTERS}
+_ADAPTER_OF = {adapter.kind: adapter for adapter in ADAPTERS if adapter.kind is not NamedGroup}
+GANG_KINDS = tuple(_ADAPTER_OF)
+"""The API objects that declare gangs."""
 
 
 def adapter_of(source: Object) -> GangAdapter:
+    if isinstance(source, NamedGroup):
+        return ADAPTER_NAMED[source.adapter_name]
     return _ADAPTER_OF[type(source)]
 
 
@@ -34,7 +49,7 @@ def current_gang(cluster: Cluster, source: Object) -> Gang | None:
 
 def workload_of(cluster: Cluster, pod: Pod) -> Object | None:
     """The object whose gang a pod says it belongs to. Cheap: it does not list members."""
-    for adapter in ADAPTERS:
+    for adapter in ADAPTERS if pod.groups or cluster.group_rules else _ADMITTING:
         if source := adapter.source_of(cluster, pod):
             return source
     return None
