@@ -132,7 +132,13 @@ class Replica:
         await self._cache.wait_fresh()
         freeze_heap()
         cluster, seconds = self._cache.cluster, round(uptime() - began, 2)
-        log.info("cache synced", nodes=len(cluster.nodes), pods=len(cluster.pods), seconds=seconds)
+        log.info(
+            "cache synced",
+            nodes=len(cluster.nodes),
+            pods=len(cluster.pods),
+            seconds=seconds,
+            kubernetes=cluster.server_version.git_version,
+        )
         self._spawn(self._framework.run(on_start=self._catch_signals), return_free_memory())
         await self._campaign()
 

@@ -156,7 +156,7 @@ class Cache:
         version = await self._client.server_version()
         if version != self.cluster.server_version:
             self.cluster.set_server_version(version)
-            log.info("server version", version=version.git_version)
+            log.debug("server version", version=version.git_version)
             if warning := version_warning(version):
                 log.warning(warning)
             self.on_version()
