@@ -54,6 +54,9 @@ rules:
 - apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io, scheduling.volcano.sh, scheduling.run.ai]
   resources: [podgroups]
   verbs: [get, list, watch]
+- apiGroups: [scheduling.k8s.io]
+  resources: [workloads]
+  verbs: [get, list, watch]
 # To notice Kueue, a PodGroup or ProvisioningRequest when it is installed later.
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]

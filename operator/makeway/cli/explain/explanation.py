@@ -24,8 +24,7 @@ from makeway.model import keys
 from makeway.model.core import PauseSwitch
 from makeway.model.errors import MakewayError
 from makeway.model.gangs.gang import Gang
-from makeway.model.gangs.registry import ADAPTERS, gang_from
-from makeway.model.kinds import KIND_OF
+from makeway.model.gangs.registry import ADAPTERS, adapter_of, gang_from
 from makeway.model.meta import key_of
 from makeway.model.pod import Pod
 from makeway.model.policies.preemption import PreemptionPolicy
@@ -48,11 +47,11 @@ from makeway.planning.recovery.drains import drain_reservations
 from makeway.planning.snapshot import Snapshot, preemption_owner, recorded_reservations
 
 _POD_WORDS = ("", "pod", "pods", "po")
-_WORKLOAD_WORDS = re.compile(r"mwl|wl|workloads?(?P<group>\.[-.\w]+)?")
+_WORKLOAD_WORDS = re.compile(r"mwl|wl|(?:workload|podgroup)s?(?P<group>\.[-.\w]+)?")
 
 
 def explain_named(view: View, target: str, namespace: str) -> Answer:
-    """`target` is `NAME`, `pod/NAME` or `workload/NAME`."""
+    """`target` is `NAME`, `pod/NAME`, `workload/NAME` or `podgroup/NAME`."""
     word, _, name = target.rpartition("/")
     if word.lower() in _POD_WORDS:
         return explain_pod(view, namespace, name)
@@ -63,10 +62,12 @@ def explain_named(view: View, target: str, namespace: str) -> Answer:
         )
     group = keys.GROUP if word == "mwl" else (found["group"] or "").lstrip(".")
     key = key_of(namespace, name)
-    adapters = (each for each in ADAPTERS if group in ("", KIND_OF[each.kind].group))
-    source = next(filter(None, (each.get(view.cluster, key) for each in adapters)), None)
+    adapters = (each for each in ADAPTERS if group in ("", each.api_group))
+    kind = "PodGroup" if word.lower().startswith("podgroup") else "Workload"
+    sources = filter(None, (each.get(view.cluster, key) for each in adapters))
+    source = next((s for s in sources if adapter_of(s).reference(s).kind == kind), None)
     if source is None:
-        raise MakewayError(f"there is no Workload {name} in namespace {namespace}")
+        raise MakewayError(f"there is no {kind} {name} in namespace {namespace}")
     return explain_gang(view, gang_from(view.cluster, source))
 
 
@@ -88,9 +89,8 @@ def explain_pod(view: View, namespace: str, name: str) -> Answer:
 def explain_gang(view: View, gang: Gang) -> Answer:
     source, members = gang.source, gang.members
     priority = min((pod.priority for pod in members), default=None)
-    subject = SubjectRow(
-        kind="Workload", namespace=source.namespace, name=source.name, priority=priority
-    )
+    kind = gang.adapter.reference(source).kind
+    subject = SubjectRow(kind=kind, namespace=source.namespace, name=source.name, priority=priority)
     placed = {pod.name: pod.node for pod in members if pod.node}
     all_placed = bool(members) and len(placed) == len(members)
     if gang.admitted_at is None or gang.evicting or not (gang.admitted_by_makeway or all_placed):
@@ -170,7 +170,9 @@ def _for_waiting(view: View, pod: Pod) -> Answer:
     if gang is None:
         return _planned(view, pod, pod.uid, pod_subject(pod))
     answer = explain_gang(view, gang)
-    note = f"It is placed with the other members of Workload {gang.source.name}, or not at all."
+    members = f"the other members of {answer.subject.kind} {gang.source.name}"
+    verb = "Room is made for it" if gang.adapter.open_membership else "It is placed"
+    note = f"{verb} with {members}, or not at all."
     node = answer.placements.get(pod.name, answer.node)
     return replace(answer, subject=pod_subject(pod), node=node, notes=(note, *answer.notes))
 

@@ -138,7 +138,14 @@ async def take_capture(
     scopes: dict[str, dict[str, Scope]] = {}
 
     async def read(kind: Kind) -> None:
-        if listed := await patiently(lambda: _list(client, kind, namespace)):
+        try:
+            listed = await patiently(lambda: _list(client, kind, namespace))
+        except StatusError as error:
+            if not (kind.dispensable and error.status in (403, 500)):
+                raise
+            warn(f"{resource_name(kind)} cannot be read, so those groups count as whole: {error}")
+            return
+        if listed:
             name = resource_name(kind)
             objects[name], faults = listed
             for key, (cause, scope) in faults.items():

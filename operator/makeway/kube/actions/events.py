@@ -9,6 +9,7 @@ import structlog
 
 from makeway.kube.client.http import ApiClient, NotLeader, StatusError, Unreachable
 from makeway.model.cluster import Cluster
+from makeway.model.gangs.gang import event_subject
 from makeway.model.kinds import KIND_OF
 from makeway.model.meta import Stored
 from makeway.model.units import format_time
@@ -43,6 +44,7 @@ class Events:
 
     def emit(self, obj: Stored, reason: str, message: str, *, warning: bool = False) -> None:
         """Returns at once. Dropped if it repeats the object's last Event of that reason."""
+        obj = event_subject(obj)
         if not self._backlog.full() and self._is_news(obj, reason, message):
             self._backlog.put_nowait((time.monotonic(), self._event(obj, reason, message, warning)))
 

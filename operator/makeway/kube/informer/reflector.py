@@ -72,6 +72,7 @@ class Reflector:
         self._hint = Signal()
         self._discovery_delay: float = _MAX_DISCOVERY_DELAY
         self._failures = 0
+        self._did_without = False
 
     async def run(self) -> None:
         """Never returns. Raises only if it is refused before it has ever been live."""
@@ -221,6 +222,13 @@ class Reflector:
 
     async def _recover(self, error: Exception) -> None:
         status = error.status if isinstance(error, StatusError) else 0
+        if self._kind.dispensable and status in (403, 500):
+            # A new image alone brings no new rights, and a conversion webhook may be down.
+            if not self._did_without:
+                log.warning("doing without an API", resource=self._path(), cause=str(error))
+            self._did_without = self._must_list = True
+            await self._be_absent(uptime())
+            return
         absent = status == 404 and self._kind.optional
         if not self.synced and status in (401, 403, 404) and not absent:
             raise error

@@ -21,7 +21,7 @@ def _all_adapters() -> tuple[GangAdapter, ...]:
     return (*adapters, GroupByAdapter(adapters))
 
 
-ADAPTERS = _ADMITTING
+ADAPTERS = _all_adapters()
 """If several claim a pod, the first has it."""
 
 ADAPTER_NAMED = {adapter.name: adapter for adapter in ADAPTERS}

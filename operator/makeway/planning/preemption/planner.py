@@ -64,6 +64,8 @@ def decide(
     `avoided` has nodes that cannot be held, with the cause.
     """
     preemptor = preemptor if isinstance(preemptor, Preemptor) else preemptor_of(preemptor)
+    if mode == "DryRun":
+        snapshot = replace(snapshot, cluster=snapshot.cluster.in_mode(mode))
     policies = Policies(snapshot.cluster, mode)
     steps = steps or StepLimit(FULL_STEPS)
     allowance = steps.left
@@ -294,6 +296,8 @@ class _Planner:
             return veto
         if gang.requeue_at and snapshot.now < gang.requeue_at:
             return blocked(Reason(Code.INCOMPLETE, "waits to be requeued"), wake_at=gang.requeue_at)
+        if gang.gathers_until and snapshot.now < gang.gathers_until and not self._replanning:
+            return blocked(Reason(Code.INCOMPLETE, "may get more pods"), wake_at=gang.gathers_until)
         if preemptor.meets_the_scheduler and not self._replanning:
             for pod in (pod for pod in preemptor.distinct_pods if not pod.never_preempts):
                 trigger = Trigger(snapshot, self._policies, self._survey(pod), self._steps)
