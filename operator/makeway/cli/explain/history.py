@@ -9,6 +9,7 @@ from makeway.cli.explain.answer import Answer, SubjectRow, pod_subject, record_r
 from makeway.cli.output import some
 from makeway.cli.snapshot.capture import RemovalEvent, View
 from makeway.model import keys
+from makeway.model.gangs.registry import ADAPTERS, gang_from
 from makeway.model.meta import epoch, key_of
 from makeway.model.pod import Pod
 from makeway.model.preemption import Phase, Preemption, RecordedVictim, VictimState
@@ -72,6 +73,7 @@ def pending_threats(view: View, pod: Pod, answer: Answer) -> Answer:
 def earlier_notes(view: View, key: str, uid: str) -> Iterator[str]:
     """What makeway last did for this pod or Workload, and to an earlier pod of its name."""
     own = _oldest_first(view.cluster.indexed(Preemption, ("preemptor", uid)).values())
+    yield from _refused_writes(view, key, uid, own)
     if own and own[-1].status.phase != Phase.ABANDONED:  # or else its message has them
         for refusal in own[-1].status.refusals:
             yield f"In Preemption {own[-1].name}, {refusal.reason.message()}"
@@ -90,6 +92,19 @@ def earlier_notes(view: View, key: str, uid: str) -> Iterator[str]:
         yield f"An earlier pod of this name was evicted for {row.preemptor}: see {row.name}."
     elif events:
         yield f"{events[-1].source} removed an earlier pod of this name: {events[-1].message}"
+
+
+def _refused_writes(view: View, key: str, uid: str, own: Iterable[Preemption]) -> Iterator[str]:
+    """The last write that was refused to it, to a member of its gang, or to its record."""
+    sources = (adapter.get(view.cluster, key) for adapter in ADAPTERS)
+    source = next((each for each in sources if each and each.uid == uid), None)
+    members = gang_from(view.cluster, source).members if source else ()
+    uids = {uid, *(member.uid for member in members), *(record.uid for record in own)}
+    events = (event for event in view.refusals if event.uid in uids)
+    if last := max(events, key=lambda event: epoch(event.time) or 0.0, default=None):
+        at = epoch(last.time)
+        when = f", at {format_time(at)}" if at else ""
+        yield f"{last.kind} {last.key}{when}: {last.message}"
 
 
 def _oldest_first(records: Iterable[Preemption]) -> list[Preemption]:

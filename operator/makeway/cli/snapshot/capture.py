@@ -42,6 +42,16 @@ class RemovalEvent(msgspec.Struct, frozen=True, kw_only=True):
     time: datetime | None = None
 
 
+class RefusalEvent(msgspec.Struct, frozen=True, kw_only=True):
+    """An Event which says that the API server refused makeway's write to an object."""
+
+    kind: str
+    key: str
+    uid: str = ""
+    message: str
+    time: datetime | None = None
+
+
 class Capture(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     format: str = FORMAT
     version: int = VERSION
@@ -59,6 +69,7 @@ class Capture(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     """Likewise: what it concerns, where that is known."""
     server_version: ServerVersion = ServerVersion()
     removals: tuple[RemovalEvent, ...] = ()
+    refusals: tuple[RefusalEvent, ...] = ()
 
 
 class View(msgspec.Struct, frozen=True):
@@ -72,6 +83,7 @@ class View(msgspec.Struct, frozen=True):
     default_namespace: str = "default"
     absent: frozenset[Kind] = frozenset()
     """The kinds that the cluster does not serve."""
+    refusals: tuple[RefusalEvent, ...] = ()
 
     @property
     def missing_crds(self) -> list[str]:
@@ -117,6 +129,7 @@ def view_of(capture: Capture) -> View:
         settings=capture.settings,
         leader=capture.leader,
         removals=capture.removals,
+        refusals=capture.refusals,
         default_namespace=capture.default_namespace,
         absent=frozenset(kind for kind in KINDS if resource_name(kind) not in capture.objects),
     )

@@ -12,7 +12,8 @@ from urllib.parse import quote
 import msgspec
 
 from makeway.cli.output import warn
-from makeway.cli.snapshot.capture import Capture, RemovalEvent, resource_name
+from makeway.cli.snapshot.capture import Capture, RefusalEvent, RemovalEvent, resource_name
+from makeway.kube.actions.events import WRITE_REFUSED
 from makeway.kube.client.http import ApiClient, StatusError
 from makeway.kube.client.login import Connection
 from makeway.kube.leader_election import Lease
@@ -55,7 +56,7 @@ class _Source(Shape, frozen=True):
     component: str = ""
 
 
-class _Event(Shape, frozen=True):
+class Event(Shape, frozen=True):
     involved_object: _Involved = _Involved()
     reason: str = ""
     message: str = ""
@@ -63,6 +64,14 @@ class _Event(Shape, frozen=True):
     reporting_component: str = ""
     last_timestamp: datetime | None = None
     event_time: datetime | None = None
+
+    @property
+    def reporter(self) -> str:
+        return self.source.component or self.reporting_component
+
+    @property
+    def time(self) -> datetime | None:
+        return self.last_timestamp or self.event_time
 
 
 class _Identity(Shape, frozen=True):
@@ -156,6 +165,7 @@ async def take_capture(
     # A Preemption is written before its victims are touched. Read last, it accounts for them all.
     for records in (False, True):
         await _together(read(kind) for kind in kinds if (kind.plural == "preemptions") == records)
+    found = await read_events(client, *_REMOVAL_REASONS, WRITE_REFUSED) if events else []
     return Capture(
         taken_at=to_datetime(time.time()),
         settings=operator.settings,
@@ -165,7 +175,8 @@ async def take_capture(
         unreadable=unreadable,
         unreadable_scopes=scopes,
         server_version=await _server_version(client),
-        removals=await _removals(client) if events else (),
+        removals=_removals(found),
+        refusals=_refusals(found),
     )
 
 
@@ -224,28 +235,46 @@ async def _list(
     return kept, faults
 
 
-async def _removals(client: ApiClient) -> tuple[RemovalEvent, ...]:
-    async def with_reason(reason: str) -> list[_Event]:
+async def read_events(client: ApiClient, *reasons: str) -> list[Event]:
+    """Those of every namespace. None, with a warning, if they may not be read."""
+
+    async def with_reason(reason: str) -> list[Event]:
         pages = client.pages("/api/v1/events", {"fieldSelector": f"reason={reason}"})
-        return [client.decode(bytes(i), _Event) async for page in pages for i in page.items or ()]
+        return [client.decode(bytes(i), Event) async for page in pages for i in page.items or ()]
 
     try:
-        found = await _together(patiently(partial(with_reason, r)) for r in _REMOVAL_REASONS)
+        found = await _together(patiently(partial(with_reason, reason)) for reason in reasons)
     except StatusError as error:
-        warn(f"evictions that only an Event records are left out: {error}")
-        return ()
+        warn(f"evictions and refusals that only an Event records are left out: {error}")
+        return []
+    return [event for events in found for event in events]
+
+
+def _removals(events: Iterable[Event]) -> tuple[RemovalEvent, ...]:
     return tuple(
         RemovalEvent(
             key=key_of(about.namespace, about.name),
             uid=about.uid,
-            source=event.source.component or event.reporting_component,
+            source=event.reporter,
             message=event.message,
-            time=event.last_timestamp or event.event_time,
+            time=event.time,
         )
-        for events in found
         for event in events
-        if (about := event.involved_object).kind == "Pod"
-        if not event.message.startswith(
-            "Cancelling"
-        )  # the taint controller uses one reason for both
+        if event.reason in _REMOVAL_REASONS and (about := event.involved_object).kind == "Pod"
+        # The taint controller uses one reason for an eviction and for calling it off.
+        if not event.message.startswith("Cancelling")
+    )
+
+
+def _refusals(events: Iterable[Event]) -> tuple[RefusalEvent, ...]:
+    return tuple(
+        RefusalEvent(
+            kind=event.involved_object.kind,
+            key=key_of(event.involved_object.namespace, event.involved_object.name),
+            uid=event.involved_object.uid,
+            message=event.message,
+            time=event.time,
+        )
+        for event in events
+        if event.reason == WRITE_REFUSED and event.reporter == "makeway"
     )

@@ -16,6 +16,8 @@ from makeway.model.units import format_time
 
 log = structlog.get_logger()
 
+WRITE_REFUSED = "WriteRefused"
+
 _REPEAT_AFTER = 45 * 60  # the API server keeps an Event for an hour
 _BURST = 20
 _REFILL_SECONDS = 60
@@ -50,7 +52,7 @@ class Events:
 
     def write_refused(self, obj: Stored, error: StatusError) -> None:
         message = f"The API server refused makeway's write: {error}"
-        self.emit(obj, "WriteRefused", message, warning=True)
+        self.emit(obj, WRITE_REFUSED, message, warning=True)
 
     async def run(self) -> None:
         await asyncio.gather(*(self._send_forever() for _ in range(_SENDERS)))
