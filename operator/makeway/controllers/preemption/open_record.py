@@ -1,0 +1,85 @@
+"""The record of one open Preemption, and the room that is reserved for it."""
+
+import structlog
+from msgspec.structs import replace
+
+from makeway.controllers.preemption.status import save_record
+from makeway.controllers.preemption.victims import Victims
+from makeway.controllers.runtime import Runtime
+from makeway.model.preemption import Preemption, PreemptionStatus, RecordedVictim, Refusal, Why
+from makeway.model.reasons import Reason
+from makeway.planning.preemption import records
+from makeway.planning.preemption.preemptor import Preemptor, find_preemptor
+from makeway.planning.snapshot import Snapshot, preemption_owner, reservation_of
+
+log = structlog.get_logger()
+
+
+class OpenRecord:
+    """Each step changes `status`, and saves it before any write that a restart must know of."""
+
+    def __init__(self, runtime: Runtime, record: Preemption, *, resumed: bool) -> None:
+        self._runtime = runtime
+        self.saved = record
+        self.status = record.status
+        self.owner = preemption_owner(record.spec.preemptor.uid)
+        self.victims = Victims(runtime, record, resumed=resumed)
+        self.log = log.bind(preemption=record.name, preemptor=record.spec.preemptor.key)
+
+    def load(self, record: Preemption) -> None:
+        """Begin a step from the record as the cache has it."""
+        self.saved, self.status = record, record.status
+        self.update_victims()
+
+    async def save(self, **changes: object) -> None:
+        runtime = self._runtime
+        status: PreemptionStatus = replace(self.status, **changes)
+        self.saved = await save_record(runtime.api, self.saved, status, runtime.clock.now())
+        self.status = self.saved.status
+
+    def current(self) -> Preemption:
+        """With the changes that are not saved yet."""
+        return replace(self.saved, status=self.status)
+
+    def preemptor(self) -> Preemptor | None:
+        return find_preemptor(self._runtime.cluster, self.saved.spec.preemptor)
+
+    def snapshot(self) -> Snapshot:
+        """Without its own reservation."""
+        return self._runtime.snapshot(without=(self.owner,))
+
+    def planned(self) -> list[RecordedVictim]:
+        """The victims that are yet to be evicted."""
+        return [victim for victim in self.status.victims if victim.planned]
+
+    def has_evicted(self) -> bool:
+        return any(victim.removed for victim in self.status.victims)
+
+    def update_victims(self) -> None:
+        """Take in what has become of each planned victim."""
+        self.status = records.with_victims(self.status, self.victims.updated)
+
+    def reserve_room(self) -> None:
+        """Preemptions that share a node must agree on its hold's value, so take theirs."""
+        reservations = self._runtime.reservations
+        values = {node: value for each in reservations.all() for node, value in each.holds.items()}
+        nodes = tuple(replace(n, hold=values.get(n.name, n.hold)) for n in self.status.nodes)
+        self.status = replace(self.status, nodes=nodes)
+        reservations.reserve(self.owner, reservation_of(self._runtime.cluster, self.current()))
+
+    def note_refusal(self, refusal: Refusal) -> None:
+        """In the status, the log and an Event."""
+        self.status = records.with_refusal(self.status, refusal)
+        self.log.warning(
+            "write refused", write=refusal.write, name=refusal.name, answer=refusal.message
+        )
+        self.tell_preemptor(refusal.reason)
+
+    async def save_refusal(self, why: Why) -> None:
+        cause = self.status.refusals[-1].reason.message()
+        await self.save(reason=why, message=f"Trying again: {cause}.")
+
+    def tell_preemptor(self, reason: Reason) -> None:
+        if preemptor := self.preemptor():
+            message = f"{reason.code}: {reason.message(preemptor.source.namespace)}"
+            self._runtime.events.emit(preemptor.source, "PreemptionBlocked", message, warning=True)

@@ -1,0 +1,105 @@
+"""Plans again for an open Preemption, around the victims and nodes that have failed it."""
+
+from collections import Counter
+from typing import Any
+
+from msgspec.structs import replace
+
+from makeway.controllers.eviction.request import Result
+from makeway.controllers.preemption.hold_taints import hold_values
+from makeway.controllers.preemption.open_record import OpenRecord
+from makeway.controllers.preemption.planning import quick_decision, thorough_decision
+from makeway.controllers.runtime import Runtime
+from makeway.model.preemption import Write
+from makeway.model.preemption_storage import can_be_stored
+from makeway.model.reasons import Reason
+from makeway.model.units import to_datetime
+from makeway.planning.preemption import records
+from makeway.planning.preemption.plan import Decision
+from makeway.planning.preemption.preemptor import Preemptor
+from makeway.planning.snapshot import Snapshot, reservation_of
+
+_MOST_PLANS = 10
+_PAUSE_FACTOR = 10
+"""A stalled Preemption waits this many times as long as its last plan took."""
+
+
+class Replanner:
+    def __init__(self, runtime: Runtime, record: OpenRecord) -> None:
+        self._runtime = runtime
+        self._record = record
+        self._plans = 1
+        self._budget_refusals: Counter[str] = Counter()
+        self._avoided_victims: set[str] = set()
+        self._avoided_nodes: dict[str, Reason] = {}
+        self.next_plan_at = 0.0
+        """Before this, a stalled Preemption is not planned again."""
+
+    @property
+    def would_fail_again(self) -> bool:
+        """Whether a new Preemption, which remembers none of this, would end the same way."""
+        return self._plans >= _MOST_PLANS or bool(self._avoided_victims or self._avoided_nodes)
+
+    def victim_refused(self, uid: str, result: Result) -> None:
+        """A budget's first refusal is explained by a fresh look at the budget.
+
+        After a second one, the API server knows something that the planner does not.
+        """
+        self._budget_refusals[uid] += result == Result.BUDGET
+        if result == Result.REFUSED or self._budget_refusals[uid] > 1:
+            self._avoided_victims.add(uid)
+
+    def avoid_node(self, name: str, cause: Reason) -> None:
+        self._avoided_nodes[name] = cause
+
+    def must_change_nodes(self) -> bool:
+        """Whether a node of the plan refuses or keeps losing its hold: evictions there are vain."""
+        status = self._record.status
+        for refusal in status.refusals:
+            if refusal.write == Write.HOLD_REMOVED and refusal.count > 1:
+                self.avoid_node(refusal.name, refusal.reason)
+        return any(node.name in self._avoided_nodes for node in status.nodes)
+
+    async def replan(self, preemptor: Preemptor) -> Decision:
+        """Put the new plan into the status and the reservations, or else mark it as stalled."""
+        runtime, began = self._runtime, self._runtime.clock.now()
+        options: dict[str, Any] = {
+            "replanning": True,
+            "refused": set(self._avoided_victims),
+            "avoided": dict(self._avoided_nodes),
+        }
+        async with runtime.reservations.lock:
+            if decision := await quick_decision(self._after_evictions(), preemptor, **options):
+                self._adopt(decision)
+                return decision
+        # Without the lock. A clash with another plan shows in the check before any eviction.
+        decision = await thorough_decision(self._after_evictions(), preemptor, **options)
+        self._adopt(decision)
+        now = runtime.clock.now()
+        self.next_plan_at = now + _PAUSE_FACTOR * (now - began)
+        return decision
+
+    def _after_evictions(self) -> Snapshot:
+        """A snapshot that has this record's own evictions, which the cache may not show yet."""
+        record = self._record
+        record.update_victims()
+        snapshot, done = record.snapshot(), records.with_victims(record.status, records.spared)
+        own = reservation_of(snapshot.cluster, replace(record.saved, status=done))
+        return replace(
+            snapshot, reservations=(*snapshot.reservations, replace(own, assignments=()))
+        )
+
+    def _adopt(self, decision: Decision) -> None:
+        runtime, record, status = self._runtime, self._record, None
+        if decision.plan and self._plans < _MOST_PLANS:
+            holds = hold_values(runtime.reservations, (a.node for a in decision.plan.assignments))
+            status = records.with_plan(record.status, decision.plan, holds, runtime.settings)
+        if status and can_be_stored(status):
+            self._plans += 1
+            runtime.reservations.move_last(record.owner)
+        else:
+            status = records.with_victims(record.status, records.spared)
+            since = status.stalled_at or to_datetime(runtime.clock.now())
+            status = replace(status, stalled_at=since)
+        record.status = status
+        record.reserve_room()
