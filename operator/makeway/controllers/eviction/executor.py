@@ -120,8 +120,8 @@ class EvictionExecutor:
                 pods += group.pods
         calls = (self._pod_eviction.attempt(p, request, dry_run=True) for p in pods)
         for pod, result in zip(pods, await gather_bounded(calls), strict=True):
-            if result.result == Result.UNANSWERED:  # a dry run that lands changes nothing
-                request.settle([pod], PodResult(Result.FAILED, result.message))
+            if result.may_have_landed:  # a dry run that lands changes nothing
+                request.settle([pod], PodResult(Result.FAILED, result.message, result.retry_in))
             elif not result.removed:
                 request.settle([pod], result)
         # If one has left by itself, the others may not be needed.

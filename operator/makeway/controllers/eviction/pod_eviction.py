@@ -35,9 +35,10 @@ def failure_of(error: StatusError | Unreachable, faults: Counter[str], uid: str)
     if error.refused or several_budgets or faults[uid] >= MOST_FAULTS:
         del faults[uid]
         return PodResult(Result.REFUSED, str(error))
-    return PodResult(
-        Result.FAILED, str(error), error.retry_after or backoff_after(faults[uid] + 1, 0.1)
-    )
+    retry_in = error.retry_after or backoff_after(faults[uid] + 1, 0.1)
+    # Admission comes before the write, so a webhook that fails has stopped it.
+    in_doubt = error.status >= 500 and "failed calling webhook" not in error.message
+    return PodResult(Result.FAILED, str(error), retry_in, in_doubt)
 
 
 class PodEviction:

@@ -47,6 +47,12 @@ class PodResult:
     message: str = ""
     retry_in: float = 0
     """Seconds before it is worth asking again, if that is known."""
+    in_doubt: bool = False
+    """Whether a request that failed may have taken effect all the same."""
+
+    @property
+    def may_have_landed(self) -> bool:
+        return self.in_doubt or self.result == Result.UNANSWERED
 
     @property
     def removed(self) -> bool:

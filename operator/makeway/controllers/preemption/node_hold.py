@@ -1,5 +1,6 @@
 """What one Preemption writes to keep its room: the hold, its toleration, and the nomination."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 from makeway.controllers.preemption.failed_writes import writing
@@ -7,6 +8,7 @@ from makeway.controllers.preemption.hold_taints import apply_hold, holders, rota
 from makeway.controllers.runtime import Runtime
 from makeway.kube.actions.holds import nominate, tolerate
 from makeway.kube.concurrency import gather_bounded
+from makeway.model.backoff import backoff_after
 from makeway.model.pod import Pod
 from makeway.model.preemption import Phase, Preemption, Write
 from makeway.model.reservations import hold_taint
@@ -16,6 +18,7 @@ from makeway.planning.snapshot import preemption_owner
 
 PREEMPTIONS = "preemptions"
 """The name of the controller that steps each Preemption."""
+_LONGEST_WITHOUT_HOLD = 30
 
 
 class NodeHold:
@@ -24,6 +27,9 @@ class NodeHold:
         self._nominated: dict[str, str] = {}
         self._placed: set[str] = set()
         self._toleration_tried = False
+        self._removals: Counter[str] = Counter()
+        self._place_again_at: dict[str, float] = {}
+        self._leaving: set[str] = set()
         self.nodes: set[str] = set()
         """Every node that it may have tainted, and has not let go of."""
 
@@ -41,8 +47,11 @@ class NodeHold:
         if not (later and self._toleration_tried):
             await gather_bounded(map(let_in, self.waiting(preemptor)))
             self._toleration_tried = True
-        await gather_bounded(self._apply(node.name, Write.HOLD) for node in nodes)
-        self._placed.update(node.name for node in nodes)
+        now = runtime.clock.monotonic()
+        due = [node.name for node in nodes if now >= self._place_again_at.get(node.name, now)]
+        self._leaving.difference_update(node.name for node in nodes)
+        await gather_bounded(self._apply(name, Write.HOLD) for name in due)
+        self._placed.update(due)
         await self.leave(self.nodes - {node.name for node in nodes}, preemptor)
 
     def in_place(self) -> bool:
@@ -54,6 +63,12 @@ class NodeHold:
         nodes, key = self._runtime.cluster.nodes, self._runtime.settings.hold_taint_key
         removed = sorted(n for n in self._placed if n in nodes and not nodes[n].taint(key))
         self._placed.difference_update(removed)
+        self._removals.update(removed)
+        for name in removed:
+            # Once may be a slip. To answer every removal at once would be a write loop.
+            if (repeats := self._removals[name] - 1) > 0:
+                delay = backoff_after(repeats, 1, _LONGEST_WITHOUT_HOLD)
+                self._place_again_at[name] = self._runtime.clock.monotonic() + delay
         return removed
 
     def shut_out_the_noticed(self) -> None:
@@ -81,8 +96,9 @@ class NodeHold:
         """Let go of nodes that its reservation no longer names."""
         nodes = set(nodes)
         waiting = self.waiting(preemptor) if preemptor else []
-        for node in nodes if waiting else ():
+        for node in nodes - self._leaving if waiting else ():
             self._rotate(node)
+        self._leaving |= nodes  # a release that is tried again needs no further new value
         self._placed -= nodes
         await gather_bounded(self._apply(node, Write.RELEASE) for node in nodes)
         await gather_bounded(self._nominate(p, "") for p in waiting if p.nominated_node in nodes)
@@ -117,4 +133,5 @@ class NodeHold:
         runtime = self._runtime
         rotate(runtime.reservations, node)
         for record in runtime.cluster.indexed(Preemption, ("holds", node)).values():
-            runtime.queue.add(PREEMPTIONS, record.key)
+            if runtime.reservations.get(preemption_owner(record.spec.preemptor.uid)):
+                runtime.queue.add(PREEMPTIONS, record.key)

@@ -1,5 +1,7 @@
 """The record of one open Preemption, and the room that is reserved for it."""
 
+from functools import partial
+
 import structlog
 from msgspec.structs import replace
 
@@ -25,17 +27,34 @@ class OpenRecord:
         self.owner = preemption_owner(record.spec.preemptor.uid)
         self.victims = Victims(runtime, record, resumed=resumed)
         self.log = log.bind(preemption=record.name, preemptor=record.spec.preemptor.key)
+        self._compress = True
+        """False once the CRD has turned out to lack `moreVictims`."""
 
     def load(self, record: Preemption) -> None:
         """Begin a step from the record as the cache has it."""
-        self.saved, self.status = record, record.status
+        if record.resource_version != self.saved.resource_version:
+            self.saved = record
+        self.status = self.saved.status
         self.update_victims()
 
     async def save(self, **changes: object) -> None:
         runtime = self._runtime
         status: PreemptionStatus = replace(self.status, **changes)
-        self.saved = await save_record(runtime.api, self.saved, status, runtime.clock.now())
-        self.status = self.saved.status
+        write = partial(save_record, runtime.api, status=status, now=runtime.clock.now())
+        stored = await write(self.saved, compress=self._compress)
+        if len(stored.status.victims) < len(status.victims):
+            self._compress = False
+            stored = await write(stored, compress=False)
+        # The CRD of an earlier release drops these, wholly or in part. They last in memory.
+        self.status = replace(
+            stored.status,
+            victims=status.victims,
+            refusals=status.refusals,
+            awaits_binding=status.awaits_binding,
+        )
+        if self.status != stored.status:
+            self.log.warning("the Preemption CRD is older than the operator: upgrade the CRDs")
+        self.saved = replace(stored, status=self.status)
 
     def current(self) -> Preemption:
         """With the changes that are not saved yet."""

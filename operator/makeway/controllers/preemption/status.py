@@ -13,19 +13,20 @@ from makeway.model.preemption_storage import packed
 
 
 async def create_record(api: Api, record: Preemption, now: float) -> Preemption:
-    status = _totalled(record.status, 1, now)
+    status = packed(_totalled(record.status, 1, now))
     body = {"metadata": {"name": record.name}, "spec": record.spec, "status": status}
     return await api.create(Preemption, body)
 
 
 async def save_record(
-    api: Api, record: Preemption, status: PreemptionStatus, now: float
+    api: Api, record: Preemption, status: PreemptionStatus, now: float, *, compress: bool = True
 ) -> Preemption:
     """Write the status if it has changed, provided that nobody else has written meanwhile."""
     if status == record.status:
         return record
     # With no status subresource, this very write raises the generation.
     status = _totalled(status, record.metadata.generation + 1, now)
+    status = packed(status) if compress else status
     return await api.replace_status(record, status, subresource="")
 
 
@@ -33,7 +34,7 @@ def _totalled(status: PreemptionStatus, generation: int, now: float) -> Preempti
     complete = status.phase not in OPEN_PHASES
     victims = [victim for victim in status.victims if not victim.is_move]
     return replace(
-        packed(status),
+        status,
         reason=str(status.reason),
         evictions=sum(victim.removed for victim in victims),
         moves=sum(victim.removed and victim.is_move for victim in status.victims),

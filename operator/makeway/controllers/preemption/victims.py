@@ -115,7 +115,7 @@ class Victims:
 
     def _unanswered(self, uid: str) -> bool:
         answer = self._request.results.get(uid)
-        return answer is not None and answer.result in (Result.UNANSWERED, Result.FAILED)
+        return answer is not None and answer.may_have_landed
 
     def _state(self, victim: RecordedVictim) -> VictimState:
         answer = self._request.results.get(victim.uid)
