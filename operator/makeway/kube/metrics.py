@@ -35,11 +35,18 @@ CACHE_AGE = Gauge(
     "makeway_cache_age_seconds", "Time since the quietest watch last gave a sign of life."
 )
 CACHE_FRESH = Gauge("makeway_cache_fresh", "1 while every watch is alive and current.")
+CACHE_VERSION = Gauge(
+    "makeway_cache_resource_version", "How far the watch has come.", ["group", "resource"]
+)
+CACHE_OBJECTS = Gauge("makeway_cache_objects", "Objects in the cache.", ["group", "resource"])
 UNREADABLE = Gauge("makeway_unreadable_objects", "Objects that could not be decoded.")
 LEADER = Gauge("makeway_leader", "1 on the replica that holds the Lease.")
 PAUSED = Gauge("makeway_paused", "1 while makeway is paused.")
 TASKS = Gauge("makeway_tasks", "Tasks on the event loop.")
 QUEUE_DEPTH = Gauge("makeway_queue_depth", "Keys that wait for a worker.", ["controller"])
+QUEUE_UNFINISHED = Gauge(
+    "makeway_queue_unfinished", "Keys that are being reconciled, or about to be.", ["controller"]
+)
 RECONCILE_ERRORS = Counter(
     "makeway_reconcile_errors_total", "Reconciliations that failed.", ["controller"]
 )

@@ -19,6 +19,8 @@ Reconcile = Callable[[str], Awaitable[float | None]]
 
 _FIRST_RETRY = 0.1
 _LAST_RETRY = 30
+_DEBOUNCE = 1.0
+"""A delay up to this only lets changes gather: the key counts as about to be reconciled."""
 
 
 @dataclass
@@ -35,6 +37,10 @@ class _Lane:
     timed: dict[str, tuple[asyncio.TimerHandle, int]] = field(default_factory=dict)
     running: dict[str, asyncio.Task[None]] = field(default_factory=dict)
     failures: dict[str, int] = field(default_factory=dict)
+    debounced: set[str] = field(default_factory=set)
+
+    def unfinished(self) -> int:
+        return len({*self.due, *self.running, *self.debounced})
 
 
 class WorkQueue:
@@ -49,12 +55,18 @@ class WorkQueue:
     def register(self, controller: str, reconcile: Reconcile, workers: int) -> None:
         self._lanes[controller] = lane = _Lane(controller, reconcile, workers)
         metrics.QUEUE_DEPTH.labels(controller).set_function(lambda: len(lane.due))
+        metrics.QUEUE_UNFINISHED.labels(controller).set_function(lane.unfinished)
 
     def add(self, controller: str, key: str, *, priority: int = 0, delay: float = 0) -> None:
         """Of several requests for one key, the earliest time and the highest priority win."""
         lane = self._lanes.get(controller)
         if lane is None:  # a standby runs no controllers
             return
+        if 0 < delay <= _DEBOUNCE and key not in lane.due:
+            lane.debounced.add(key)
+        self._schedule(lane, key, priority, delay)
+
+    def _schedule(self, lane: _Lane, key: str, priority: int, delay: float) -> None:
         if key in lane.due:
             rank, arrival = lane.due[key]
             if -priority < rank:
@@ -86,6 +98,7 @@ class WorkQueue:
         tasks = [task for lane in lanes for task in lane.running.values()]
         for lane in lanes:
             lane.due.clear()
+            lane.debounced.clear()
             for timer, _ in lane.timed.values():
                 timer.cancel()
         for task in tasks:
@@ -96,6 +109,7 @@ class WorkQueue:
         self._make_due(lane, key, lane.timed.pop(key)[1], next(self._arrivals))
 
     def _make_due(self, lane: _Lane, key: str, priority: int, arrival: int) -> None:
+        lane.debounced.discard(key)
         lane.due[key] = -priority, arrival
         if key not in lane.running:
             heapq.heappush(lane.heap, (-priority, arrival, key))
@@ -125,8 +139,8 @@ class WorkQueue:
             if key in lane.due:
                 heapq.heappush(lane.heap, (*lane.due[key], key))
             self.wake()
-        if delay is not None:
-            self.add(lane.name, key, priority=priority, delay=delay)
+        if delay is not None and self._lanes.get(lane.name) is lane:
+            self._schedule(lane, key, priority, delay)
 
 
 def _retry_delay(controller: str, error: Exception, failures: int) -> float:

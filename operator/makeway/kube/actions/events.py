@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import structlog
 
 from makeway.kube.client.http import ApiClient, NotLeader, StatusError, Unreachable
+from makeway.kube.clock import Clock
 from makeway.model.cluster import Cluster
 from makeway.model.gangs.gang import event_subject
 from makeway.model.kinds import KIND_OF
@@ -38,7 +39,8 @@ class _Last(NamedTuple):
 
 
 class Events:
-    def __init__(self, client: ApiClient, instance: str = "") -> None:
+    def __init__(self, client: ApiClient, instance: str = "", clock: Clock | None = None) -> None:
+        self._clock = clock or Clock()
         self._client = client
         self._instance = instance
         self._last: OrderedDict[tuple[str, str], _Last] = OrderedDict()
@@ -48,7 +50,9 @@ class Events:
         """Returns at once. Dropped if it repeats the object's last Event of that reason."""
         obj = event_subject(obj)
         if not self._backlog.full() and self._is_news(obj, reason, message):
-            self._backlog.put_nowait((time.monotonic(), self._event(obj, reason, message, warning)))
+            self._backlog.put_nowait(
+                (self._clock.monotonic(), self._event(obj, reason, message, warning))
+            )
 
     def write_refused(self, obj: Stored, error: StatusError) -> None:
         message = f"The API server refused makeway's write: {error}"
@@ -62,14 +66,14 @@ class Events:
 
     def forget_deleted(self, cluster: Cluster) -> None:
         """Keep what was said of an object only for as long as it could be said again."""
-        settled = time.monotonic() - _REFILL_SECONDS
+        settled = self._clock.monotonic() - _REFILL_SECONDS
         for (uid, reason), last in list(self._last.items()):
             obj = cluster.get(last.kind, last.key)
             if last.at < settled and not (obj and obj.uid == uid):
                 del self._last[uid, reason]
 
     def _is_news(self, obj: Stored, reason: str, message: str) -> bool:
-        subject, now, allowance = (obj.uid, reason), time.monotonic(), float(_BURST)
+        subject, now, allowance = (obj.uid, reason), self._clock.monotonic(), float(_BURST)
         if last := self._last.get(subject):
             allowance = min(_BURST, last.allowance + (now - last.at) / _REFILL_SECONDS)
             if allowance < 1 or (last.message == hash(message) and now - last.at < _REPEAT_AFTER):
@@ -81,7 +85,7 @@ class Events:
         return True
 
     def _event(self, obj: Stored, reason: str, message: str, warning: bool) -> dict[str, Any]:
-        kind, now = KIND_OF[type(obj)], format_time(time.time())
+        kind, now = KIND_OF[type(obj)], format_time(self._clock.now())
         if len(message) > _MAX_MESSAGE:
             message = message[: _MAX_MESSAGE - 3] + "..."
         return {
@@ -114,7 +118,8 @@ class Events:
             since, event = await self._backlog.get()
             try:
                 # Nothing waits for an Event, while a preemptor waits for each of the other writes.
-                while self._client.busy and time.monotonic() < since + _PATIENCE:  # noqa: ASYNC110
+                latest = since + _PATIENCE
+                while self._client.busy and self._clock.monotonic() < latest:  # noqa: ASYNC110
                     await asyncio.sleep(0.1)
                 await self._send(event)
             finally:

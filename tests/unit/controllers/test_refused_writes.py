@@ -1,0 +1,246 @@
+"""A write that is refused or undone shows its cause, and makeway goes around it where it can."""
+
+import json
+
+import pytest
+
+from makeway.model import keys
+from tests.unit.virtual.api_server import broken_webhook, denial
+
+CAUSE = 'webhook "test.example.com"'
+
+
+def holds_a(write):
+    return write.resource == "nodes" and write.name == "a" and write.body["spec"]["taints"]
+
+
+def evicts(name):
+    return lambda write: write.resource == "pods/eviction" and write.name == name
+
+
+WRITES = {
+    "Hold": holds_a,
+    "Toleration": lambda w: w.resource == "pods" and "tolerations" in str(w.body),
+    "Nomination": lambda w: w.resource == "pods/status",
+    "Notice": lambda w: w.name == "cheap" and keys.EVICT_AT in str(w.body),
+    "Eviction": evicts("cheap"),
+    "Release": lambda w: w.resource == "nodes" and not w.body["spec"]["taints"],
+}
+ERRORS = {"403": denial(), "429": denial(429), "409": denial(409), "broken": broken_webhook()}
+
+
+def one_victim(virtual, **protection):
+    virtual.node("a")
+    virtual.pod("cheap", on="a")
+    virtual.policy(**protection)
+    virtual.start()
+
+
+def another_victim(virtual):
+    virtual.node("b")
+    virtual.pod("dear", on="b", priority=20)
+
+
+def keep_removing_holds(virtual, name, after):
+    def remove(plural, obj, _):
+        if plural == "nodes" and obj["metadata"]["name"] == name and obj["spec"].get("taints"):
+            node = virtual.get("Node", name)
+            virtual.loop.call_later(after, lambda: virtual.patch(node, spec={"taints": None}))
+
+    virtual.server.listeners.append(remove)
+
+
+@pytest.mark.parametrize("error", ERRORS)
+@pytest.mark.parametrize("write", WRITES)
+def test_the_cause_is_in_the_status_an_event_and_explain(virtual, write, error):
+    one_victim(virtual, notice="2s")
+    virtual.refuse(WRITES[write], ERRORS[error])
+
+    virtual.urgent()
+    virtual.run(20)
+
+    (refusal,) = virtual.records()[0]["refusals"]
+    assert refusal["write"] == write
+    assert CAUSE in refusal["message"]
+    assert CAUSE in virtual.events("urgent", "PreemptionBlocked")
+    assert CAUSE in virtual.events(refusal["name"], "WriteRefused")
+    assert CAUSE in json.dumps(virtual.explain("urgent")).replace("\\", "")
+    assert virtual.evicted() == (["cheap"] if write in ("Nomination", "Release") else [])
+    assert len(virtual.server.writes) < 60
+
+
+@pytest.mark.parametrize("error", ERRORS)
+@pytest.mark.parametrize("write", ["Hold", "Notice", "Eviction"])
+def test_another_node_or_victim_is_tried(virtual, write, error):
+    one_victim(virtual, notice="2s")
+    another_victim(virtual)
+    virtual.refuse(WRITES[write], ERRORS[error])
+
+    urgent = virtual.urgent()
+    record = virtual.record("Succeeded", within=20)
+
+    assert record.states == {"cheap": "Spared", "dear": "Evicted"}
+    assert virtual.evicted() == ["dear"]
+    assert virtual.get(urgent).node == "b"
+    assert keys.EVICT_AT not in virtual.get("Pod", "cheap").annotations
+    assert not virtual.holds()
+
+
+@pytest.mark.parametrize("write", ["Hold", "Toleration", "Notice", "Eviction"])
+def test_with_no_way_around_it_backs_off_and_succeeds_once_the_refusal_ends(virtual, write):
+    one_victim(virtual, notice="2s")
+    relent = virtual.refuse(WRITES[write])
+    virtual.urgent()
+
+    virtual.run(100)
+    assert [record["phase"] for record in virtual.records()] == ["Abandoned"] * 3
+    assert all(CAUSE in record["message"] for record in virtual.records())
+    assert not virtual.holds()
+
+    relent()
+    virtual.record("Succeeded", within=150)
+    assert virtual.evicted() == ["cheap"]
+
+
+def test_a_refused_release_is_tried_with_backoff_while_the_preemptor_still_waits(virtual):
+    one_victim(virtual, notice="10m")
+    relent = virtual.refuse(WRITES["Release"])
+    virtual.urgent()
+    virtual.record("Notifying")
+
+    virtual.delete(virtual.get("PreemptionPolicy", "policy"))
+    virtual.run(60)
+
+    assert virtual.records()[0]["reason"] == "WriteRefused"
+    assert len(virtual.writes("nodes")) < 30
+    relent()
+    virtual.record("Abandoned")
+    assert not virtual.holds()
+    assert not virtual.evicted()
+
+
+def test_a_record_that_cannot_be_created_costs_no_eviction(virtual):
+    one_victim(virtual)
+    relent = virtual.refuse(lambda write: write.resource == "preemptions")
+
+    virtual.urgent()
+    virtual.run(20)
+
+    assert CAUSE in virtual.get("PreemptionPolicy", "policy").at("status.waiters.0.message")
+    assert CAUSE in virtual.events("urgent", "PreemptionBlocked")
+    assert CAUSE in virtual.explain("urgent").at("reasons.0.message")
+    assert (virtual.evicted(), virtual.holds()) == ([], [])
+    relent()
+    virtual.record("Succeeded")
+
+
+def test_a_record_that_cannot_be_updated_is_closed_truly_later(virtual):
+    one_victim(virtual)
+    relent = virtual.refuse(lambda w: (w.method, w.resource) == ("PATCH", "preemptions"))
+
+    urgent = virtual.urgent()
+    virtual.run(20)
+
+    assert virtual.get(urgent).running
+    assert not virtual.holds()
+    assert CAUSE in virtual.events("urgent", "PreemptionBlocked")
+    assert CAUSE in " ".join(virtual.explain("urgent")["notes"])
+    relent()
+    assert virtual.record("Succeeded").states == {"cheap": "Evicted"}
+
+
+def test_a_workloads_refused_pin_is_shown(virtual):
+    virtual.node("a", cpu=2)
+    virtual.start()
+    relent = virtual.refuse(lambda write: write.resource == "pods")
+
+    workload = virtual.gang("train", 2)
+    virtual.run(10)
+
+    assert CAUSE in virtual.events("train-0", "WriteRefused")
+    assert CAUSE in " ".join(virtual.explain("workload/train")["notes"])
+    assert CAUSE in " ".join(c["message"] for c in virtual.get(workload).status["conditions"])
+    relent()
+    virtual.until(lambda: virtual.get(workload).is_true("PodsReady"))
+
+
+def test_a_workloads_refused_status_is_shown(virtual):
+    virtual.node("a", cpu=2)
+    virtual.start()
+    relent = virtual.refuse(lambda write: write.resource == "workloads/status")
+
+    workload = virtual.gang("train", 2)
+    virtual.run(10)
+
+    assert CAUSE in virtual.events("train", "WriteRefused")
+    for target in ("workload/train", "train-0"):
+        assert CAUSE in " ".join(virtual.explain(target)["notes"])
+    relent()
+    virtual.until(lambda: virtual.get(workload).is_true("PodsReady"))
+
+
+def test_a_member_whose_real_eviction_is_refused_is_not_recorded_as_evicted(virtual):
+    virtual.node("a", cpu=2)
+    virtual.policy()
+    virtual.start()
+    virtual.running_gang("train", 2)
+    virtual.node("b", cpu=2)
+    virtual.pod("dear", on="b", cpu=2, priority=20)
+    virtual.refuse(lambda write: evicts("train-1")(write) and not write.dry_run)
+
+    urgent = virtual.urgent(cpu=2)
+    record = virtual.record("Succeeded", within=10)
+
+    assert record.states == {"train-0": "Evicted", "train-1": "Spared", "dear": "Evicted"}
+    assert record.refusals == [("Eviction", "train-1")]
+    assert not virtual.events("train-1", "Preempted")
+    assert virtual.get("Pod", "train-1").running
+    assert virtual.get(urgent).node == "b"
+
+
+def test_a_victim_that_leaves_by_itself_after_a_failed_request_is_not_called_evicted(virtual):
+    one_victim(virtual)
+    virtual.refuse(evicts("cheap"), broken_webhook())
+    virtual.urgent()
+    virtual.until(lambda: virtual.writes("pods/eviction", dry_run=True))
+    virtual.run(0.05)
+
+    virtual.delete(virtual.get("Pod", "cheap"))
+
+    assert virtual.record("Succeeded").states == {"cheap": "Gone"}
+
+
+@pytest.mark.parametrize("after", [0.001, 0.3, 3])
+def test_a_node_that_keeps_losing_its_hold_is_named_and_left_alone(virtual, after):
+    virtual.node("a")
+    virtual.pod("batch-0", on="a", stop=10)
+    virtual.policy()
+    virtual.start()
+    keep_removing_holds(virtual, "a", after)
+    virtual.scheduling = False
+
+    virtual.urgent()
+    for index in range(1, 8):  # each time, a replacement is quicker than the preemptor
+        virtual.run(11)
+        if not any(pod.node for pod in virtual.all("Pod")):
+            virtual.pod(f"batch-{index}", on="a", stop=10)
+        virtual.run(30)
+
+    assert len(virtual.evicted()) <= 1
+    assert ("HoldRemoved", "a") in virtual.records()[0].refusals
+    assert "HoldRemoved" in virtual.events("urgent", "PreemptionBlocked")
+    assert "HoldRemoved" in [reason["code"] for reason in virtual.explain("urgent")["reasons"]]
+    assert len(virtual.writes("nodes")) < 15
+
+
+def test_a_hold_that_is_removed_once_is_put_back(virtual):
+    one_victim(virtual, notice="10s")
+    virtual.urgent()
+    virtual.record("Notifying")
+    virtual.until(virtual.holds)
+
+    virtual.patch(virtual.get("Node", "a"), spec={"taints": None})
+    virtual.run(0.1)
+
+    assert virtual.holds() == ["a"]
+    assert virtual.record("Succeeded").states == {"cheap": "Evicted"}

@@ -1,0 +1,59 @@
+"""Neither other preemptors nor the guard wait for a plan that takes long."""
+
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
+
+from makeway.controllers.preemption import planning
+from makeway.controllers.webhooks import guard
+from makeway.model.reasons import Code, Reason
+from makeway.planning.preemption.plan import blocked
+from makeway.planning.preemption.planner import FULL_STEPS, decide
+from tests.unit.builders import node, pod
+from tests.unit.planning.preemption.scene import policy, snapshot
+
+
+def test_a_stalled_large_plan_keeps_no_other_preemptor_waiting(virtual, monkeypatch):
+    long_plans = []
+
+    def slow_when_replanning(view, preemptor, *, steps, **options):
+        if options.get("replanning"):
+            if steps.left < FULL_STEPS:
+                return blocked(Reason(Code.TOO_COMPLEX, "a place"))
+            long_plans.append(virtual.now)
+            virtual.loop.spend(3)
+        return decide(view, preemptor, steps=steps, **options)
+
+    monkeypatch.setattr(planning, "decide", slow_when_replanning)
+    virtual.node("a", cpu=2)
+    for name in ("first", "second"):
+        virtual.pod(name, on="a")
+    virtual.node("b")
+    virtual.pod("bystander", on="b")
+    virtual.policy()
+    virtual.start()
+    virtual.refuse(lambda w: (w.resource, w.name, w.dry_run) == ("pods/eviction", "second", False))
+    virtual.urgent("large", cpu=2)
+    virtual.until(lambda: long_plans)
+
+    virtual.urgent("small", priority=500)
+    virtual.until(lambda: "bystander" in virtual.evicted(), within=1)
+
+    virtual.run(55)
+    assert virtual.records()[0]["stalledAt"]
+    assert len(long_plans) == 2
+
+
+async def test_the_guard_answers_while_every_planner_thread_is_busy():
+    loop, planners_may_end = asyncio.get_running_loop(), threading.Event()
+    loop.set_default_executor(ThreadPoolExecutor(1))
+    planner = loop.run_in_executor(None, planners_may_end.wait)
+    rule = {"match": {}, "guard": True, "preemptible": False}
+    view = snapshot(node("a"), pod("web", on="a"), policy(protect=[rule]))
+    try:
+        review = guard.refusal(Mock(snapshot=lambda: view), "default/web", "uid-web", dry_run=False)
+        assert "NotPreemptible" in await asyncio.wait_for(review, 60)
+    finally:
+        planners_may_end.set()
+        await planner
