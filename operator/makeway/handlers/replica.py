@@ -6,6 +6,7 @@ import signal
 import socket
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -245,6 +246,10 @@ class Replica:
         metrics.LEADER.set_function(lambda: self._leadership.leading)
         metrics.CACHE_FRESH.set_function(lambda: cache.fresh)
         metrics.CACHE_AGE.set_function(lambda: cache.age)
+        for store in cache.stores:
+            labels = store.kind.group, store.kind.plural
+            metrics.CACHE_VERSION.labels(*labels).set_function(partial(getattr, store, "position"))
+            metrics.CACHE_OBJECTS.labels(*labels).set_function(partial(len, store))
         metrics.PAUSED.set_function(lambda: cache.cluster.paused)
         metrics.UNREADABLE.set_function(lambda: len(cache.cluster.unreadable))
         metrics.TASKS.set_function(lambda: len(asyncio.all_tasks()))

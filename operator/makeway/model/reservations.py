@@ -24,7 +24,7 @@ class Reservation(msgspec.Struct, frozen=True, kw_only=True):
     """A preemptor of higher priority may take the assignments."""
     assignments: tuple[PodAssignment, ...] = ()
     victims: tuple[Pod, ...] = ()
-    """Pods that the owner is going to evict: their PDBs' budget is spoken for."""
+    """Pods that the owner is going to evict: their PDBs' budget counts as spent."""
     under_notice: bool = False
     """Nobody is evicted for a while yet, so a higher priority may still take the budget."""
     holds: dict[str, str] = {}

@@ -56,7 +56,7 @@ class Stage:
     async def hint(self):
         """A node grows, though not enough. Returns who is planned for at once."""
         self.put(node("small", cpu=self.cluster.nodes["small"].allocatable["cpu"] // 1000 + 1))
-        await self.lanes["planning-chores"]("/stirs")
+        await self.lanes["planning-chores"]("/hints")
         return await self.run()
 
     async def run(self, after=0):

@@ -72,7 +72,7 @@ async def test_an_event_waits_for_a_burst_of_other_writes_to_pass():
 
 @virtual_time
 async def test_what_was_said_of_a_deleted_object_is_forgotten(monkeypatch):
-    monkeypatch.setattr("makeway.kube.actions.events.time", Mock(wraps=time, monotonic=now))
+    monkeypatch.setattr("makeway.kube.clock.time", Mock(wraps=time, monotonic=now))
     sink = Sink()
     assert await sink.messages("x") == ["x"]
     sink.events.forget_deleted(Cluster([]))

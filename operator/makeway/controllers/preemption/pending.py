@@ -34,7 +34,7 @@ _THOROUGH = "planning-thorough"
 _CROWDED = "planning-crowded"
 CHORES = "planning-chores"
 # The other chores are keyed by policy, and no policy can have these names.
-_HINTS, _GAUGE, _PREPARE = "/stirs", "/gauge", "/prepare"
+_HINTS, _GAUGE, _PREPARE = "/hints", "/gauge", "/prepare"
 
 _CROWD = 100
 _FRUITLESS = 3

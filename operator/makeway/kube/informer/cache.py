@@ -124,6 +124,10 @@ class Cache:
         self._reflectors[KIND_OF[type(obj)].stored].store.gone(obj)
 
     @property
+    def stores(self) -> list[Store]:
+        return [each.store for each in self._reflectors.values()]
+
+    @property
     def age(self) -> float:
         """Seconds since the quietest watch last gave a sign of life."""
         return max(0, uptime() - min(each.heard_at for each in self._reflectors.values()))
