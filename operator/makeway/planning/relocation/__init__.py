@@ -1,0 +1,1 @@
+"""Making room by moving pods to other nodes."""
