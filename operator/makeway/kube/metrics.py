@@ -9,6 +9,7 @@ _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 
 
 PREEMPTIONS = Counter("makeway_preemptions_total", "Preemptions that have ended.", ["outcome"])
 EVICTIONS = Counter("makeway_evictions_total", "Pods that makeway has removed.", ["cause"])
+MOVES = Counter("makeway_moves_total", "Moves of pods that have ended.", ["action", "outcome"])
 WASTED_EVICTIONS = Counter(
     "makeway_wasted_evictions_total", "Evictions that gained their preemptor nothing."
 )

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from makeway.model import core, devices, keys, owners, volumes
+from makeway.model import core, deployments, devices, keys, owners, quotas, volumes
 from makeway.model.gangs.sources import SOURCES
 from makeway.model.kueue import KueueWorkload
 from makeway.model.meta import Object, Stored
@@ -87,6 +87,8 @@ KINDS: tuple[Kind, ...] = (
     _kind(owners.ReplicaSet, "replicasets.apps", namespaced=True),
     _kind(owners.StatefulSet, "statefulsets.apps", namespaced=True),
     _kind(owners.Job, "jobs.batch", namespaced=True),
+    _kind(deployments.Deployment, "deployments.apps", namespaced=True, dispensable=True),
+    _kind(quotas.ResourceQuota, "resourcequotas", namespaced=True, dispensable=True),
     _kind(devices.DeviceClass, "deviceclasses.resource.k8s.io", optional=True),
     _kind(devices.ResourceSlice, "resourceslices.resource.k8s.io", optional=True),
     _kind(devices.ResourceClaim, "resourceclaims.resource.k8s.io", namespaced=True, optional=True),

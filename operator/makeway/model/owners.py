@@ -41,12 +41,38 @@ class _SelectingOwner(Object, frozen=True):
         return self.spec.selector or LabelSelector()
 
 
+class TemplateSpec(Shape, frozen=True):
+    node_name: str = ""
+
+
+class PodTemplate(Shape, frozen=True):
+    spec: TemplateSpec = TemplateSpec()
+
+
+class ReplicaSetSpec(SelectorSpec, frozen=True):
+    replicas: int = 1
+    template: PodTemplate | None = None
+
+
+class ReplicaSetStatus(Shape, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+
+
 class ReplicaSet(_SelectingOwner, frozen=True):
-    pass
+    spec: ReplicaSetSpec = ReplicaSetSpec()
+    status: ReplicaSetStatus = ReplicaSetStatus()
+
+    def index_keys(self) -> Iterable[Hashable]:
+        owner = self.metadata.controller
+        return (("controller", owner.uid),) if owner and self.spec.replicas else ()
+
+
+class StatefulSetSpec(SelectorSpec, frozen=True):
+    template: PodTemplate | None = None
 
 
 class StatefulSet(_SelectingOwner, frozen=True):
-    pass
+    spec: StatefulSetSpec = StatefulSetSpec()
 
 
 class OnExitCodes(Shape, frozen=True):
@@ -70,6 +96,7 @@ class PodFailurePolicy(Shape, frozen=True):
 
 
 class JobSpec(SelectorSpec, frozen=True):
+    template: PodTemplate | None = None
     parallelism: int = 1
     completions: int | None = None
     backoff_limit: int | None = None

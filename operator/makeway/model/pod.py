@@ -183,6 +183,8 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
                 yield ("volume-claim", self.namespace, name)
         if self.controller:
             yield ("controller", self.controller.uid)
+        if keys.MOVING in self.labels:
+            yield "moving"
         if keys.EVICT_AT in self.annotations:
             yield "noticed"
         if workload := self.labels.get(keys.WORKLOAD_LABEL):

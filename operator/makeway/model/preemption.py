@@ -5,6 +5,7 @@ from datetime import datetime
 from enum import StrEnum
 
 from makeway.model.meta import Condition, Object, Shape, key_of
+from makeway.model.moves import Move
 from makeway.model.reasons import Code, Reason
 
 
@@ -31,6 +32,8 @@ class Why(StrEnum):
     WRITE_REFUSED = "WriteRefused"
     HOLD_REMOVED = "HoldRemoved"
     MIN_RUNTIME = "MinRuntime"
+    MOVING = "Moving"
+    MOVE_FAILED = "MoveFailed"
     VICTIMS_LEAVING = "VictimsLeaving"
     BOUND = "Bound"
     BOUND_ELSEWHERE = "BoundElsewhere"
@@ -111,6 +114,7 @@ class RecordedVictim(Shape, frozen=True):
     """Absent from older records, where it means Evict."""
     to: str = ""
     """The node that it is moved to."""
+    move: Move | None = None
     frees: tuple[str, ...] = ()
     claims: tuple[str, ...] = ()
     """The ResourceClaims whose allocation clears when it has gone."""
@@ -157,6 +161,8 @@ class Write(StrEnum):
     NOTICE = "Notice"
     EVICTION = "Eviction"
     RELEASE = "Release"
+    DETACHMENT = "Detachment"
+    REATTACHMENT = "Reattachment"
 
 
 class Refusal(Shape, frozen=True):
@@ -228,3 +234,8 @@ class Preemption(Object, frozen=True):
             yield "open"
             for node in self.status.nodes:
                 yield ("holds", node.name)
+            for victim in self.status.victims:
+                if victim.move:
+                    yield ("moves", victim.move.controller.uid)
+        elif any(victim.move and victim.move.failure for victim in self.status.victims):
+            yield "move-failed"

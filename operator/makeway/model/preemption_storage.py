@@ -71,6 +71,8 @@ class FinishedPreemption(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """For a dry run: equal for equal plans."""
     hold_removed_from: tuple[str, ...]
     """Nodes on which, for want of a hold, no eviction is of use."""
+    failed_moves: tuple[tuple[str, str], ...] = ()
+    """The UID of each pod that is not to be moved again soon, and why."""
 
     @property
     def name(self) -> str:
@@ -84,6 +86,8 @@ class FinishedPreemption(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         yield self.controller_uid
         if self.hold_removed_from:
             yield "hold-removed"
+        if self.failed_moves:
+            yield "move-failed"
 
 
 def summary_of(record: Preemption) -> FinishedPreemption | None:
@@ -107,6 +111,12 @@ def summary_of(record: Preemption) -> FinishedPreemption | None:
         circumstances=sys.intern(status.circumstances),
         preemptor=preemptor if dry_run or (status.retry_at and removed) else None,
         plan=hash((status.nodes, status.victims)) if dry_run else 0,
+        failed_moves=tuple(
+            (uid, victim.move.failure)
+            for victim in status.victims
+            if victim.move and victim.move.failure
+            for uid in (victim.uid, victim.move.replacement_uid)
+        ),
         # One removal that did no harm may have been somebody's slip.
         hold_removed_from=tuple(r.name for r in removals if r.count > 1 or status.wasted_evictions),
     )

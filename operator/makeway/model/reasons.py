@@ -74,6 +74,11 @@ class Code(StrEnum):
         "scheduler {} places this pod",
         "name it with --scheduler-name if it filters as kube-scheduler does",
     )
+    FRAGMENTED = (
+        "Fragmented",
+        "enough is free in total, but no node has it",
+        "add a `relocate` rule to a PreemptionPolicy, or `pack` to a PlacementPolicy",
+    )
     PARTIAL_FIT = "PartialFit", "room can be made for only {} members", "add nodes"
     TOPOLOGY = "Topology", "no one domain of {} has room for all members", "add nodes to a domain"
 
@@ -162,6 +167,12 @@ class Code(StrEnum):
         "the Kueue Workload has a topology assignment and does not tolerate taint {}",
         "tolerate that key, with operator Exists, in its pod templates",
     )
+
+    # Why the pods in the way may not be moved.
+    NOT_MOVABLE = "NotMovable", "pod {} cannot be moved", "remove that cause, or widen relocate"
+    NO_TARGET = "NoTarget", "no other node has room for the pods in the way", "add capacity"
+    TOO_MANY_MOVES = "TooManyMoves", "it takes more moves than {}", "raise relocate.maxMoves"
+    MOVE_FAILED = "MoveFailed", "the move of pod {} failed", "see its Preemption"
 
     # Why makeway does not act for a pod.
     NO_POLICY = "NoPolicy", "no PreemptionPolicy's `for` matches", "add one, or widen preempt.for"

@@ -13,6 +13,7 @@ from makeway.model.preemption import Phase, Preemption
 from makeway.model.reservations import PodAssignment, Reservation
 from makeway.model.settings import Settings
 from makeway.planning.nominations import cannot_be_honoured
+from makeway.planning.relocation.replacements import target_assignments
 
 _STEPS_PER_ASSIGNMENT = 20_000
 
@@ -114,7 +115,7 @@ def reservation_of(cluster: Cluster, record: Preemption) -> Reservation:
     planned = (v for v in status.victims if v.planned or v.removed)
     return Reservation(
         priority=preemptor.priority or 0,
-        assignments=tuple(assignments),
+        assignments=(*assignments, *target_assignments(cluster, record)),
         victims=tuple(pod for v in planned if (pod := cluster.pod(v.key, v.uid))),
         under_notice=status.phase == Phase.NOTIFYING,
         holds={node.name: node.hold for node in status.nodes if node.hold},

@@ -30,6 +30,7 @@ from makeway.planning.placement.nomination import (
     PlacementOutcome,
     PlacementPlanner,
 )
+from makeway.planning.relocation.replacements import move_target
 
 log = structlog.get_logger()
 
@@ -235,6 +236,8 @@ class PlacementController(Controller):
 
     def _place_one(self, planner: PlacementPlanner, cluster: Cluster, pod: Pod) -> Placement:
         try:
+            if target := move_target(cluster, pod):
+                return Placement(pod, PlacementOutcome.NOMINATED, PodAssignment(pod, target))
             preference = self._preference(cluster, pod)
             if preference is None:
                 return Placement(pod, PlacementOutcome.NOT_STEERED)

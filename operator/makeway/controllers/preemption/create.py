@@ -28,6 +28,7 @@ from makeway.planning.preemption.authority import (
 from makeway.planning.preemption.plan import Decision, Outcome, Plan, blocked
 from makeway.planning.preemption.preemptor import Preemptor, find_preemptor
 from makeway.planning.preemption.validation import recheck
+from makeway.planning.relocation.grants import move_grants
 from makeway.planning.snapshot import Snapshot, preemption_owner, reservation_of
 
 log = structlog.get_logger()
@@ -50,9 +51,11 @@ class PreemptionCreator:
             or policies.guarding
             or any(p.never_preempts for p in preemptor.pods)
         )
-        if schedulers_alone or self.busy_with(preemptor):
+        if self.busy_with(preemptor):
             return frozenset()
-        return frozenset(grant.policy for grant in policies.grants(preemptor.pods))
+        evicting = () if schedulers_alone else policies.grants(preemptor.pods)
+        moving = move_grants(policies, self._runtime.cluster, preemptor.pods)
+        return frozenset([*(g.policy for g in evicting), *(g.policy for g in moving)])
 
     def busy_with(self, preemptor: Preemptor) -> bool:
         uid = preemptor.source.uid

@@ -7,6 +7,7 @@ from makeway.controllers.preemption.unschedulable_queue import ANY_PRIORITY, ANY
 from makeway.model import devices, volumes
 from makeway.model.cluster import Cluster
 from makeway.model.core import Namespace, PauseSwitch, PodDisruptionBudget
+from makeway.model.deployments import Deployment
 from makeway.model.gangs.registry import GANG_KINDS
 from makeway.model.meta import Object, Stored
 from makeway.model.node import Node
@@ -14,12 +15,15 @@ from makeway.model.pod import Pod
 from makeway.model.policies.preemption import PreemptionPolicy
 from makeway.model.preemption import Preemption
 from makeway.model.preemption_storage import FinishedPreemption
+from makeway.model.quotas import ResourceQuota
 
 Hint = tuple[Topic, str, int]
 
 _BY_KIND: dict[type[Stored], Topic] = {
     PauseSwitch: Topic.EVERYTHING,
     PodDisruptionBudget: Topic.BUDGETS,
+    Deployment: Topic.OWNERS,
+    ResourceQuota: Topic.OWNERS,
     devices.DeviceClass: Topic.DEVICES,
     devices.DeviceTaintRule: Topic.DEVICES,
     devices.ResourceClaimTemplate: Topic.CLAIMS,

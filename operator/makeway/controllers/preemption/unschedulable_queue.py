@@ -32,12 +32,16 @@ class Topic(Enum):
     VOLUMES = auto()
     WORKLOADS = auto()
     TRIES = auto()
+    OWNERS = auto()
+    """A Deployment or a ResourceQuota has changed."""
 
 
 _SOCIAL = (Topic.DEPARTURES, Topic.ARRIVALS, Topic.LABELS)
 _GUARDED = (Topic.DEPARTURES, Topic.LABELS, Topic.WORKLOADS)
 _BUDGETED = (*_GUARDED, Topic.BUDGETS)
+_OF_MOVES = {Code.NOT_MOVABLE, Code.NO_TARGET, Code.TOO_MANY_MOVES, Code.MOVE_FAILED}
 _TOPICS: dict[Code, tuple[Topic, ...]] = {
+    **dict.fromkeys(_OF_MOVES, (*_BUDGETED, Topic.OWNERS, Topic.TRIES)),
     Code.POD_AFFINITY: _SOCIAL,
     Code.POD_ANTI_AFFINITY: _SOCIAL,
     Code.TOPOLOGY_SPREAD: _SOCIAL,
@@ -269,5 +273,5 @@ def _local_needs(cluster: Cluster, preemptor: Preemptor, codes: set[Code]) -> Ne
     needs = preemptor.pods[0].needs
     afar = preemptor.uses_devices and cluster.indexed(ResourceSlice, ("node", ""))
     social = needs.affinity or needs.spread or Code.POD_ANTI_AFFINITY in codes
-    tried = Code.TRIES_EXHAUSTED in codes
+    tried = Code.TRIES_EXHAUSTED in codes or codes & _OF_MOVES  # any node may be a target
     return None if preemptor.gang or afar or social or needs.volumes or tried else needs

@@ -11,9 +11,11 @@ from makeway.model.cluster import Cluster
 from makeway.model.pod import Pod, slim_pod
 from makeway.model.podspec import PodManifest
 from makeway.model.policies.placement import PlacementPolicy, winning_policy
+from makeway.model.policies.preemption import PreemptionPolicy
 from makeway.model.workloads import Workload
 from makeway.planning.placement.default_spread import default_spread
 from makeway.planning.placement.node_scoring import PLUGINS, preference_of
+from makeway.planning.relocation.replacements import is_being_moved
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,9 @@ def wanted(cluster: Cluster) -> bool:
 
 def wanted_for_all_pods(cluster: Cluster) -> bool:
     """If not, the webhook needs to see only the pods with the workload label."""
-    return any(policy.spec.mode == "Enforce" for policy in cluster.all(PlacementPolicy).values())
+    placing = (policy.spec.mode for policy in cluster.all(PlacementPolicy).values())
+    moving = (p.spec.mode for p in cluster.all(PreemptionPolicy).values() if p.spec.relocate)
+    return "Enforce" in (*placing, *moving)
 
 
 def mutate(runtime: Runtime, body: dict[str, Any]) -> Mutation:
@@ -45,7 +49,8 @@ def mutate(runtime: Runtime, body: dict[str, Any]) -> Mutation:
 
     steered = policy is not None and _steered(runtime, pod, policy)
     spread = default_spread(cluster, pod, policy) if policy else ()
-    gates = _gates(pod, steered)
+    replaces = runtime.leadership.leader_alive and is_being_moved(cluster, pod)
+    gates = _gates(pod, steered or replaces)
 
     patch: dict[str, Any] = {}
     if gates != pod.gates:

@@ -146,7 +146,9 @@ class WebhookRegistrar(Controller):
             watched.on_change = self.resync
 
     def changed(self, old: Stored | None, new: Stored | None) -> None:
-        self.enqueue(GUARD if isinstance(new or old, PreemptionPolicy) else MUTATE)
+        self.enqueue(MUTATE)
+        if isinstance(new or old, PreemptionPolicy):
+            self.enqueue(GUARD)
 
     def resync(self) -> None:
         for hook in self._configurations:

@@ -5,7 +5,9 @@ from enum import StrEnum
 import msgspec
 
 from makeway.model.meta import OwnerReference
+from makeway.model.moves import Move
 from makeway.model.pod import Pod
+from makeway.model.preemption import Action
 from makeway.model.reasons import Code, Reason
 from makeway.model.reservations import PodAssignment
 
@@ -28,6 +30,10 @@ class FailedJob(msgspec.Struct, frozen=True):
 
 class Victim(msgspec.Struct, frozen=True, kw_only=True):
     pod: Pod
+    action: Action = Action.EVICT
+    to: str = ""
+    """The node that it is moved to."""
+    move: Move | None = None
     frees: tuple[str, ...] = ()
     """Its devices, and its share of the resources that the preemptor asks for."""
     claims: tuple[str, ...] = ()
@@ -79,6 +85,8 @@ class Decision(msgspec.Struct, frozen=True):
     """What stands in the way, most telling first."""
     wake_at: float | None = None
     """When the answer may change with no change in the cluster."""
+    helpful_moves: tuple[Victim, ...] = ()
+    """With the reason Fragmented: what a `relocate` rule could move to make room."""
 
     def blocked_by(self, *codes: Code) -> bool:
         return self.outcome == Outcome.BLOCKED and any(r.code in codes for r in self.reasons)

@@ -1,7 +1,7 @@
 """What a Preemption says at each step."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from msgspec.structs import replace
 
@@ -10,7 +10,6 @@ from makeway.model.cluster import Cluster
 from makeway.model.gangs.registry import adapter_of, gang_from, workload_of
 from makeway.model.meta import Metadata
 from makeway.model.preemption import (
-    Action,
     HeldNode,
     Phase,
     Preemption,
@@ -56,7 +55,7 @@ def dry_run_draft(snapshot: Snapshot, preemptor: Preemptor, plan: Plan) -> Preem
     status = replace(
         record.status,
         phase=Phase.DRY_RUN,
-        message=f"Would evict {count(len(plan.victims), 'pod')} {where(record.status)}.",
+        message=f"Would {_planned(record.status, 'move', 'evict')} {where(record.status)}.",
         nodes=tuple(replace(node, deadline=None) for node in record.status.nodes),
         finished_at=record.status.started_at,
     )
@@ -107,9 +106,13 @@ def with_plan(
 
 
 def intent(status: PreemptionStatus) -> str:
-    planned = sum(victim.planned for victim in status.victims)
-    action = f"Evicting {count(planned, 'pod')}" if planned else "Waiting, with no eviction,"
-    return f"{action} {where(status)}."
+    action = _planned(status, "moving", "evicting") or "waiting, with no eviction,"
+    return f"{action.capitalize()} {where(status)}."
+
+
+def _planned(status: PreemptionStatus, move: str, evict: str) -> str:
+    verbs = [move if victim.is_move else evict for victim in status.victims if victim.planned]
+    return " and ".join(f"{v} {count(verbs.count(v), 'pod')}" for v in (move, evict) if v in verbs)
 
 
 def _recorded(victim: Victim, earlier: RecordedVictim | None) -> RecordedVictim:
@@ -121,7 +124,9 @@ def _recorded(victim: Victim, earlier: RecordedVictim | None) -> RecordedVictim:
         uid=pod.uid,
         node=pod.node,
         priority=pod.priority,
-        action=Action.EVICT,
+        action=victim.action,
+        to=victim.to,
+        move=victim.move,
         frees=victim.frees,
         claims=victim.claims,
         workload=victim.workload,
@@ -190,7 +195,7 @@ def with_deadline(status: PreemptionStatus, deadline: float) -> PreemptionStatus
 
 
 def last_moment(status: PreemptionStatus, settings: Settings) -> float:
-    """When the hold ends whatever happens: `--max-hold` beyond the notice and minRuntime."""
+    """When the hold ends whatever happens: `--max-hold` beyond notices, minRuntime and moves."""
     assert status.started_at is not None
     started = status.started_at.timestamp()
     notices = (
@@ -199,10 +204,19 @@ def last_moment(status: PreemptionStatus, settings: Settings) -> float:
     )
     ages = (victim.not_before.timestamp() for victim in status.victims if victim.not_before)
     return (
-        max((started, *notices, *ages))
+        max((started, *notices, *ages, *_move_times(status)))
         + settings.max_hold
         + BINDING_TIMEOUT * status.awaits_binding
     )
+
+
+def _move_times(status: PreemptionStatus) -> Iterator[float]:
+    """When each move last made progress, or by when its replacement must be Ready."""
+    for victim in status.victims:
+        if (move := victim.move) and move.started_at and (victim.planned or victim.removed):
+            times = filter(None, (move.started_at, move.ready_at, victim.evicted_at))
+            allowed = 0 if move.ready_at else victim.grace_seconds + move.ready_timeout_seconds
+            yield max(times).timestamp() + allowed
 
 
 def where(status: PreemptionStatus) -> str:
