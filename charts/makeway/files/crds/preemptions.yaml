@@ -100,6 +100,32 @@ spec:
                       type: string
                       enum: [Evict, Replace, Restart]
                     to: {description: The node that it is moved to., type: string}
+                    move:
+                      description: For a pod that is moved, how far that has got.
+                      type: object
+                      properties:
+                        controller:
+                          description: What creates its replacement.
+                          type: object
+                          properties:
+                            apiVersion: {description: Its API version., type: string}
+                            kind: {description: Its kind., type: string}
+                            name: {description: Its name., type: string}
+                            uid: {description: Its UID., type: string}
+                            controller: {description: Always true., type: boolean}
+                        readyTimeoutSeconds: {description: How long the replacement may take to be Ready., type: integer}
+                        whyRestart: {description: Why the pod cannot be replaced first., type: string}
+                        startedAt: {description: When the move began. Written before the pod is touched., type: string, format: date-time}
+                        replicas: {description: The replicas of its ReplicaSet then. Fewer call the move off., type: integer}
+                        newestSiblingAt: {description: When the controller's newest pods then had been created., type: string, format: date-time}
+                        newestSiblings:
+                          description: The UIDs of those pods. A later pod is taken for the replacement.
+                          type: array
+                          items: {type: string}
+                        replacement: {description: The replacement's name., type: string}
+                        replacementUid: {description: The replacement's UID., type: string}
+                        readyAt: {description: When the replacement was first seen to be Ready., type: string, format: date-time}
+                        failure: {description: Why the move failed. Later plans avoid this pod for a while., type: string}
                     frees:
                       description: The devices and resources that its going frees.
                       type: array
@@ -141,7 +167,7 @@ spec:
                     write:
                       description: Which write. HoldRemoved means that someone else took the hold off.
                       type: string
-                      enum: [Hold, HoldRemoved, Toleration, Nomination, Notice, Eviction, Release]
+                      enum: [Hold, HoldRemoved, Toleration, Nomination, Notice, Eviction, Release, Detachment, Reattachment]
                     name: {description: The node or pod that it was for., type: string}
                     namespace: {description: The pod's namespace., type: string}
                     message: {description: The API server's answer., type: string}
