@@ -183,7 +183,7 @@ class Code(StrEnum):
         "list its PriorityClass in preempt.takeOver",
     )
     GATED = "Gated", "scheduling gate {} holds it back", "wait for the gate's controller"
-    INCOMPLETE = "Incomplete", "the Workload {}", "create its members, and keep it active"
+    INCOMPLETE = "Incomplete", "the gang {}", "create its members, and keep it active"
     DELAY = "Delay", "the delay of policy {} has not passed", "wait"
     SCHEDULER_PREEMPTS = (
         "SchedulerPreempts",

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from makeway.controllers.policy_status import write_policy_status
 from makeway.controllers.preemption.unschedulable_queue import UnschedulableQueue
 from makeway.controllers.runtime import Runtime
+from makeway.model.gangs.registry import ADAPTER_NAMED
 from makeway.model.policies.preemption import PreemptionPolicy, PreemptionPolicyStatus, Waiter
 from makeway.model.reasons import summarize
 from makeway.planning.policy_lint import mistakes_in
@@ -37,10 +38,10 @@ async def update_policy_status(runtime: Runtime, waiters: UnschedulableQueue, na
 
 
 def _waiter(waiters: UnschedulableQueue, member: str) -> Waiter:
-    kind, namespace, name = member.split("/")
+    kind, namespace, name = member.split("/", 2)
     reasons = waiters.by_member[member].decision.reasons
     return Waiter(
-        kind="Pod" if kind == "pod" else "Workload",
+        kind="Pod" if kind == "pod" else ADAPTER_NAMED[kind].kind_name,
         namespace=namespace,
         name=name,
         reason=reasons[0].code.value,

@@ -152,6 +152,8 @@ class GangAdapter(ABC):
     """Stored in queue keys and in a TaintPolicy's status, so it never changes."""
     kind: type[Object]
     """The type of `Gang.source`, unless that is a `NamedGroup`."""
+    kind_name: str = "Workload"
+    """What one of its gangs is called in messages."""
     admitter: str
     """Who admits its gangs, for messages."""
     admitted_by_makeway: ClassVar[bool] = False
