@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator
 from datetime import datetime
 from enum import StrEnum
 
-from makeway.model.meta import Condition, Object, Shape, key_of
+from makeway.model.meta import Condition, Object, OwnerReference, Shape, key_of
 from makeway.model.moves import Move
 from makeway.model.reasons import Code, Reason
 
@@ -104,6 +104,15 @@ class HeldNode(Shape, frozen=True):
     """When the hold is released in any case."""
 
 
+class RecordedJobFailure(Shape, frozen=True):
+    """A Job that the evictions are expected to fail for good."""
+
+    name: str = ""
+    other_pods: int = 0
+    """Its running pods that are not victims, and stop all the same."""
+    other_work_lost_seconds: float = 0
+
+
 class RecordedVictim(Shape, frozen=True):
     namespace: str
     name: str
@@ -119,7 +128,15 @@ class RecordedVictim(Shape, frozen=True):
     claims: tuple[str, ...] = ()
     """The ResourceClaims whose allocation clears when it has gone."""
     workload: str = ""
+    owner: OwnerReference | None = None
+    started_at: datetime | None = None
+    devices: float | None = None
+    work_lost_seconds: float | None = None
+    """Device-seconds without `weight`: as of its eviction, or until then as of the plan."""
+    fails_job: RecordedJobFailure | None = None
     policy: str = ""
+    policies: tuple[str, ...] = ()
+    """Every policy that had a say."""
     budget: str = ""
     overrides_budget: bool = False
     notice_seconds: int = 0
@@ -196,6 +213,8 @@ class PreemptionStatus(Shape, frozen=True):
     victims: tuple[RecordedVictim, ...] = ()
     more_victims: bytes = b""
     """Only as stored: the victims that do not fit into `victims`, as gzipped JSON."""
+    victim_names: str = ""
+    """The first few, for `kubectl get`."""
     refusals: tuple[Refusal, ...] = ()
     evictions: int | None = None
     moves: int | None = None
@@ -204,6 +223,7 @@ class PreemptionStatus(Shape, frozen=True):
     tolerates_late: bool = False
     retried_late: bool = False
     awaits_binding: bool = False
+    waiting_since: datetime | None = None
     started_at: datetime | None = None
     stalled_at: datetime | None = None
     """Since when a refused eviction has left it without a plan."""
@@ -212,6 +232,16 @@ class PreemptionStatus(Shape, frozen=True):
     circumstances: str = ""
     """A digest of what the plan rested on. Tries are counted afresh when it changes."""
     conditions: tuple[Condition, ...] = ()
+
+    @property
+    def still_proposed(self) -> bool:
+        """Whether it is a dry run whose preemptor still waits."""
+        return self.phase == Phase.DRY_RUN and self.reason == Why.PLANNED
+
+    @property
+    def counted_victims(self) -> list[RecordedVictim]:
+        """Those that makeway has removed or is to remove; in a dry run, would remove."""
+        return [victim for victim in self.victims if victim.removed or victim.planned]
 
 
 class Preemption(Object, frozen=True):

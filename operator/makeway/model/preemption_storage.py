@@ -68,7 +68,7 @@ class FinishedPreemption(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     preemptor: PreemptorRef | None
     """Kept only for a record that counts for as long as its preemptor waits."""
     plan: int
-    """For a dry run: equal for equal plans."""
+    """For a dry run that is still proposed: equal for equal plans. Otherwise 0."""
     hold_removed_from: tuple[str, ...]
     """Nodes on which, for want of a hold, no eviction is of use."""
     failed_moves: tuple[tuple[str, str], ...] = ()
@@ -90,12 +90,18 @@ class FinishedPreemption(msgspec.Struct, frozen=True, kw_only=True, gc=False):
             yield "move-failed"
 
 
+def _plan_digest(status: PreemptionStatus) -> int:
+    """Without the work lost, which grows by the second."""
+    victims = status.counted_victims
+    terms = ((v.uid, v.to, v.policies, v.overrides_budget, v.notice_seconds) for v in victims)
+    return hash((status.nodes, frozenset(terms)))
+
+
 def summary_of(record: Preemption) -> FinishedPreemption | None:
     """None while it is open."""
     if record.open:
         return None
     status, preemptor = record.status, record.spec.preemptor
-    dry_run = status.phase == Phase.DRY_RUN
     removals = (each for each in status.refusals if each.write == Write.HOLD_REMOVED)
     removed = (status.evictions or 0) + (status.moves or 0)
     return FinishedPreemption(
@@ -109,8 +115,8 @@ def summary_of(record: Preemption) -> FinishedPreemption | None:
         retry_at=epoch(status.retry_at),
         evictions=removed,
         circumstances=sys.intern(status.circumstances),
-        preemptor=preemptor if dry_run or (status.retry_at and removed) else None,
-        plan=hash((status.nodes, status.victims)) if dry_run else 0,
+        preemptor=preemptor if status.still_proposed or (status.retry_at and removed) else None,
+        plan=_plan_digest(status) if status.still_proposed else 0,
         failed_moves=tuple(
             (uid, victim.move.failure)
             for victim in status.victims

@@ -3,9 +3,9 @@
 import asyncio
 
 import structlog
-from msgspec.structs import replace
 
 from makeway.controllers.eviction.executor import RATE_LIMITED
+from makeway.controllers.preemption.dry_run import close_dry_run
 from makeway.controllers.preemption.hold_taints import hold_values
 from makeway.controllers.preemption.planning import TOO_LARGE, quick_decision, thorough_decision
 from makeway.controllers.preemption.status import create_record, save_record
@@ -14,7 +14,7 @@ from makeway.controllers.runtime import Runtime
 from makeway.kube import metrics
 from makeway.kube.client.http import StatusError
 from makeway.model.policies.common import Mode
-from makeway.model.preemption import Phase, Preemption
+from makeway.model.preemption import Phase, Preemption, Why
 from makeway.model.preemption_storage import FinishedPreemption, can_be_stored, summary_of
 from makeway.model.reasons import Code, Reason
 from makeway.planning.policy import Policies
@@ -150,9 +150,9 @@ class PreemptionCreator:
             and decision.outcome == Outcome.BLOCKED
             and not decision.blocked_by(Code.ROOM_COMING)
         ):
-            name = records.dry_run_name(preemptor)
-            if outdated := self._runtime.cluster.get(FinishedPreemption, name):
-                await self._runtime.api.delete(outdated)
+            await close_dry_run(
+                self._runtime, records.dry_run_name(preemptor.source.uid), Why.NO_PLAN
+            )
         return decision
 
     async def _record_dry_run(self, snapshot: Snapshot, preemptor: Preemptor, plan: Plan) -> None:
@@ -168,7 +168,7 @@ class PreemptionCreator:
         elif (
             summary and known.plan != summary.plan and (old := await api.get(Preemption, known.key))
         ):
-            status = replace(record.status, conditions=old.status.conditions)
+            status = records.dry_run_replanned(old.status, record.status)
             await save_record(api, old, status, snapshot.now)
         else:
             return

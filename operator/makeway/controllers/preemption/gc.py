@@ -89,8 +89,8 @@ class RecordSweeper(Controller):
         return expiry - self.runtime.clock.now()
 
     def _still_counts(self, record: FinishedPreemption) -> bool:
-        """A failed try bounds the tries, and a dry run is current, while the preemptor waits."""
-        if (record.retry_at or 0) > self.runtime.clock.now():
+        """A failed try bounds the tries while the preemptor waits. A dry run is closed first."""
+        if record.plan or (record.retry_at or 0) > self.runtime.clock.now():
             return True
         found = find_preemptor(self.runtime.cluster, record.preemptor) if record.preemptor else None
         return bool(found and found.pods)

@@ -15,6 +15,8 @@ from makeway.model.preemption import (
     Preemption,
     PreemptionSpec,
     PreemptionStatus,
+    PreemptorRef,
+    RecordedJobFailure,
     RecordedVictim,
     Refusal,
     VictimState,
@@ -25,10 +27,17 @@ from makeway.model.units import to_datetime
 from makeway.planning.preemption.backoff import finished_tries
 from makeway.planning.preemption.plan import Plan, Victim
 from makeway.planning.preemption.preemptor import Preemptor
+from makeway.planning.preemption.victims.work_lost import DEVICE, Work
 from makeway.planning.snapshot import Snapshot
 
 ANSWER_KEPT = 512
 _REFUSALS_KEPT = 16
+_SPARED_KEPT = 50
+_DRY_RUN_ENDINGS = {
+    Why.BOUND: "The preemptor has found room since.",
+    Why.PREEMPTOR_GONE: "The preemptor has gone since.",
+    Why.NO_PLAN: "There is no plan any more.",
+}
 
 
 def draft(
@@ -38,7 +47,10 @@ def draft(
     uid = preemptor.source.uid
     earlier = finished_tries(snapshot.cluster, preemptor.reference())
     attempt = 1 + max((each.attempt for each in earlier if each.name.startswith(uid)), default=0)
-    status = PreemptionStatus(started_at=to_datetime(snapshot.now))
+    status = PreemptionStatus(
+        waiting_since=to_datetime(min(preemptor.waiting_since, snapshot.now)),
+        started_at=to_datetime(snapshot.now),
+    )
     return Preemption(
         metadata=Metadata(name=f"{uid}-{attempt}"),
         spec=PreemptionSpec(preemptor=preemptor.reference(), policy=plan.policy, attempt=attempt),
@@ -46,8 +58,8 @@ def draft(
     )
 
 
-def dry_run_name(preemptor: Preemptor) -> str:
-    return f"{preemptor.source.uid}-dry-run"
+def dry_run_name(preemptor_uid: str) -> str:
+    return f"{preemptor_uid}-dry-run"
 
 
 def dry_run_draft(snapshot: Snapshot, preemptor: Preemptor, plan: Plan) -> Preemption:
@@ -55,14 +67,40 @@ def dry_run_draft(snapshot: Snapshot, preemptor: Preemptor, plan: Plan) -> Preem
     status = replace(
         record.status,
         phase=Phase.DRY_RUN,
-        message=f"Would {_planned(record.status, 'move', 'evict')} {where(record.status)}.",
+        message=f"Would {_describe(record.status, 'evict', 'move')}",
         nodes=tuple(replace(node, deadline=None) for node in record.status.nodes),
-        finished_at=record.status.started_at,
     )
-    name = dry_run_name(preemptor)
+    name = dry_run_name(preemptor.source.uid)
     return Preemption(
         metadata=Metadata(name=name), spec=replace(record.spec, attempt=0), status=status
     )
+
+
+def dry_run_replanned(old: PreemptionStatus, new: PreemptionStatus) -> PreemptionStatus:
+    """The new plan, with what the record said before: whom it named, and as of when."""
+    before = {victim.uid: victim for victim in old.victims}
+
+    def as_first_named(victim: RecordedVictim) -> RecordedVictim:
+        earlier = before.pop(victim.uid, None)
+        if earlier is None or earlier.work_lost_seconds is None:
+            return victim
+        return replace(victim, work_lost_seconds=earlier.work_lost_seconds)
+
+    victims = list(map(as_first_named, new.victims))
+    return replace(
+        new,
+        victims=(*map(spared, list(before.values())[-_SPARED_KEPT:]), *victims),
+        waiting_since=old.waiting_since or new.waiting_since,
+        started_at=old.started_at,
+        conditions=old.conditions,
+    )
+
+
+def dry_run_closed(status: PreemptionStatus, why: Why, now: float) -> PreemptionStatus:
+    message = f"Would have {_describe(status, 'evicted', 'moved')} {_DRY_RUN_ENDINGS[why]}"
+    # An older release gave each dry run its end at once. When the wait ended is not known.
+    ended = status.finished_at or to_datetime(now)
+    return replace(status, reason=why, message=message, finished_at=ended)
 
 
 def with_plan(
@@ -75,7 +113,7 @@ def with_plan(
     dropped = {node.name for node in status.nodes} - pods.keys()
     moved = len(dropped) == len(status.nodes)
     before = {victim.uid: victim for victim in status.victims}
-    new = [_recorded(victim, before.pop(victim.pod.uid, None)) for victim in plan.victims]
+    new = [recorded(victim, before.pop(victim.pod.uid, None)) for victim in plan.victims]
     old = [
         replace(victim, wasted=True)
         if victim.removed and (moved or victim.node in dropped)
@@ -106,18 +144,47 @@ def with_plan(
 
 
 def intent(status: PreemptionStatus) -> str:
-    action = _planned(status, "moving", "evicting") or "waiting, with no eviction,"
-    return f"{action.capitalize()} {where(status)}."
+    if not any(victim.planned for victim in status.victims):
+        return f"Waiting, with no eviction, {where(status)}."
+    words = _describe(status, "evicting", "moving")
+    return words[0].upper() + words[1:]
 
 
-def _planned(status: PreemptionStatus, move: str, evict: str) -> str:
-    verbs = [move if victim.is_move else evict for victim in status.victims if victim.planned]
-    return " and ".join(f"{v} {count(verbs.count(v), 'pod')}" for v in (move, evict) if v in verbs)
+def _describe(status: PreemptionStatus, evict: str, move: str) -> str:
+    """It reaches the preemptor's namespace in an Event, so it names no victim."""
+    planned = [victim for victim in status.victims if victim.planned]
+    evicted = [victim for victim in planned if not victim.is_move]
+    counts = ((move, len(planned) - len(evicted)), (evict, len(evicted)))
+    actions = " and ".join(f"{verb} {count(number, 'pod')}" for verb, number in counts if number)
+    words = f"{actions} {where(status)}."
+    if (nodes := len({victim.node for victim in evicted})) > len(status.nodes):
+        words += f" The victims run on {nodes} nodes."
+    if jobs := {(v.namespace, v.fails_job.name) for v in evicted if v.fails_job}:
+        words += f" That fails {count(len(jobs), 'Job')} for good."
+    return words
 
 
-def _recorded(victim: Victim, earlier: RecordedVictim | None) -> RecordedVictim:
+def cause_for_victim(preemptor: PreemptorRef, record_name: str, victim: RecordedVictim) -> str:
+    """For the victim's namespace, so it names nothing from another."""
+    same = preemptor.namespace == victim.namespace
+    who = f"{preemptor.kind} {preemptor.name}" if same else "work in another namespace"
+    return (
+        f"to make room for {who}, of priority {preemptor.priority}, under policy"
+        f" {victim.policy} (Preemption {record_name})"
+    )
+
+
+def with_work_lost(victim: RecordedVictim, work: Work | None) -> RecordedVictim:
+    """As measured at the eviction: during a notice a pod works on, and may save its work."""
+    return replace(victim, work_lost_seconds=round(work.lost / DEVICE, 3)) if work else victim
+
+
+def recorded(victim: Victim, earlier: RecordedVictim | None = None) -> RecordedVictim:
     pod, notice = victim.pod, math.ceil(victim.notice)
     still_noticed = earlier and earlier.planned and earlier.notice_seconds == notice
+    failure = None
+    if job := victim.fails_job:
+        failure = RecordedJobFailure(job.name, job.other_pods, round(job.other_work_lost, 3))
     return RecordedVictim(
         namespace=pod.namespace,
         name=pod.name,
@@ -130,7 +197,13 @@ def _recorded(victim: Victim, earlier: RecordedVictim | None) -> RecordedVictim:
         frees=victim.frees,
         claims=victim.claims,
         workload=victim.workload,
+        owner=victim.owner and replace(victim.owner, controller=False),
+        started_at=None if victim.started is None else to_datetime(victim.started),
+        devices=victim.devices,
+        work_lost_seconds=round(victim.work_lost, 3),
+        fails_job=failure,
         policy=victim.policy,
+        policies=victim.policies,
         budget=victim.budget,
         overrides_budget=victim.overrides_budget,
         notice_seconds=notice,
