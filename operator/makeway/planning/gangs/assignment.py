@@ -1,18 +1,20 @@
 """Finding assignments for groups of pods, all or none, each group within its topology.
 
-The search is greedy within a domain, and backtracks over domains and the order of the groups.
-Whatever it finds fits. It may miss an arrangement that only a cleverer packing of unlike pods has.
+The search is greedy within a domain, and backtracks over domains and the order of unlike pods. If
+that fails for a small gang, it tries every node for every pod, within a bound. Whatever it finds
+fits. It may miss an arrangement that only a cleverer packing of many unlike pods has.
 """
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 
 import msgspec
+from msgspec.structs import replace
 
 from makeway.fit.fitter import Fitter
-from makeway.fit.obstacle import StepLimit
+from makeway.fit.obstacle import Exhausted, StepLimit
 from makeway.fit.whatif import assume
 from makeway.model.cluster import Cluster, NodeState
 from makeway.model.node import Node
@@ -20,21 +22,15 @@ from makeway.model.pod import Pod
 from makeway.model.reasons import Code, Reason
 from makeway.model.reservations import PodAssignment
 from makeway.model.selectors import tolerated
+from makeway.planning.gangs.search import MemberAffinity, Placer, PodSetRequest, by_kind
 from makeway.planning.recovery.node_failures import tolerated_for
 
 _STEPS_PER_POD = 10
 _NODES_TO_EXPLAIN = 50
+_EXHAUSTIVE_PODS = 8
+_EXHAUSTIVE_STEPS = 4000
 
-
-class PodSetRequest(msgspec.Struct, frozen=True, kw_only=True):
-    """Pods that are to be assigned together."""
-
-    pods: tuple[Pod, ...]
-    required: str = ""
-    preferred: str = ""
-    home: str | None = None
-    """The domain that the rest of their pod set is in."""
-    avoid: Set[str] = frozenset()
+__all__ = ["PodSetRequest", "assign_all", "assign_first_fit", "dependable", "why_not"]
 
 
 class _Offer(msgspec.Struct, frozen=True):
@@ -48,15 +44,23 @@ def assign_all(
     world: Cluster, demands: Iterable[PodSetRequest], steps: StepLimit
 ) -> tuple[PodAssignment, ...] | None:
     """An assignment for every pod. `world` is left as it was. May raise Refused or Exhausted."""
-    order = sorted((d for d in demands if d.pods), key=_hardest_first)
-    assignments = _search(world, order, steps)
-    if assignments is None and len(order) > 1:
-        # An earlier group may have taken the only nodes that a later one can use.
-        for first in range(1, len(order)):
-            assignments = _search(world, [order[first], *order[:first], *order[first + 1 :]], steps)
-            if assignments is not None:
-                break
-    return assignments
+    demands = [demand for demand in demands if demand.pods]
+    if found := next(_FreeRoom(steps).solutions(world, _Placed(world), demands), None):
+        return found.assignments
+    pods = [pod for demand in demands for pod in demand.pods]
+    if not 1 < len(pods) <= _EXHAUSTIVE_PODS or _interchangeable(pods):
+        return None
+    rank = MemberAffinity(pods).rank
+    todo = [(pod, index) for index, demand in enumerate(demands) for pod in demand.pods]
+    todo.sort(key=lambda each: rank(each[0]))
+    cut_short_by_caller = steps.left < _EXHAUSTIVE_STEPS
+    try:
+        with steps.share(_EXHAUSTIVE_STEPS):
+            return _try_every_node(world, todo, demands, steps)
+    except Exhausted:
+        if cut_short_by_caller:
+            raise
+        return None
 
 
 def assign_first_fit(
@@ -84,32 +88,69 @@ def why_not(
 ) -> tuple[Reason, ...]:
     """What most often stands in the way of demands that `assign_all` could not meet."""
     world = world.fork()
-    for demand in demands:
+    affinity = MemberAffinity([pod for demand in demands for pod in demand.pods])
+    for demand in sorted(demands, key=lambda demand: all(map(affinity.follows, demand.pods))):
+        pods = sorted(demand.pods, key=affinity.rank)
         nodes = [offer.node.name for offer in _offers(world, demand, steps)]
-        assignments = _fill(world, demand.pods, nodes, steps)
+        assignments = _fill(world, pods, nodes, steps)
         if len(assignments) < len(demand.pods):
-            return _obstacles(world, _largest_first(demand.pods)[len(assignments)], steps)
+            return _obstacles(world, pods[len(assignments)], steps)
     return tuple(Reason(Code.TOPOLOGY, key) for key in sorted({d.required for d in demands} - {""}))
 
 
-def _search(
-    world: Cluster, demands: Sequence[PodSetRequest], steps: StepLimit
+class _Placed(msgspec.Struct, frozen=True):
+    world: Cluster
+    assignments: tuple[PodAssignment, ...] = ()
+
+
+class _FreeRoom(Placer[_Placed]):
+    def __init__(self, steps: StepLimit) -> None:
+        self._steps = steps
+
+    def arrangements(
+        self, state: _Placed, request: PodSetRequest, *, last: bool
+    ) -> Iterator[_Placed]:
+        for world, assignments in _arrangements(state.world, request, self._steps):
+            yield _Placed(world, (*state.assignments, *assignments))
+
+
+def _interchangeable(pods: Sequence[Pod]) -> bool:
+    """Whether it cannot matter to the others where one of them goes, but for the room it takes."""
+    needs = pods[0].needs
+    return len(by_kind(pods)) == 1 and not (needs.affinity or needs.anti_affinity or needs.spread)
+
+
+def _try_every_node(
+    world: Cluster,
+    todo: Sequence[tuple[Pod, int]],
+    demands: Sequence[PodSetRequest],
+    steps: StepLimit,
 ) -> tuple[PodAssignment, ...] | None:
-    if not demands:
+    """`todo` has each pod with the index of its demand."""
+    if not todo:
         return ()
-    for tried, (trial, assignments) in enumerate(_arrangements(world, demands[0], steps)):
-        rest = _search(trial, demands[1:], steps)
-        if rest is not None:
-            return (*assignments, *rest)
-        if not tried and _search(world, demands[1:], steps) is None:
-            return None  # It is not this group that is in their way.
+    (pod, index), *rest = todo
+    demand, fitter = demands[index], Fitter(world, pod, steps)
+    for name in sorted(demand.nodes(world)):
+        steps.spend()
+        state = world.states[name]
+        domain = state.node.labels.get(demand.required)
+        if demand.required and (domain is None or demand.home not in (None, domain)):
+            continue
+        if (assignment := fitter.assign(state)) and dependable(state.node, pod):
+            steps.spend(_STEPS_PER_POD)
+            trial = world.fork()
+            assume(trial, assignment, steps)
+            settled = [*demands[:index], replace(demand, home=domain), *demands[index + 1 :]]
+            if (others := _try_every_node(trial, rest, settled, steps)) is not None:
+                return assignment, *others
     return None
 
 
 def _arrangements(
     world: Cluster, demand: PodSetRequest, steps: StepLimit
 ) -> Iterator[tuple[Cluster, list[PodAssignment]]]:
-    """Ways to assignment one group, best first, each with the world that results."""
+    """Ways to assign one group, best first, each with the world that results."""
     wanted = len(demand.pods)
     offers = _offers(world, demand, steps)
     if key := demand.required or demand.preferred:
@@ -164,13 +205,12 @@ def _offers(world: Cluster, demand: PodSetRequest, steps: StepLimit) -> list[_Of
         for resource in first.needs.requests
         if (amount := min(pod.needs.requests.get(resource, 0) for pod in demand.pods))
     }
-    steps.spend(len(world.states) // 2)
+    states = [world.states[name] for name in demand.nodes(world)]
+    steps.spend(len(states) // 2)
     offers = [
         _Offer(state.node, room, _liking(state.node, first))
-        for name, state in world.states.items()
-        if (room := _room(state, least)) > 0
-        and name not in demand.avoid
-        and not (alike and fitter.excluded(state.node))
+        for state in states
+        if (room := _room(state, least)) > 0 and not (alike and fitter.excluded(state.node))
     ]
     offers.sort(key=lambda o: (o.liking, -min(o.room, wanted), o.room, o.node.name))
     return offers
@@ -198,10 +238,10 @@ def _liking(node: Node, pod: Pod) -> tuple[int, int]:
 def _fill(
     world: Cluster, pods: Sequence[Pod], nodes: Sequence[str], steps: StepLimit
 ) -> list[PodAssignment]:
-    """Assign pods in `world` until one fits nowhere."""
+    """Assign pods in `world`, in their order, until one fits nowhere."""
     assignments: list[PodAssignment] = []
     position = {name: index for index, name in enumerate(nodes)}
-    for pod in _largest_first(pods):
+    for pod in pods:
         # The nodes that turned its twin away are asked last.
         twin = assignments and assignments[-1].pod.needs.requests == pod.needs.requests
         start = position[assignments[-1].node] if twin else 0
@@ -229,18 +269,3 @@ def _obstacles(world: Cluster, pod: Pod, steps: StepLimit) -> tuple[Reason, ...]
             found.update(obstacle.reason for obstacle in fitter.obstacles(state))
     common = [reason for reason, _ in (found or excluded).most_common(3)]
     return tuple(sorted(common, key=Reason.message))
-
-
-def _size(pod: Pod) -> tuple[int, ...]:
-    needs = pod.needs
-    devices = len(needs.claims) + sum(sum(container.values()) for container in needs.extended)
-    return devices, needs.requests.get("cpu", 0), needs.requests.get("memory", 0)
-
-
-def _largest_first(pods: Iterable[Pod]) -> list[Pod]:
-    return sorted(pods, key=_size, reverse=True)
-
-
-def _hardest_first(demand: PodSetRequest) -> tuple[object, ...]:
-    size = max(map(_size, demand.pods))
-    return not demand.required, tuple(-part for part in size), -len(demand.pods)

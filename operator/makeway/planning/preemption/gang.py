@@ -1,23 +1,27 @@
 """Victims and assignments for a whole gang.
 
-Each member in turn gets the cheapest place left by those before it, in each topology domain; then
-every victim that the gang as a whole can do without is spared. That is not proved optimal.
+The search is admission's, over topology domains and the order of unlike pods. In each attempt
+every member gets the cheapest place left by those before it. The cheapest attempt wins, and then
+every victim that the gang can do without is spared. That is not proved optimal.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+import math
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from makeway.fit.fitter import Fitter
-from makeway.fit.obstacle import StepLimit
+from makeway.fit.obstacle import Exhausted, StepLimit
 from makeway.fit.whatif import assume, vacate
 from makeway.model.cluster import Cluster
 from makeway.model.gangs.gang import Gang
 from makeway.model.pod import Pod
 from makeway.model.reasons import Code, Reason
 from makeway.model.reservations import PodAssignment
-from makeway.planning.gangs.admission import place_gang
-from makeway.planning.gangs.assignment import dependable
+from makeway.planning.gangs.assignment import assign_all, dependable
+from makeway.planning.gangs.search import Placer, PodSetRequest, domains_of, requests_of
 from makeway.planning.preemption.reprieve import AssignmentCheck
 from makeway.planning.preemption.victims.candidates import (
     Candidates,
@@ -31,6 +35,8 @@ from makeway.planning.preemption.victims.select_node import choose_victims
 from makeway.planning.snapshot import world_with
 
 _REASSIGNMENT_LIMIT = 2_000  # members times victims, up to which other nodes are tried
+_EVICT_ALL_LIMIT = 2_000  # pods on its nodes, up to which admission is tried without any of them
+_STEPS_PER_MEMBER = 30  # what placing one costs besides the steps that it counts
 
 
 @dataclass
@@ -42,56 +48,82 @@ class GangChoice:
     cut_short: bool = False
 
 
-class GangSearch:
+class GangSearch(Placer[GangChoice]):
     def __init__(
         self, gang: Gang, nodes: Collection[str], candidates: Candidates, steps: StepLimit
     ) -> None:
-        """`steps` is what each member's search may spend."""
+        """`steps` is what each member's search may spend, and what backtracking may in all."""
         self._gang = gang
-        self._nodes = nodes
+        self._nodes = frozenset(nodes)
         self._candidates = candidates
         self._steps = steps
         self._allowance = steps.left
         self._hold_key = candidates.snapshot.settings.hold_taint_key
+        self._ceiling: Cost | None = None
+        self._spent = 0
+        self._cut_short = False
         self.reasons: Counter[Reason] = Counter()
         """If nothing was found: on how many nodes each reason holds."""
         self.most_assigned = 0
 
     def run(self, world: Cluster) -> GangChoice | None:
-        choice = GangChoice(world)
-        # The hardest sets first, while there is still the most to choose from.
-        for pod_set in sorted(self._gang.sets, key=lambda s: (not s.required, -len(s.members))):
-            pods = sorted((pod for pod in pod_set.members if pod.waiting), key=_largest_first)
-            required = pod_set.required
-            best = self._best_domain(choice, pods, required) if pods else choice
-            if best is None:
-                if required:
-                    self.reasons[Reason(Code.TOPOLOGY, required)] = 0
-                return None
-            choice = best
-        self._spare(world, choice)
-        return choice
+        requests = [replace(r, within=self._nodes) for r in requests_of(world, self._gang)]
+        anywhere = self._plan(world, requests)
+        if anywhere is None or all(r.required or not r.preferred for r in requests):
+            return anywhere
+        # A preference is worth a choice among victims, and never one more of them.
+        strict = [replace(r, required=r.required or r.preferred) for r in requests]
+        together = self._plan(world, strict)
+        if together is None:
+            return anywhere
+        self._spare(world, together, requests)
+        return min(together, anywhere, key=self._harm)
 
-    def _best_domain(self, start: GangChoice, pods: list[Pod], key: str) -> GangChoice | None:
-        domains = defaultdict(set)
-        for name in self._nodes:
-            node = start.world.nodes[name]
-            value = node.labels.get(key) if key else ""
-            if value is None:
-                continue
-            if node.ready and not dependable(node, pods[0]):
-                taint = next(taint for taint in node.taints if taint.effect == "NoExecute")
-                self.reasons[Reason(Code.TAINT, taint.key)] += 1
-            else:
-                domains[value].add(name)
-        best, ceiling = None, None
-        for _, nodes in sorted(domains.items()):
-            if choice := self._assign_all(start, pods, nodes, ceiling):
-                best, ceiling = choice, choice.total.cost
+    def _plan(self, world: Cluster, requests: Sequence[PodSetRequest]) -> GangChoice | None:
+        best = None
+        self._ceiling, self._spent = None, 0
+        for best in self.solutions(world, GangChoice(world), requests):
+            self._ceiling = best.total.cost
+            if not best.groups:
+                break
+        if best is None and self.most_assigned:
+            best = self._after_evicting_all(world, requests)
+        if best is None:
+            if self._cut_short:
+                self.reasons[Reason(Code.TOO_COMPLEX, "the members' places")] = 0
+            return None
+        best.cut_short |= self._cut_short
+        self._spare(world, best, requests)
         return best
 
+    def may_backtrack(self) -> bool:
+        self._cut_short |= self._spent > self._allowance
+        return self._spent <= self._allowance
+
+    def arrangements(
+        self, state: GangChoice, request: PodSetRequest, *, last: bool
+    ) -> Iterator[GangChoice]:
+        reasons: Counter[Reason] = Counter()
+        choices, ceiling = [], self._ceiling
+        for nodes in _domains(state.world, request):
+            if choice := self._assign_all(state, request.pods, nodes, ceiling, reasons):
+                choices.append(choice)
+                if last:
+                    ceiling = choice.total.cost
+        self.reasons |= reasons  # not added up: each attempt meets the same nodes again
+        if request.required and not choices:
+            self.reasons[Reason(Code.TOPOLOGY, request.required)] = 0
+        for choice in sorted(choices, key=lambda choice: choice.total.cost):
+            if self._ceiling is None or choice.total.cost < self._ceiling:
+                yield choice
+
     def _assign_all(
-        self, start: GangChoice, pods: list[Pod], nodes: set[str], ceiling: Cost | None
+        self,
+        start: GangChoice,
+        pods: Sequence[Pod],
+        nodes: set[str],
+        ceiling: Cost | None,
+        reasons: Counter[Reason],
     ) -> GangChoice | None:
         candidates, steps = self._candidates, self._steps
         world = start.world.fork()
@@ -110,11 +142,16 @@ class GangSearch:
             else:
                 fitter.screen()
                 survey.cover(nodes)
+                changed = nodes
+                self._spent += len(nodes) // 2
+            for name, reason in _soon_evicting(view, nodes.intersection(changed), pod):
+                survey.rule_out(name, reason)
             spent = Selection(spent=choice.total.spent)
             found = choose_victims(survey, candidates, steps, start=spent)
+            self._spent += self._allowance - steps.left + _STEPS_PER_MEMBER
             if found.selection is None:
                 if ceiling is None:
-                    self.reasons.update(found.reasons + survey.reasons())
+                    reasons.update(found.reasons + survey.reasons())
                     self.most_assigned = max(self.most_assigned, len(choice.assignments))
                 return None
             victims = pods_of(found.selection.groups)
@@ -131,25 +168,82 @@ class GangSearch:
             choice.cut_short |= found.cut_short
         return choice
 
-    def _spare(self, world: Cluster, choice: GangChoice) -> None:
-        self._steps.left = self._allowance * max(len(choice.assignments), 1)
-        check = AssignmentCheck(world, choice.assignments, self._hold_key, self._steps)
-        choice.groups = check.needed(choice.groups)
-        too_many = len(choice.groups) * len(choice.assignments) > _REASSIGNMENT_LIMIT
-        if too_many or not self._gang.admitted_by_makeway:
-            return
-        for group in costliest_first(choice.groups):
-            rest = [other for other in choice.groups if other is not group]
-            assignments = place_gang(world_with(world, pods_of(rest)), self._gang, self._steps)
-            if assignments and all(assignment.node in self._nodes for assignment in assignments):
-                choice.groups, choice.assignments = (
-                    rest,
-                    [PodAssignment(assignment.pod, assignment.node) for assignment in assignments],
-                )
+    def _after_evicting_all(
+        self, world: Cluster, requests: Sequence[PodSetRequest]
+    ) -> GangChoice | None:
+        """The cheapest place for one member may be the only one for another, in any order."""
+        candidates = self._candidates
+        if sum(len(world.pods_on(name)) for name in self._nodes) > _EVICT_ALL_LIMIT:
+            return None
+        residents = (
+            p for name in sorted(self._nodes) for _, p in sorted(world.pods_on(name).items())
+        )
+        groups = [
+            group
+            for group in dict.fromkeys(map(candidates.group, residents))
+            if isinstance(group, VictimGroup) and not self._beyond_budgets([group])
+        ]
+        choice = GangChoice(world)
+        self._steps.left = self._allowance
+        try:
+            if not self._reassign(world, choice, groups, requests):
+                return None
+        except Exhausted:
+            self._cut_short = True
+            return None
+        self._spare(world, choice, requests)
+        # A budget may be broken only if no plan does without, which this cannot show.
+        return None if self._beyond_budgets(choice.groups) else choice
+
+    def _beyond_budgets(self, groups: Sequence[VictimGroup]) -> int:
+        charged = Counter(key for group in groups for key, _ in group.charges)
+        return sum(max(n - self._candidates.budgets.allowed(key), 0) for key, n in charged.items())
+
+    def _harm(self, choice: GangChoice) -> tuple[int, float, int]:
+        top = max((group.priority for group in choice.groups), default=-math.inf)
+        return self._beyond_budgets(choice.groups), top, len(pods_of(choice.groups))
+
+    def _spare(self, world: Cluster, choice: GangChoice, requests: Sequence[PodSetRequest]) -> None:
+        """Spare victims with the members where they are, and then with the members elsewhere."""
+        members = max(len(choice.assignments), 1)
+        self._steps.left = self._allowance * members
+        while True:
+            check = AssignmentCheck(world, choice.assignments, self._hold_key, self._steps)
+            groups = choice.groups = check.needed(choice.groups)
+            if len(groups) * members > _REASSIGNMENT_LIMIT:
+                return
+            fewer = ([g for g in groups if g is not spared] for spared in costliest_first(groups))
+            try:
+                if not any(self._reassign(world, choice, rest, requests) for rest in fewer):
+                    return
+            except Exhausted:
+                choice.cut_short = True
+                return
+
+    def _reassign(
+        self,
+        world: Cluster,
+        choice: GangChoice,
+        groups: list[VictimGroup],
+        requests: Sequence[PodSetRequest],
+    ) -> bool:
+        """Make those the victims, if admission then finds room."""
+        found = assign_all(world_with(world, pods_of(groups)), requests, self._steps)
+        if found:
+            choice.groups = groups
+            choice.assignments = [PodAssignment(each.pod, each.node) for each in found]
+        return bool(found)
 
 
-def _largest_first(pod: Pod) -> tuple[Sequence[int], str]:
-    requests = pod.needs.requests
-    extended = sum(amount for name, amount in requests.items() if "/" in name)
-    size = len(pod.needs.claims), extended, requests.get("cpu", 0), requests.get("memory", 0)
-    return [-amount for amount in size], pod.name
+def _domains(world: Cluster, request: PodSetRequest) -> list[set[str]]:
+    if not request.required:
+        return [set(request.nodes(world))]
+    domains = domains_of(world, request.nodes(world), request.required)
+    return [nodes for value, nodes in domains.items() if request.home in (None, value)]
+
+
+def _soon_evicting(world: Cluster, nodes: set[str], pod: Pod) -> Iterator[tuple[str, Reason]]:
+    for node in map(world.nodes.__getitem__, nodes):
+        if node.taints and node.ready and not dependable(node, pod):
+            taint = next(taint for taint in node.taints if taint.effect == "NoExecute")
+            yield node.name, Reason(Code.TAINT, taint.key)

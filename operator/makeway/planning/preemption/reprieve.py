@@ -14,6 +14,8 @@ from makeway.model.reservations import PodAssignment
 from makeway.planning.preemption.victims.candidates import VictimGroup, costliest_first, pods_of
 from makeway.planning.snapshot import world_with
 
+_ORDER_MATTERS = (Code.POD_AFFINITY, Code.TOPOLOGY_SPREAD)
+
 
 class AssignmentCheck:
     """The assignments of one plan, in a world from which its own victims have not been removed."""
@@ -31,17 +33,29 @@ class AssignmentCheck:
     ) -> list[Obstacle]:
         """What is in the way of the first pod that does not fit. May raise Refused or Exhausted."""
         world = world_with(self._world, gone)
-        assignments = self._assignments if assignments is None else assignments
-        for assignment in assignments:
-            state = world.states.get(assignment.node)
-            if state is None or not state.node.ready:
-                return [Obstacle(Reason(Code.NODE_NOT_READY))]
-            fitter = Fitter(world, assignment.pod, self._steps, ignore_taints=self._ignored)
-            if obstacles := fitter.obstacles(state):
-                return obstacles
-            if assignment is not assignments[-1]:
-                assume(world, PodAssignment(assignment.pod, assignment.node), self._steps)
+        waiting = self._assignments if assignments is None else assignments
+        while waiting:
+            # The scheduler tries again for a pod that must wait for another member to be bound.
+            deferred: list[tuple[PodAssignment, list[Obstacle]]] = []
+            for assignment in waiting:
+                obstacles = self._obstacles_of(world, assignment)
+                if any(obstacle.reason.code not in _ORDER_MATTERS for obstacle in obstacles):
+                    return obstacles
+                if obstacles:
+                    deferred.append((assignment, obstacles))
+                elif deferred or assignment is not waiting[-1]:
+                    assume(world, PodAssignment(assignment.pod, assignment.node), self._steps)
+            if len(deferred) == len(waiting):
+                return deferred[0][1]
+            waiting = [assignment for assignment, _ in deferred]
         return []
+
+    def _obstacles_of(self, world: Cluster, assignment: PodAssignment) -> list[Obstacle]:
+        state = world.states.get(assignment.node)
+        if state is None or not state.node.ready:
+            return [Obstacle(Reason(Code.NODE_NOT_READY))]
+        fitter = Fitter(world, assignment.pod, self._steps, ignore_taints=self._ignored)
+        return fitter.obstacles(state)
 
     def needed(self, groups: Sequence[VictimGroup]) -> list[VictimGroup]:
         """The groups that remain when all that can be spared have been, the costliest first."""
