@@ -211,6 +211,18 @@ spec:
               waiting:
                 description: How many preemptors that `for` matches cannot be helped now.
                 type: integer
+              blocked:
+                description: >-
+                  How many preemptors were blocked, by day and reason, for `makeway report`. Each counts
+                  once for each reason, under the first by name of its policies. Kept for --record-ttl.
+                type: array
+                items:
+                  type: object
+                  required: [day, reason, count]
+                  properties:
+                    day: {description: The day in UTC., type: string}
+                    reason: {description: The cause as a fixed code., type: string}
+                    count: {description: How many were first blocked for it on that day., type: integer}
               waiters:
                 description: The 20 of them with the highest priority, and why.
                 type: array

@@ -28,6 +28,7 @@ from makeway.handlers.term import LeaderTerm
 from makeway.handlers.wiring import CONTROLLERS
 from makeway.kube import metrics
 from makeway.kube.actions.events import Events
+from makeway.kube.actions.owner_events import owner_to_tell
 from makeway.kube.client import preflight
 from makeway.kube.client.api import Api
 from makeway.kube.client.http import ApiClient, StatusError
@@ -87,6 +88,7 @@ class Replica:
         self._writer = ApiClient(connection, may_write=lambda: leadership.leading)
         self._cache = Cache(self._client, settings.namespace)
         clock, events = Clock(), Events(self._writer, socket.gethostname())
+        events.owner_to_tell = lambda obj, reason: owner_to_tell(self._cache.cluster, obj, reason)
         api = Api(self._writer, self._cache, on_refusal=events.write_refused)
         self._standby = Runtime(
             settings=settings,

@@ -75,6 +75,11 @@ def to_datetime(moment: float) -> datetime:
     return datetime.fromtimestamp(moment, UTC)
 
 
+def format_day(moment: float) -> str:
+    """The day of an epoch time, in UTC."""
+    return to_datetime(moment).date().isoformat()
+
+
 def format_time(moment: float) -> str:
     """An epoch time in RFC 3339, in whole seconds as Kubernetes writes it."""
     return to_datetime(moment).strftime("%Y-%m-%dT%H:%M:%SZ")

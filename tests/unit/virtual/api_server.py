@@ -109,7 +109,8 @@ class FakeApiServer:
         if method == "GET":
             return self._find(resource, key) if name else self._list(resource, params)
         if plural == "events":
-            return self.put(resource, body)
+            old = self._find(resource, key) if method == "PATCH" else {}
+            return self.put(resource, merged(old, body))
         full = f"{plural}/{subresource}".rstrip("/")
         name = name or body["metadata"]["name"]
         write = Write(self.clock.now(), method, full, name, body, "dryRun" in params)

@@ -16,6 +16,11 @@ spec:
   - name: v1alpha1
     served: true
     storage: true
+    selectableFields:
+    - jsonPath: .status.phase
+    - jsonPath: .spec.policy
+    - jsonPath: .spec.preemptor.namespace
+    - jsonPath: .spec.preemptor.name
     additionalPrinterColumns:
     - {name: Namespace, type: string, jsonPath: .spec.preemptor.namespace}
     - {name: Preemptor, type: string, jsonPath: .spec.preemptor.name}
@@ -24,6 +29,7 @@ spec:
     - {name: Node, type: string, jsonPath: '.status.nodes[0].name'}
     - {name: Evicted, type: integer, jsonPath: .status.evictions}
     - {name: Wasted, type: integer, jsonPath: .status.wastedEvictions}
+    - {name: Victims, type: string, jsonPath: .status.victimNames}
     - {name: Moved, type: integer, priority: 1, jsonPath: .status.moves}
     - {name: Policy, type: string, priority: 1, jsonPath: .spec.policy}
     - {name: Message, type: string, priority: 1, jsonPath: .status.message}
@@ -62,7 +68,9 @@ spec:
             type: object
             properties:
               phase:
-                description: Notifying, Evicting and Waiting are open; the others are final.
+                description: >-
+                  Notifying, Evicting and Waiting are open; the others are final. A DryRun follows
+                  the plan while its reason is Planned, and is closed when the preemptor stops waiting.
                 type: string
                 enum: [DryRun, Notifying, Evicting, Waiting, Succeeded, Abandoned]
               reason: {description: Why it is in this phase as a fixed code., type: string}
@@ -135,7 +143,34 @@ spec:
                       type: array
                       items: {type: string}
                     workload: {description: The Workload that it goes with., type: string}
+                    owner:
+                      description: Its gang, or else its Deployment, Job, StatefulSet or other controller.
+                      type: object
+                      properties:
+                        apiVersion: {description: Its API version., type: string}
+                        kind: {description: Its kind., type: string}
+                        name: {description: Its name., type: string}
+                        uid: {description: Its UID., type: string}
+                    startedAt: {description: When the pod started., type: string, format: date-time}
+                    devices: {description: How many devices it held. A share is a fraction., type: number}
+                    workLostSeconds:
+                      description: >-
+                        Its devices, or with none its share of the node's CPU, times the seconds from
+                        its start or last checkpoint to its eviction, or until then to the plan.
+                        `weight` is not applied.
+                      type: number
+                    failsJob:
+                      description: Its Job, if the evictions are expected to fail that for good.
+                      type: object
+                      properties:
+                        name: {description: The Job's name., type: string}
+                        otherPods: {description: How many of its pods are not victims and stop all the same., type: integer}
+                        otherWorkLostSeconds: {description: The work that those pods lose., type: number}
                     policy: {description: The PreemptionPolicy that allows its eviction., type: string}
+                    policies:
+                      description: Every PreemptionPolicy that had a say, by offering it or by protecting it.
+                      type: array
+                      items: {type: string}
                     budget: {description: The PodDisruptionBudget that it costs., type: string}
                     overridesBudget: {description: Whether the plan breaks that budget as a policy allows., type: boolean}
                     noticeSeconds: {description: The notice that it is owed., type: integer}
@@ -157,6 +192,7 @@ spec:
                   `makeway explain` reads them.
                 type: string
                 format: byte
+              victimNames: {description: "The first three victims, and how many more there are.", type: string}
               refusals:
                 description: The latest writes that did not have their effect.
                 type: array
@@ -193,6 +229,7 @@ spec:
                   A device may have binding conditions, so the hold is kept for the ten minutes that
                   the scheduler may wait for them, beyond --max-hold.
                 type: boolean
+              waitingSince: {description: Since when the preemptor had been waiting., type: string, format: date-time}
               startedAt: {description: When it was planned., type: string, format: date-time}
               stalledAt: {description: Since when a refused eviction has left it without a plan., type: string, format: date-time}
               finishedAt: {description: When it ended., type: string, format: date-time}
@@ -201,7 +238,7 @@ spec:
                 description: A digest of the policies and nodes. Tries are counted afresh when it changes.
                 type: string
               conditions:
-                description: Complete is true once the hold has been released.
+                description: Complete is true once the hold has been released, or the dry run closed.
                 type: array
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys: [type]

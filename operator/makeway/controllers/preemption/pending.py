@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from functools import partial
 
+from makeway.controllers.preemption.blocked_counts import BlockedCounts
 from makeway.controllers.preemption.create import PreemptionCreator
 from makeway.controllers.preemption.policy_status import update_policy_status
 from makeway.controllers.preemption.queueing_hints import WATCHED, hints_for
@@ -81,6 +82,7 @@ class PendingController(Controller):
         """Those held back by a limit on open Preemptions, with their priority and namespace."""
         self._creator = PreemptionCreator(runtime, self._waiters)
         self._fruitless: Counter[str] = Counter()
+        self._blocked = BlockedCounts(runtime)
         self._gauged: set[str] = set()
         runtime.queue.register(_THOROUGH, partial(self._plan, thorough=True), 2)
         runtime.queue.register(_CROWDED, self.reconcile, 1)
@@ -164,6 +166,8 @@ class PendingController(Controller):
             elif self._waiters.woken(cluster, missed, only=group):
                 self._wake(group)
         self._waiters.join(key, group)
+        if (reasons := group.decision.reasons) and reasons[0].code not in _SILENT:
+            self._blocked.count(preemptor, policies, reasons[0].code)
         self._tell(preemptor, group.decision)
         if group.rests_until < math.inf:
             self._after_rest(key, group)
@@ -299,4 +303,4 @@ class PendingController(Controller):
             for reason in self._gauged:
                 metrics.WAITERS.labels(reason).set(counts[reason])
         else:
-            await update_policy_status(self.runtime, self._waiters, key)
+            await update_policy_status(self.runtime, self._waiters, self._blocked, key)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from makeway.controllers.policy_status import write_policy_status
+from makeway.controllers.preemption.blocked_counts import BlockedCounts
 from makeway.controllers.preemption.unschedulable_queue import UnschedulableQueue
 from makeway.controllers.runtime import Runtime
 from makeway.model.gangs.registry import ADAPTER_NAMED
@@ -17,7 +18,9 @@ SCHEDULER_FREES_DEVICES = (
 )
 
 
-async def update_policy_status(runtime: Runtime, waiters: UnschedulableQueue, name: str) -> None:
+async def update_policy_status(
+    runtime: Runtime, waiters: UnschedulableQueue, blocked: BlockedCounts, name: str
+) -> None:
     policy = runtime.cluster.get(PreemptionPolicy, name)
     if policy is None:
         return
@@ -31,6 +34,7 @@ async def update_policy_status(runtime: Runtime, waiters: UnschedulableQueue, na
     reason = "Paused" if runtime.cluster.paused else "Warnings" if warnings else mode
     message = "; ".join(warnings) or ("Enforced." if mode == "Enforce" else "Planning only.")
     status = PreemptionPolicyStatus(
+        blocked=blocked.rows(policy),
         waiting=len(waiting),
         waiters=tuple(_waiter(waiters, member) for _, member in waiting[:_LISTED]),
     )

@@ -15,7 +15,8 @@ from makeway.model.gangs.registry import gang_from, workload_of
 from makeway.model.pod import Pod
 from makeway.model.preemption import Phase, Preemption, RecordedVictim, VictimState, Write
 from makeway.model.units import format_time, to_datetime
-from makeway.planning.preemption.records import observed_state
+from makeway.planning.preemption.records import cause_for_victim, observed_state, with_work_lost
+from makeway.planning.preemption.victims.work_lost import Work, work_of
 
 _STATES = {
     Result.EVICTED: VictimState.EVICTED,
@@ -31,6 +32,8 @@ class Victims:
         self._name = record.name
         self._preemptor = record.spec.preemptor
         self._done: dict[str, tuple[VictimState, float]] = {}
+        self._work: dict[str, Work] = {}
+        """By UID, as it was when the eviction was asked for."""
         self._request = EvictionRequest(Cause.PREEMPTION, ())
         self._told = {victim.uid for victim in record.status.victims if victim.evict_at}
         under_way = resumed and record.status.phase == Phase.EVICTING
@@ -47,6 +50,7 @@ class Victims:
             self._done[victim.uid] = state, self._runtime.clock.now()
         state, at = self._done[victim.uid]
         evicted_at = None if state == VictimState.GONE else to_datetime(at)
+        victim = with_work_lost(victim, self._work.get(victim.uid))
         return replace(victim, state=state, evicted_at=evicted_at)
 
     def notice_times(self, victims: Sequence[RecordedVictim]) -> dict[str, float]:
@@ -97,6 +101,8 @@ class Victims:
         self._request = EvictionRequest(
             Cause.PREEMPTION, list(filter(None, groups)), wanted, overrides
         )
+        cluster, now = self._runtime.cluster, int(self._runtime.clock.now())
+        self._work |= {pod.uid: work_of(cluster, pod, now) for pod in self._request.pods}
         if all(groups):  # or else the plan has changed since it was checked
             await self._runtime.executor.evict(self._request)
         return self._request
@@ -133,13 +139,7 @@ class Victims:
         return state
 
     def _cause(self, victim: RecordedVictim) -> str:
-        preemptor = self._preemptor
-        same = preemptor.namespace == victim.namespace
-        who = f"{preemptor.kind} {preemptor.name}" if same else "work in another namespace"
-        return (
-            f"to make room for {who}, of priority {preemptor.priority}, under policy"
-            f" {victim.policy} (Preemption {self._name})"
-        )
+        return cause_for_victim(self._preemptor, self._name, victim)
 
 
 def _earliest(victim: RecordedVictim) -> float:

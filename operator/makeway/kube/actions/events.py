@@ -3,16 +3,18 @@
 import asyncio
 import time
 from collections import OrderedDict
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import structlog
 
+from makeway.kube.actions.owner_events import news_for_owner, on_owner
 from makeway.kube.client.http import ApiClient, NotLeader, StatusError, Unreachable
 from makeway.kube.clock import Clock
 from makeway.model.cluster import Cluster
 from makeway.model.gangs.gang import event_subject
 from makeway.model.kinds import KIND_OF
-from makeway.model.meta import Stored
+from makeway.model.meta import OwnerReference, Stored
 from makeway.model.units import format_time
 
 log = structlog.get_logger()
@@ -43,6 +45,7 @@ class Events:
         self._clock = clock or Clock()
         self._client = client
         self._instance = instance
+        self.owner_to_tell: Callable[[Stored, str], OwnerReference | None] = lambda *_: None
         self._last: OrderedDict[tuple[str, str], _Last] = OrderedDict()
         self._backlog: asyncio.Queue[tuple[float, dict[str, Any]]] = asyncio.Queue(_BACKLOG)
 
@@ -53,6 +56,14 @@ class Events:
             self._backlog.put_nowait(
                 (self._clock.monotonic(), self._event(obj, reason, message, warning))
             )
+            self._emit_on_owner(obj, reason, message, warning)
+
+    def _emit_on_owner(self, obj: Stored, reason: str, message: str, warning: bool) -> None:
+        owner = None if self._backlog.full() else self.owner_to_tell(obj, reason)
+        if owner and self._is_news(obj, reason, news_for_owner(obj, reason, message), owner.uid):
+            message = f"{KIND_OF[type(obj)].name} {obj.name}: {message}"
+            event = on_owner(self._event(obj, reason, message, warning), owner, [obj.name])
+            self._backlog.put_nowait((self._clock.monotonic(), event))
 
     def write_refused(self, obj: Stored, error: StatusError) -> None:
         message = f"The API server refused makeway's write: {error}"
@@ -72,8 +83,8 @@ class Events:
             if last.at < settled and not (obj and obj.uid == uid):
                 del self._last[uid, reason]
 
-    def _is_news(self, obj: Stored, reason: str, message: str) -> bool:
-        subject, now, allowance = (obj.uid, reason), self._clock.monotonic(), float(_BURST)
+    def _is_news(self, obj: Stored, reason: str, message: str, uid: str = "") -> bool:
+        subject, now, allowance = (uid or obj.uid, reason), self._clock.monotonic(), float(_BURST)
         if last := self._last.get(subject):
             allowance = min(_BURST, last.allowance + (now - last.at) / _REFILL_SECONDS)
             if allowance < 1 or (last.message == hash(message) and now - last.at < _REPEAT_AFTER):

@@ -67,9 +67,18 @@ class Waiter(Shape, frozen=True):
     message: str
 
 
+class BlockedCount(Shape, frozen=True):
+    """How many preemptors were first blocked for a reason on a day."""
+
+    day: str
+    reason: str
+    count: int
+
+
 class PreemptionPolicyStatus(PolicyStatus, frozen=True):
     waiting: int | None = None
     waiters: tuple[Waiter, ...] = ()
+    blocked: tuple[BlockedCount, ...] = ()
 
 
 class PreemptionPolicy(Object, frozen=True):
