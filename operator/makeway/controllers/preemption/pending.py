@@ -38,16 +38,16 @@ CHORES = "planning-chores"
 _HINTS, _GAUGE, _PREPARE = "/hints", "/gauge", "/prepare"
 
 _CROWD = 100
-_FRUITLESS = 3
+_PLANS_BEFORE_SLOW_LANE = 3
 """In a crowd of waiters, one that was planned for this often moves to a lane with one worker, so
 that a newcomer has at most one such plan ahead of it."""
-_RESTLESS = 20
+_PLANS_BEFORE_BACKOFF = 20
 """Any that was planned for this often rests between plans."""
 _REST = 2.0
 _CROWD_REST = 4
 """A crowd rests this many times as long as planning for all of it takes."""
 _LONGEST_REST = 30.0
-_SAFETY_NET = 600
+_REPLAN_AFTER = 600
 _SILENT = (
     Code.PLAN_CHANGED,
     Code.SCHEDULER_PREEMPTS,
@@ -63,7 +63,7 @@ def _key(source: Pod | Object) -> str:
     return f"{_POD if isinstance(source, Pod) else adapter_of(source).name}/{source.key}"
 
 
-def _question(pod: Pod) -> object:
+def _scheduling_inputs(pod: Pod) -> object:
     """All of a waiting pod that a decision depends on."""
     return pod.uid, pod.needs, pod.label_key, pod.gates, pod.claim_statuses, pod.unschedulable_since
 
@@ -81,7 +81,7 @@ class PendingController(Controller):
         self._limited: dict[str, tuple[int, str]] = {}
         """Those held back by a limit on open Preemptions, with their priority and namespace."""
         self._creator = PreemptionCreator(runtime, self._waiters)
-        self._fruitless: Counter[str] = Counter()
+        self._times_planned: Counter[str] = Counter()
         self._blocked = BlockedCounts(runtime)
         self._gauged: set[str] = set()
         runtime.queue.register(_THOROUGH, partial(self._plan, thorough=True), 2)
@@ -122,7 +122,7 @@ class PendingController(Controller):
 
     def resync(self) -> None:
         for group in list(self._waiters.groups.values()):
-            if group.decided_at < self.runtime.clock.now() - _SAFETY_NET:
+            if group.decided_at < self.runtime.clock.now() - _REPLAN_AFTER:
                 self._wake(group)
         self._consider_all()
         self._report(at_once=True)
@@ -144,7 +144,7 @@ class PendingController(Controller):
         if preemptor is None or not policies:
             self._forget(key)
             return None
-        self._fruitless[key] += 1
+        self._times_planned[key] += 1
         group = self._waiters.twins_of(preemptor, self.runtime.clock.now())
         if group is None:
             began = self.runtime.clock.monotonic()
@@ -195,7 +195,7 @@ class PendingController(Controller):
     def _next_look(self, key: str, decision: Decision) -> float | None:
         if decision.outcome == Outcome.FITS:
             # The scheduler is about to agree, or the cache is about to show why it does not.
-            return backoff_after(self._fruitless[key], 0.5, 30)
+            return backoff_after(self._times_planned[key], 0.5, 30)
         return (
             None
             if decision.wake_at is None
@@ -214,7 +214,7 @@ class PendingController(Controller):
             self._forget(_key(pod))
             if workload := workload_of(self.runtime.cluster, pod):
                 self._consider(workload)
-        elif old is None or _question(old) != _question(pod):
+        elif old is None or _scheduling_inputs(old) != _scheduling_inputs(pod):
             self._consider(pod)
 
     def _consider(self, source: Pod | Object) -> None:
@@ -253,16 +253,19 @@ class PendingController(Controller):
             self._after_rest(member, group)
 
     def _rest(self, group: WaiterGroup) -> float:
-        in_vain = min((self._fruitless[member] for member in group.members), default=0)
+        in_vain = min((self._times_planned[member] for member in group.members), default=0)
         if len(self._waiters.by_member) <= _CROWD:
-            return _REST if in_vain > _RESTLESS else 0
+            return _REST if in_vain > _PLANS_BEFORE_BACKOFF else 0
         rest = _CROWD_REST * group.took
-        if in_vain <= _FRUITLESS:  # long enough for its twins to share the decision
+        if in_vain <= _PLANS_BEFORE_SLOW_LANE:  # long enough for its twins to share the decision
             return min(rest, _REST)
         return min(max(rest * len(self._waiters.groups), _REST), _LONGEST_REST)
 
     def _after_rest(self, member: str, group: WaiterGroup) -> None:
-        crowded = self._fruitless[member] > _FRUITLESS and len(self._waiters.by_member) > _CROWD
+        crowded = (
+            self._times_planned[member] > _PLANS_BEFORE_SLOW_LANE
+            and len(self._waiters.by_member) > _CROWD
+        )
         lane, delay = (
             _CROWDED if crowded else self.name,
             max(group.rests_until - self.runtime.clock.now(), 0),
@@ -283,7 +286,7 @@ class PendingController(Controller):
 
     def _forget(self, key: str) -> None:
         self._limited.pop(key, None)
-        self._fruitless.pop(key, None)
+        self._times_planned.pop(key, None)
         if self._waiters.forget(key):
             self._report()
 

@@ -36,15 +36,15 @@ class Topic(Enum):
     """A Deployment or a ResourceQuota has changed."""
 
 
-_SOCIAL = (Topic.DEPARTURES, Topic.ARRIVALS, Topic.LABELS)
+_OTHER_PODS = (Topic.DEPARTURES, Topic.ARRIVALS, Topic.LABELS)
 _GUARDED = (Topic.DEPARTURES, Topic.LABELS, Topic.WORKLOADS)
 _BUDGETED = (*_GUARDED, Topic.BUDGETS)
 _OF_MOVES = {Code.NOT_MOVABLE, Code.NO_TARGET, Code.TOO_MANY_MOVES, Code.MOVE_FAILED}
 _TOPICS: dict[Code, tuple[Topic, ...]] = {
     **dict.fromkeys(_OF_MOVES, (*_BUDGETED, Topic.OWNERS, Topic.TRIES)),
-    Code.POD_AFFINITY: _SOCIAL,
-    Code.POD_ANTI_AFFINITY: _SOCIAL,
-    Code.TOPOLOGY_SPREAD: _SOCIAL,
+    Code.POD_AFFINITY: _OTHER_PODS,
+    Code.POD_ANTI_AFFINITY: _OTHER_PODS,
+    Code.TOPOLOGY_SPREAD: _OTHER_PODS,
     Code.KUEUE_NODE: (Topic.ARRIVALS, Topic.WORKLOADS),
     Code.PRIORITY: (Topic.DEPARTURES, Topic.WORKLOADS),
     Code.PROMISED: (Topic.DEPARTURES,),
@@ -70,7 +70,7 @@ _TOPICS: dict[Code, tuple[Topic, ...]] = {
     Code.BACKOFF: (Topic.TRIES,),
     Code.TRIES_EXHAUSTED: (Topic.TRIES,),
 }
-_PERSONAL = {
+_PER_POD = {
     Code.DELAY,
     Code.GATED,
     Code.WRITE_REFUSED,
@@ -143,7 +143,7 @@ class UnschedulableQueue:
 
     def twins_of(self, preemptor: Preemptor, now: float) -> WaiterGroup | None:
         """The group of equal pods whose decision still stands."""
-        group = self.groups.get(_likeness(preemptor))
+        group = self.groups.get(_equivalence_key(preemptor))
         stands = group and now < min(group.decision.wake_at or math.inf, group.rests_until)
         return group if stands else None
 
@@ -162,15 +162,15 @@ class UnschedulableQueue:
         cluster: Cluster,
         now: float,
     ) -> WaiterGroup:
-        twins = self.groups.get(_likeness(preemptor))
+        twins = self.groups.get(_equivalence_key(preemptor))
         if twins and twins.decision is decision:  # taken from them, so no newer than theirs
             self.join(member, twins)
             return twins
         codes = {reason.code for reason in decision.reasons}
-        shared = decision.outcome == Outcome.BLOCKED and not codes & _PERSONAL
+        shared = decision.outcome == Outcome.BLOCKED and not codes & _PER_POD
         needs = _local_needs(cluster, preemptor, codes)
         group = WaiterGroup(
-            key=(shared and _likeness(preemptor)) or member,
+            key=(shared and _equivalence_key(preemptor)) or member,
             decision=decision,
             decided_at=now,
             priority=preemptor.priority,
@@ -245,7 +245,7 @@ class UnschedulableQueue:
             self._by_topic[topic].discard(group)
 
 
-def _likeness(preemptor: Preemptor) -> Hashable:
+def _equivalence_key(preemptor: Preemptor) -> Hashable:
     """Equal for pods that get the same decision. None for a preemptor that has no twins."""
     pod = preemptor.pods[0]
     if preemptor.gang or any(volume.ephemeral for volume in pod.needs.volumes):
@@ -271,7 +271,9 @@ def _topics(preemptor: Preemptor, decision: Decision, codes: set[Code]) -> set[T
 
 def _local_needs(cluster: Cluster, preemptor: Preemptor, codes: set[Code]) -> Needs | None:
     needs = preemptor.pods[0].needs
-    afar = preemptor.uses_devices and cluster.indexed(ResourceSlice, ("node", ""))
-    social = needs.affinity or needs.spread or Code.POD_ANTI_AFFINITY in codes
+    remote_devices = preemptor.uses_devices and cluster.indexed(ResourceSlice, ("node", ""))
+    inter_pod = needs.affinity or needs.spread or Code.POD_ANTI_AFFINITY in codes
     tried = Code.TRIES_EXHAUSTED in codes or codes & _OF_MOVES  # any node may be a target
-    return None if preemptor.gang or afar or social or needs.volumes or tried else needs
+    if preemptor.gang or remote_devices or inter_pod or needs.volumes or tried:
+        return None
+    return needs
