@@ -19,6 +19,8 @@ Reconcile = Callable[[str], Awaitable[float | None]]
 
 _FIRST_RETRY = 0.1
 _LAST_RETRY = 30
+_COOL_OFF = 2.0
+"""After a refusal, a key's backoff holds for this long at most against new requests for it."""
 _DEBOUNCE = 1.0
 """A delay up to this only lets changes gather: the key counts as about to be reconciled."""
 
@@ -37,6 +39,7 @@ class _Lane:
     timed: dict[str, tuple[asyncio.TimerHandle, int]] = field(default_factory=dict)
     running: dict[str, asyncio.Task[None]] = field(default_factory=dict)
     failures: dict[str, int] = field(default_factory=dict)
+    not_before: dict[str, float] = field(default_factory=dict)
     debounced: set[str] = field(default_factory=set)
 
     def unfinished(self) -> int:
@@ -73,6 +76,7 @@ class WorkQueue:
                 self._make_due(lane, key, priority, arrival)
             return
         loop = asyncio.get_running_loop()
+        delay = max(delay, lane.not_before.get(key, 0) - loop.time())
         when = loop.time() + delay
         if key in lane.timed:
             timer, earlier_priority = lane.timed.pop(key)
@@ -105,6 +109,16 @@ class WorkQueue:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
+    def _cool_off(self, lane: _Lane, key: str, seconds: float) -> None:
+        """Undoing a failed attempt may itself ask for the key, which would be a write loop."""
+        lane.not_before[key] = asyncio.get_running_loop().time() + seconds
+        if key in lane.due:
+            self._schedule(lane, key, -lane.due.pop(key)[0], 0)
+        elif key in lane.timed and lane.timed[key][0].when() < lane.not_before[key]:
+            timer, priority = lane.timed.pop(key)
+            timer.cancel()
+            self._schedule(lane, key, priority, 0)
+
     def _ring(self, lane: _Lane, key: str) -> None:
         self._make_due(lane, key, lane.timed.pop(key)[1], next(self._arrivals))
 
@@ -128,12 +142,15 @@ class WorkQueue:
 
     async def _work(self, lane: _Lane, key: str, priority: int) -> None:
         structlog.contextvars.bind_contextvars(controller=lane.name, key=key)
+        lane.not_before.pop(key, None)
         try:
             delay = await lane.reconcile(key)
             lane.failures.pop(key, None)
         except Exception as error:
             lane.failures[key] = failures = lane.failures.get(key, 0) + 1
             delay = _retry_delay(lane.name, error, failures)
+            if isinstance(error, StatusError) and not error.outdated:
+                self._cool_off(lane, key, min(delay, _COOL_OFF))
         finally:
             del lane.running[key]
             if key in lane.due:
