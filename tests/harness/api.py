@@ -155,6 +155,18 @@ class Api:
         scope = f"/namespaces/{namespace}" if namespaced and namespace else ""
         return f"{root}{scope}/{plural}" + (f"/{name}" if name else "")
 
+    def collection(self, group, plural):
+        """The path of a resource in all namespaces, or None if it is not served."""
+        prefix = f"/apis/{group}/" if group else "/api/"
+
+        def known():
+            roots = (root for root, name, _ in self._kinds.values() if name == plural)
+            return next((f"{root}/{plural}" for root in roots if root.startswith(prefix)), None)
+
+        if not known():
+            self._discover()
+        return known()
+
     def is_namespaced(self, kind):
         return self._resource(kind)[2]
 

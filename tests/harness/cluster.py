@@ -11,6 +11,7 @@ from makeway.sandbox.control_plane import ControlPlane, start_kubelets
 from makeway.sandbox.install import install_crds, read_objects
 from makeway.sandbox.processes import Nursery
 from tests.harness.api import Api
+from tests.harness.catching_up import CatchingUp
 from tests.harness.operators import Operators
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -36,6 +37,11 @@ class Cluster:
     def started_operators(self):
         """Those of the current test, dead or alive; none once the sandbox has ended."""
         return self.fleet.all if self.fleet and self.plane.folder.exists() else []
+
+    def catching_up(self):
+        """A condition that comes true once the operator has looked; None if none is running."""
+        running = [each for each in self.started_operators() if each.alive and not each.frozen]
+        return CatchingUp(self.api, running) if running else None
 
 
 @contextlib.contextmanager

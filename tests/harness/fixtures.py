@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import report
+from tests.harness import report, waiting
 from tests.harness.cluster import named_cluster, sandbox_cluster
 from tests.harness.proxy import Proxy
 from tests.harness.world import World
@@ -87,6 +87,9 @@ def make_world(request):
             world = World(cluster)
             request.node.stash.setdefault(WORLDS, []).append(world)
             stack.callback(_close, world)
+            if cluster not in waiting.CLUSTERS:
+                waiting.CLUSTERS.append(cluster)
+                stack.callback(waiting.CLUSTERS.remove, cluster)
             return world
 
         yield make

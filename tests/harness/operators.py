@@ -38,6 +38,7 @@ class Operator:
         ).write_kubeconfig(plane.folder / f"{self.name}.kubeconfig")
         self._env = {"KUBECONFIG": str(self.kubeconfig), **(env or {})}
         self._log_start = 0
+        self.frozen = False
 
     @property
     def alive(self):
@@ -57,6 +58,7 @@ class Operator:
             self._fleet.api.delete("Lease", "makeway", NAMESPACE)
         command = [*MAKEWAY, "run", *self.flags]
         self._child = self._plane.nursery.start(self.name, command, self._env)
+        self.frozen = False
         if wait:
             self.wait_ready()
         return self
@@ -70,9 +72,11 @@ class Operator:
 
     def freeze(self, *_):
         self._child.send(signal.SIGSTOP)
+        self.frozen = True
 
     def thaw(self, *_):
         self._child.send(signal.SIGCONT)
+        self.frozen = False
 
     def stop(self):
         """SIGTERM; returns the exit status."""
@@ -96,14 +100,16 @@ class Operator:
         finally:
             connection.close()
 
-    def metric(self, name, **labels):
-        """The sum of the samples of this name that have these labels."""
+    def samples(self):
         status, text = self.http("/metrics")
         assert status == 200, f"/metrics answered {status}"
+        return [each for family in text_string_to_metric_families(text) for each in family.samples]
+
+    def metric(self, name, **labels):
+        """The sum of the samples of this name that have these labels."""
         return sum(
             sample.value
-            for family in text_string_to_metric_families(text)
-            for sample in family.samples
+            for sample in self.samples()
             if sample.name == name and labels.items() <= sample.labels.items()
         )
 

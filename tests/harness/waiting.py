@@ -5,6 +5,8 @@ import time
 
 # Only a failing test waits this long, so it can suit the slowest machine.
 TIMEOUT = 90
+CLUSTERS = []
+"""Those of the current test."""
 
 
 def wait_for(condition, what=None, *, timeout=TIMEOUT, check=None):
@@ -24,15 +26,25 @@ def wait_for(condition, what=None, *, timeout=TIMEOUT, check=None):
     return value
 
 
-def stays(condition, what=None, *, seconds=1.0):
-    """Require that a condition keeps holding, for when no signal says that nothing will happen."""
+def stays(condition, what=None, *, seconds=None):
+    """Require that a condition holds until the operator has seen everything, and reacted.
+
+    `seconds` adds a least time, for what the scheduler or a kubelet must not do: they give no
+    sign of having looked. Nor does an operator that the test did not start, which gets a second.
+    """
     __tracebackhide__ = True
-    deadline = time.monotonic() + seconds
-    while True:
+
+    def check():
         assert condition(), f"{what or _source(condition)} stopped holding"
-        if time.monotonic() > deadline:
-            return
-        time.sleep(0.1)
+
+    began = time.monotonic()
+    # The second round is for what the operator wrote during the first.
+    signs = [sign for _ in range(2) for cluster in CLUSTERS if (sign := cluster.catching_up())]
+    for sign in signs:
+        wait_for(sign, "the operator to have looked", check=check)
+    least = (0 if signs else 1) if seconds is None else seconds
+    wait_for(lambda: time.monotonic() >= began + least, timeout=TIMEOUT + least, check=check)
+    check()
 
 
 def _source(condition):
