@@ -18,6 +18,7 @@ from makeway.model.errors import MakewayError
 VERBS = {
     "explain": "Show the plan for a pod, what blocks it, or who evicted it",
     "status": "Show nodes, devices, holders, waiters, holds and drains",
+    "report": "Add up who gained and who lost, and what a dry run would cost",
     "snapshot": "Save the planner's input, to explain offline",
     "pause": "Stop all evictions at once",
     "resume": "Carry on after a pause",
@@ -35,7 +36,7 @@ _SHARED_FLAGS = {
 }
 _TAKE_A_VALUE = {
     *", ".join(_SHARED_FLAGS).split(", "),
-    *("-f", "--filename", "--makeway-namespace", "--snapshot"),
+    *("-f", "--filename", "--makeway-namespace", "--since", "--snapshot"),
 }
 _USAGE_ERROR = 2
 

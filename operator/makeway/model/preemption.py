@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator
 from datetime import datetime
 from enum import StrEnum
 
-from makeway.model.meta import Condition, Object, OwnerReference, Shape, key_of
+from makeway.model.meta import Condition, Object, OwnerReference, Shape, epoch, key_of
 from makeway.model.moves import Move
 from makeway.model.reasons import Code, Reason
 
@@ -251,6 +251,10 @@ class Preemption(Object, frozen=True):
     @property
     def open(self) -> bool:
         return self.status.phase in OPEN_PHASES
+
+    @property
+    def began(self) -> float:
+        return epoch(self.status.started_at or self.metadata.creation_timestamp) or 0.0
 
     def index_keys(self) -> Iterator[Hashable]:
         preemptor = self.spec.preemptor

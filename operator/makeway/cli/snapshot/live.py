@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -180,11 +180,15 @@ async def take_capture(
     )
 
 
-def capture_cluster(connection: Connection, namespace: str, *, events: bool = True) -> Capture:
+def capture_cluster(
+    connection: Connection, namespace: str, kinds: Sequence[Kind] = KINDS, *, events: bool = True
+) -> Capture:
     """`namespace` is makeway's."""
 
     async def work(client: ApiClient) -> Capture:
-        return await take_capture(client, await read_operator(client, namespace), events=events)
+        return await take_capture(
+            client, await read_operator(client, namespace), kinds, events=events
+        )
 
     try:
         return with_client(connection, work)

@@ -1,5 +1,6 @@
 """Where a command that only reads gets its view: the cluster, or a snapshot."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from makeway.cli.snapshot.capture import View, read_snapshot, view_of
 from makeway.cli.snapshot.live import capture_cluster
 from makeway.kube.client.login import connect
 from makeway.model import keys
+from makeway.model.kinds import KINDS, Kind
 
 
 @dataclass(frozen=True)
@@ -16,8 +18,8 @@ class Source:
     snapshot: Path | None = None
     makeway_namespace: str = keys.NAMESPACE
 
-    def read(self, *, events: bool = True) -> View:
+    def read(self, *, events: bool = True, kinds: Sequence[Kind] = KINDS) -> View:
         if self.snapshot:
             return read_snapshot(self.snapshot)
         connection = connect(self.kubeconfig, self.context)
-        return view_of(capture_cluster(connection, self.makeway_namespace, events=events))
+        return view_of(capture_cluster(connection, self.makeway_namespace, kinds, events=events))

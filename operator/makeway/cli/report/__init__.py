@@ -1,0 +1,1 @@
+"""`makeway report`: what preemption has cost, and whom."""
