@@ -102,6 +102,12 @@ spec:
                       resource. Their pods must match `for` too. Other Never pods never preempt.
                     type: array
                     items: {type: string, minLength: 1}
+                  minimize:
+                    description: >-
+                      Among victims of the same top priority, Pods evicts the fewest pods, and WorkLost
+                      loses the least device time since their start or last checkpoint. Pods if left out.
+                    type: string
+                    enum: [Pods, WorkLost]
                   delay:
                     description: >-
                       How long a pod must have been unschedulable first, so that an autoscaler may

@@ -1,12 +1,14 @@
 """The PreemptionPolicy CRD."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 
 from makeway.model.meta import Object, Shape
 from makeway.model.policies.common import Match, Mode, PolicyStatus, check_durations
 from makeway.model.units import parse_duration
+
+Minimize = Literal["Pods", "WorkLost"]
 
 
 def _check_positive(field: str, duration: str) -> None:
@@ -19,6 +21,7 @@ class Preempt(Shape, frozen=True):
     from_: Match = msgspec.field(name="from")
     take_over: tuple[str, ...] = ()
     delay: str = "0s"
+    minimize: Minimize = "Pods"
 
     def __post_init__(self) -> None:
         check_durations(self.delay)

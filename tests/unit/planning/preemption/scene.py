@@ -2,6 +2,7 @@
 
 from makeway.model.cluster import Cluster
 from makeway.model.core import PodDisruptionBudget
+from makeway.model.gangs.sources.coscheduling import CoschedulingPodGroup
 from makeway.model.pod import Pod
 from makeway.model.policies.preemption import PreemptionPolicy
 from makeway.model.settings import Settings
@@ -43,6 +44,16 @@ def budget(name, *, allowed, desired=0, healthy=None, spec=None, generation=1, *
     spec = {"selector": {"matchLabels": {"app": name}}, **(spec or {})}
     metadata = {"generation": generation}
     return build(PodDisruptionBudget, name, metadata=metadata, spec=spec, status=status)
+
+
+def pod_group(name, minimum):
+    return build(CoschedulingPodGroup, name, spec={"minMember": minimum})
+
+
+def elastic_member(of, index, *, labels=None, **fields):
+    """A pod of the `pod_group` named `of`."""
+    own = {"scheduling.x-k8s.io/pod-group": of, "apps.kubernetes.io/pod-index": str(index)}
+    return pod(f"{of}-{index}", labels={**own, **(labels or {})}, **fields)
 
 
 def controlled_by(kind):

@@ -13,13 +13,13 @@ from makeway.fit.obstacle import Exhausted, Obstacle, StepLimit
 from makeway.model.cluster import Cluster, NodeState
 from makeway.model.reasons import Code, Reason
 from makeway.planning.preemption.victims.candidates import Candidates, VictimGroup, costliest_first
-from makeway.planning.preemption.victims.cost import (
-    Cost,
-    Selection,
+from makeway.planning.preemption.victims.cost import Selection, select
+from makeway.planning.preemption.victims.ranking import Cost
+from makeway.planning.preemption.victims.set_bounds import (
+    least_job_failure,
     least_violations,
     lower_bound,
     option_of,
-    select,
 )
 
 _DEEPEST = 400  # victims in one set: keeps the recursion inside Python's stack
@@ -59,7 +59,15 @@ class NodeSearch:
         groups = list(found.groups) if found else self._everything_in_the_way(start)
         if not groups:
             return
-        groups = costliest_first(groups)
+        alone = (
+            self._group(m.pod.key)
+            for g in groups
+            for m in g.members
+            if m.surplus and m.pod.key in self._world.pods
+        )
+        groups = costliest_first(
+            dict.fromkeys([*groups, *(g for g in alone if isinstance(g, VictimGroup))])
+        )
         spared = True
         while spared:  # sparing one pod may make another needless, as with topology spread
             spared = False
@@ -111,13 +119,15 @@ class NodeSearch:
     ) -> Reliefs:
         reliefs: Reliefs = {}
         for key, relief in obstacle.relief.items():
-            group = self._group(key)
-            if relief > 0 and isinstance(group, VictimGroup) and group not in spared:
-                reliefs[group] = min(reliefs.get(group, 0) + relief, obstacle.need)
+            for group in self._candidates.groups_with(self._world.pods[key]) if relief > 0 else ():
+                if group not in spared:
+                    reliefs[group] = min(reliefs.get(group, 0) + relief, obstacle.need)
         return {
             group: relief
             for group, relief in reliefs.items()
-            if self._acceptable(group) and not selection.overdrawn(group, self._budgets)
+            if self._acceptable(group)
+            and not (group.workload and selection.overlaps(group))
+            and not selection.overdrawn(group, self._budgets)
         }
 
     def _group(self, key: str) -> VictimGroup | Reason:
@@ -133,33 +143,35 @@ class NodeSearch:
         )
         if violations == math.inf:
             return None
-        base = selection.cost._replace(violations=selection.cost.violations + int(violations))
         options = [
-            (obstacle.need, sorted(map(option_of, reliefs, reliefs.values())))
+            (obstacle.need, sorted([option_of(g, n, selection) for g, n in reliefs.items()]))
             for obstacle, reliefs in covers
         ]
-        return lower_bound(base, options)
+        cost = selection.cost
+        least = lower_bound(cost.top_priority, options)
+        if least is None:
+            return None
+        top, price, _ = least
+        if self._candidates.met_job_at_risk:
+            price = max(price, *(least_job_failure(o.need, r, selection) for o, r in covers))
+        return Cost(cost.violations + int(violations), top, cost.price + price)
 
     def _most_promising(
         self, selection: Selection, covers: Sequence[tuple[Obstacle, Reliefs]], bound: Cost
     ) -> VictimGroup:
         """From the obstacle with the fewest options, the one likeliest to be in the optimum."""
 
-        def promise(group: VictimGroup) -> tuple[bool, int, float, int, int, str]:
+        def promise(group: VictimGroup) -> tuple[bool, int, float, int, str]:
             breaks = any(
                 selection.spent.get(key, (0, 0))[0] >= self._budgets.allowed(key)
                 for key, _ in group.charges
             )
             use = sum(reliefs.get(group, 0) / obstacle.need for obstacle, reliefs in covers)
             top = max(group.priority, bound.top_priority)
-            return (
-                breaks,
-                top,
-                -use / len(group.pods),
-                group.priority,
-                -group.youth,
-                group.pods[0].key,
-            )
+            price = selection.least_price(group)
+            if self._candidates.met_job_at_risk:
+                price = selection.plus(group, self._budgets).cost.price - selection.cost.price
+            return breaks, top, price / use, price, group.pods[0].key
 
         _, narrowest = min(covers, key=lambda cover: len(cover[1]))
         return min(narrowest, key=promise)

@@ -1,12 +1,17 @@
-"""Who may be a victim of one preemptor, and in whose company: a gang goes whole."""
+"""Who may be a victim of one preemptor, with whom, and at what price.
+
+A gang goes whole, or gives up members above its minimum one by one.
+"""
 
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
 
 import msgspec
 
 from makeway.model.core import Namespace
-from makeway.model.gangs.gang import Gang
+from makeway.model.gangs.gang import Gang, GangSet
 from makeway.model.gangs.members import job_of
 from makeway.model.gangs.registry import gang_from, workload_of
 from makeway.model.meta import OwnerReference
@@ -16,20 +21,46 @@ from makeway.model.reasons import Code, Reason
 from makeway.planning.pdb import Budgets
 from makeway.planning.policy import Grant, Policies
 from makeway.planning.preemption.victims.job_failures import JobAtRisk, job_at_risk
+from makeway.planning.preemption.victims.ranking import EVICTION, TIE_BREAK, LostPod, Ranking
+from makeway.planning.preemption.victims.work_lost import work_of
 from makeway.planning.snapshot import Snapshot
 
 _PRIORITY = Reason(Code.PRIORITY)
 _PROMISED = Reason(Code.PROMISED)
 
 
+class PricedJob(msgspec.Struct, frozen=True, eq=False):
+    """A Job that evictions can fail for good."""
+
+    tolerated: int
+    price: int
+    """That of all its running pods."""
+
+
+class PricedPod(msgspec.Struct, frozen=True):
+    pod: Pod
+    price: int
+    budget: str
+    """The key of the budget that its eviction costs, if any."""
+    may_break_budget: bool
+    surplus: bool
+    """Whether it is above its gang's minimum, and so may go alone or with the gang."""
+    job: PricedJob | None = None
+    failures: int = 0
+    """What the Job counts its eviction as."""
+    part_of_job: int = 0
+    """Its part of the Job's price."""
+
+
 class VictimGroup(msgspec.Struct, frozen=True, eq=False):
-    """A pod, or a gang, that may be evicted."""
+    """A pod, or a whole gang, that may be evicted."""
 
     pods: tuple[Pod, ...]
+    members: tuple[PricedPod, ...]
     priority: int
     """That of its highest member."""
-    youth: int
-    """The sum of its pods' start times: the higher, the less run time is lost."""
+    price: int
+    """Without that of any Job that it fails."""
     charges: tuple[tuple[str, bool], ...]
     """For each pod that costs budget: the budget's key, and whether it may be broken."""
     workload: str = ""
@@ -37,12 +68,27 @@ class VictimGroup(msgspec.Struct, frozen=True, eq=False):
     """When its minRuntime ends, if that is still to come."""
 
 
+class _RunningGang(NamedTuple):
+    gang: Gang
+    keys: set[str]
+    surplus: list[list[Pod]]
+    """For each pod set, the members that may go alone, in the order in which they go."""
+    surplus_keys: set[str]
+    prices_alone: dict[str, int]
+
+
 def costliest_first(groups: Iterable[VictimGroup]) -> list[VictimGroup]:
-    return sorted(groups, key=lambda u: (not u.charges, -u.priority, -len(u.pods), u.youth))
+    """The order in which victims are reprieved."""
+
+    def cost(group: VictimGroup) -> tuple[bool, int, int]:
+        jobs = {m.job for m in group.members if m.job and m.failures > m.job.tolerated}
+        return bool(group.charges), group.priority, max([group.price, *(j.price for j in jobs)])
+
+    return sorted(groups, key=cost, reverse=True)
 
 
 def pods_of(groups: Iterable[VictimGroup]) -> list[Pod]:
-    return [pod for group in groups for pod in group.pods]
+    return list({pod.key: pod for group in groups for pod in group.pods}.values())
 
 
 def start_of(pod: Pod) -> int:
@@ -71,27 +117,36 @@ class Candidates:
         self.grants = grants
         self.priority = priority
         self.budgets = Budgets(snapshot.yielding_to(priority))
+        by_work = any(grant.rule.minimize == "WorkLost" for grant in grants)
+        self.ranking = Ranking("WorkLost" if by_work else "Pods")
+        self.now = int(snapshot.now)
+        self.met_job_at_risk = False
+        """Whether any group so far has a pod of a Job that evictions can fail."""
         self.wake_at: float | None = None
-        """When the first pod that was turned down for its minRuntime comes of age."""
+        """When the first pod that was turned down for its minRuntime may go."""
         self._refused_uids = refused
         self._patience = patience
         self._pods = snapshot.cluster.pods
         self._withheld: dict[tuple[str, bytes, str], Reason | None] = {}
         self._groups: dict[str, VictimGroup | Reason] = {}
-        self._gangs: dict[str, tuple[Gang, set[str]]] = {}
+        self._whole_gangs: dict[str, VictimGroup | Reason] = {}
+        self._gangs: dict[str, _RunningGang] = {}
+        self._prices: dict[str, tuple[int, int]] = {}
+        self._priced_jobs: dict[JobAtRisk, PricedJob] = {}
         self._jobs: dict[str, JobAtRisk | None] = {}
         self._preemptor_uid = preemptor_uid
 
     @cached_property
-    def offer(self) -> Hashable:
-        """Equal for as long as `withheld` gives the same answers."""
-        matches = [grant.rule.from_ for grant in self.grants]
-        matches += [
-            rule.match
+    def cache_key(self) -> Hashable:
+        """Equal for as long as `withheld` and `price` go by the same rules."""
+        rules = [
+            rule
             for policy in self.policies.in_force
             for rule in policy.spec.protect
-            if rule.preemptible is False
+            if rule.preemptible is False or rule.weight is not None
         ]
+        granted = [grant.rule.from_ for grant in self.grants]
+        matches = [*granted, *(rule.match for rule in rules)]
         namespaces = self.snapshot.cluster.all(Namespace).values()
         selected = [
             frozenset(each.name for each in namespaces if selector.matches(each.metadata.labels))
@@ -99,7 +154,7 @@ class Candidates:
             if (selector := match.namespace_selector)
         ]
         names = [policy.name for policy in self.policies.in_force if policy.spec.protect]
-        return fingerprint((len(self.grants), matches, names)), tuple(selected)
+        return fingerprint((granted, rules, names, self.ranking.minimize)), tuple(selected)
 
     def granting_policies(self, pod: Pod) -> list[str]:
         """Those whose `from` matches the pod."""
@@ -107,8 +162,8 @@ class Candidates:
         return [grant.policy for grant in self.grants if grant.rule.from_.matches(pod, labels)]
 
     def owner(self, pod: Pod) -> OwnerReference | None:
-        if gang := self._gang_of(pod):
-            source = gang.adapter.reference(gang.source)
+        if running := self._gang_of(pod):
+            source = running.gang.adapter.reference(running.gang.source)
             return OwnerReference(source.api_version, source.kind, source.name, source.uid)
         return owner_of(self.snapshot.cluster, pod)
 
@@ -116,7 +171,7 @@ class Candidates:
         """Its Job, if evictions can fail it. Kueue suspends a Job, which counts no failure."""
         cluster = self.snapshot.cluster
         job = job_of(cluster, pod)
-        if job is None or ((gang := self._gang_of(pod)) and gang.adapter.stops_its_own_pods):
+        if job is None or ((each := self._gang_of(pod)) and each.gang.adapter.stops_its_own_pods):
             return None
         if job.uid not in self._jobs:
             self._jobs[job.uid] = job_at_risk(cluster, job, self._planned)
@@ -151,16 +206,49 @@ class Candidates:
         actual = self._pods.get(pod.key)
         return _PRIORITY if actual and actual.node else _PROMISED
 
+    def price(self, pod: Pod) -> tuple[int, int]:
+        """The least that evicting it adds to a Cost, and how much that grows each second."""
+        price = self._prices.get(pod.key)
+        if price is None:
+            work = work_of(self.snapshot.cluster, pod, self.now)
+            weight = self.policies.terms(pod).weight
+            price = self._prices[pod.key] = (
+                self.price_with(pod, pod.priority, work.lost * weight),
+                work.rate * weight * self.ranking.work_unit,
+            )
+        return price
+
+    def price_with(self, pod: Pod, priority: int, work: int) -> int:
+        return self.ranking.price(LostPod(pod, priority, work)) + EVICTION
+
     def group(self, pod: Pod, *, whole: bool = False) -> VictimGroup | Reason:
-        """What goes if this pod goes, or why it may not."""
-        if pod.key not in self._groups:
-            if reason := self._stuck(pod):
-                return reason
-            gang = self._gang_of(pod)
-            pods = gang.pods_to_evict if gang else (pod,)
-            group = self._judge(pods, gang)
-            self._groups.update((member.key, group) for member in pods)
-        return self._groups[pod.key]
+        """The least that goes if this pod goes, or why it may not. With `whole`, all its gang."""
+        if not whole and (known := self._groups.get(pod.key)):
+            return known
+        if reason := self._stuck(pod):
+            return reason
+        running = self._gang_of(pod)
+        if running and (whole or pod.key not in running.surplus_keys):
+            uid = running.gang.source.uid
+            if uid not in self._whole_gangs:
+                pods = running.gang.pods_to_evict
+                self._whole_gangs[uid] = self._judge(pods, running, whole=True)
+            group = self._whole_gangs[uid]
+        else:
+            group = self._judge((pod,), running, whole=False)
+        if not whole:
+            self._groups[pod.key] = group
+        return group
+
+    def groups_with(self, pod: Pod) -> Sequence[VictimGroup]:
+        """The groups that may go and contain it: two for a member above its gang's minimum."""
+        least = self.group(pod)
+        if isinstance(least, Reason):
+            return ()
+        if least.workload or not least.members[0].surplus:
+            return (least,)
+        gang = self.group(pod, whole=True)
+        return (least,) if isinstance(gang, Reason) else (least, gang)
 
     def notice(self, group: VictimGroup) -> float:
         """A gang's members all get the longest that any is owed."""
@@ -176,21 +264,36 @@ class Candidates:
         node = self.snapshot.cluster.nodes.get(pod.node)
         return None if node is None or node.ready else Reason(Code.NODE_NOT_READY)
 
-    def _gang_of(self, pod: Pod) -> Gang | None:
+    def _gang_of(self, pod: Pod) -> _RunningGang | None:
         source = workload_of(self.snapshot.cluster, pod)
         if source is None:
             return None
         if source.uid not in self._gangs:
             gang = gang_from(self.snapshot.cluster, source)
-            running = gang.admitted_at is not None or gang.evicting
-            self._gangs[source.uid] = (
-                gang,
-                {p.key for p in gang.pods_to_evict} if running else set(),
+            pods = gang.pods_to_evict if gang.admitted_at is not None or gang.evicting else ()
+            shrinks = not (gang.evicting or gang.adapter.stops_its_own_pods)
+            surplus = [self._surplus(pod_set) for pod_set in gang.sets if shrinks]
+            self._gangs[source.uid] = _RunningGang(
+                gang, {p.key for p in pods}, surplus, {p.key for each in surplus for p in each}, {}
             )
-        gang, member_keys = self._gangs[source.uid]
-        return gang if pod.key in member_keys else None
+        running = self._gangs[source.uid]
+        return running if pod.key in running.keys else None
 
-    def _judge(self, pods: tuple[Pod, ...], gang: Gang | None) -> VictimGroup | Reason:
+    def _surplus(self, pod_set: GangSet) -> list[Pod]:
+        """Less one for each member outside the surplus that another plan is going to evict."""
+        surplus = pod_set.surplus
+        if not surplus:
+            return []
+        planned = self._planned
+        left = len(surplus) - sum(pod.key in planned for pod in pod_set.members)
+        others = [pod.key for pod in surplus if pod.key not in planned]
+        needed = set(others[max(left, 0) :])
+        return [pod for pod in surplus if pod.key not in needed]
+
+    def _judge(
+        self, pods: tuple[Pod, ...], running: _RunningGang | None, *, whole: bool
+    ) -> VictimGroup | Reason:
+        gang = running.gang if running else None
         for pod in pods:
             if reason := self.barred(pod):
                 return reason
@@ -206,16 +309,60 @@ class Candidates:
         if now + self._patience * started < of_age:
             self.wake_at = min(self.wake_at or of_age, of_age)
             return Reason(Code.MIN_RUNTIME, terms.min_runtime_policy)
-        charges = (
-            (budget.key, self.may_override(pod) and not self.budgets.stale(budget.key))
-            for pod in pods
-            if (budget := self.budgets.charged(pod))
-        )
+        priority = max(pod.priority for pod in pods)
+        members: tuple[PricedPod, ...]
+        if running is None:
+            members = (self._priced(pods[0], self.price(pods[0])[0], surplus=False),)
+        else:
+            prices = self._member_prices(running, priority) if whole else self._alone(running)
+            surplus = running.surplus_keys
+            members = tuple(self._priced(p, prices[p.key], p.key in surplus) for p in pods)
         return VictimGroup(
             pods=pods,
-            priority=max(pod.priority for pod in pods),
-            youth=sum(map(start_of, pods)),
-            charges=tuple(charges),
-            workload=gang.source.name if gang else "",
+            members=members,
+            priority=priority,
+            price=sum(member.price for member in members),
+            charges=tuple((m.budget, m.may_break_budget) for m in members if m.budget),
+            workload=gang.source.name if gang and whole else "",
             not_before=of_age if now < of_age else 0,
         )
+
+    def _alone(self, running: _RunningGang) -> dict[str, int]:
+        """The prices of the members above the minimum, each at its own priority."""
+        if not running.prices_alone:
+            prices = {p.key: self.price(p)[0] for pods in running.surplus for p in pods}
+            running.prices_alone.update(_highest_index_first(prices, running.surplus))
+        return running.prices_alone
+
+    def _member_prices(self, running: _RunningGang, priority: int) -> dict[str, int]:
+        """For a gang that goes whole, whose members all count at its top priority."""
+
+        def price(pod: Pod) -> int:
+            if pod.priority == priority:
+                return self.price(pod)[0]
+            work = work_of(self.snapshot.cluster, pod, self.now).lost
+            return self.price_with(pod, priority, work * self.policies.terms(pod).weight)
+
+        prices = {pod.key: price(pod) for pod in running.gang.pods_to_evict}
+        return _highest_index_first(prices, running.surplus)
+
+    def _priced(self, pod: Pod, price: int, surplus: bool) -> PricedPod:
+        key = budget.key if (budget := self.budgets.charged(pod)) else ""
+        breakable = bool(key) and self.may_override(pod) and not self.budgets.stale(key)
+        risk = self.job_at_risk(pod)
+        if risk is None or pod.key not in risk.failures:
+            return PricedPod(pod, price, key, breakable, surplus)
+        if risk not in self._priced_jobs:
+            total = sum(self.price(each)[0] - EVICTION for each in risk.pods)
+            self._priced_jobs[risk] = PricedJob(risk.tolerated, total)
+            self.met_job_at_risk = True
+        job, part = self._priced_jobs[risk], self.price(pod)[0] - EVICTION
+        return PricedPod(pod, price, key, breakable, surplus, job, risk.failures[pod.key], part)
+
+
+def _highest_index_first(prices: dict[str, int], surplus: list[list[Pod]]) -> dict[str, int]:
+    """Raises the price of each member above the minimum past that of those that go before it."""
+    for pods in surplus:
+        for before, pod in pairwise(pods):
+            prices[pod.key] = max(prices[pod.key], prices[before.key] + TIE_BREAK)
+    return prices

@@ -1,35 +1,21 @@
-"""How victim sets are ranked, and lower bounds on the rank that let a search stop early."""
+"""A set of victims as the search builds it up: what it costs, and what it has used up."""
 
-import math
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
 
 import msgspec
 
 from makeway.planning.pdb import Budgets
-from makeway.planning.preemption.victims.candidates import VictimGroup
+from makeway.planning.preemption.victims.candidates import PricedJob, PricedPod, VictimGroup
+from makeway.planning.preemption.victims.ranking import FREE, TIE_BREAK, Cost
 
-_LOWEST = -(2**80)
+__all__ = ["FREE", "Cost", "Selection", "select"]
 
+Spent = Mapping[str | PricedJob | tuple[str], tuple[int, int]]
+"""By a budget's key: how many pods cost it, and how many of those may not break it.
+By Job: the failures, and the part of the Job's price that its victims have paid.
+By (pod key,): present for a member above its gang's minimum, which two groups contain."""
 
-class Cost(NamedTuple):
-    """Lower is better, field by field. Adding a victim always raises it, so a cheapest set has
-    no victim to spare."""
-
-    violations: int = 0
-    """Evictions beyond what their PodDisruptionBudgets allow."""
-    top_priority: int = _LOWEST
-    pods: int = 0
-    priority_sum: int = 0
-    age: int = 0
-    """The negated sum of start times. Among as many pods it orders as lost run time does."""
-
-
-FREE = Cost()
-
-Spent = Mapping[str, tuple[int, int]]
-"""By budget: how many pods cost it, and how many of those may not break it."""
+_NOTHING = 0, 0
 
 
 class Selection(msgspec.Struct, frozen=True):
@@ -43,27 +29,54 @@ class Selection(msgspec.Struct, frozen=True):
     def overdrawn(self, group: VictimGroup, budgets: Budgets) -> str:
         """The key of a budget that forbids adding the group, if any."""
         firm: dict[str, int] = {}
-        for key, breakable in group.charges:
-            if not breakable:
-                firm[key] = firm.get(key, self.spent.get(key, (0, 0))[1]) + 1
+        for member in self._new(group) if group.charges else ():
+            if (key := member.budget) and not member.may_break_budget:
+                firm[key] = firm.get(key, self.spent.get(key, _NOTHING)[1]) + 1
                 if firm[key] > budgets.allowed(key):
                     return key
         return ""
 
-    def plus(self, group: VictimGroup, budgets: Budgets) -> "Selection":
-        violations, spent = self.cost.violations, dict(self.spent)
-        for key, breakable in group.charges:
-            charged, firm = spent.get(key, (0, 0))
-            spent[key] = charged + 1, firm + (not breakable)
-            violations += charged >= budgets.allowed(key)
-        size = len(group.pods)
-        cost = Cost(
-            violations,
-            max(self.cost.top_priority, group.priority),
-            self.cost.pods + size,
-            self.cost.priority_sum + group.priority * size,
-            self.cost.age - group.youth,
+    def overlaps(self, group: VictimGroup) -> bool:
+        """Whether the group is a whole gang, and this has one of its members alone."""
+        return any(m.surplus and m.pod.key in self.gone for m in group.members)
+
+    def failures_left(self, job: PricedJob) -> int:
+        """How many more the Job survives. Negative if these victims fail it."""
+        return job.tolerated - self.spent.get(job, _NOTHING)[0]
+
+    def price_of_failing(self, job: PricedJob) -> int:
+        return job.price - self.spent.get(job, _NOTHING)[1] + TIE_BREAK
+
+    def least_price(self, group: VictimGroup) -> int:
+        """What the group adds to the price, unless it makes one more Job fail."""
+        if not self.spent:
+            return group.price
+        return sum(
+            [
+                m.price - m.part_of_job if m.job and self.failures_left(m.job) < 0 else m.price
+                for m in self._new(group)
+            ]
         )
+
+    def plus(self, group: VictimGroup, budgets: Budgets) -> "Selection":
+        violations, top_priority, price = self.cost
+        spent = dict(self.spent)
+        for member in self._new(group):
+            price += member.price
+            if key := member.budget:
+                charged, firm = spent.get(key, _NOTHING)
+                spent[key] = charged + 1, firm + (not member.may_break_budget)
+                violations += charged >= budgets.allowed(key)
+            if job := member.job:
+                failures, paid = spent.get(job, _NOTHING)
+                spent[job] = failures + member.failures, paid + member.part_of_job
+                if failures > job.tolerated:
+                    price -= member.part_of_job  # paid when the Job failed
+                elif failures + member.failures > job.tolerated:
+                    price += job.price - paid - member.part_of_job + TIE_BREAK
+            if member.surplus:
+                spent[member.pod.key,] = _NOTHING
+        cost = Cost(violations, max(top_priority, group.priority), price)
         gone = self.gone.union(pod.key for pod in group.pods)
         return Selection((*self.groups, group), gone, cost, spent)
 
@@ -71,8 +84,11 @@ class Selection(msgspec.Struct, frozen=True):
         """The cost and spending of both, where `later` began from this one's `spent`."""
         a, b = self.cost, later.cost
         top = max(a.top_priority, b.top_priority)
-        sums = a.pods + b.pods, a.priority_sum + b.priority_sum, a.age + b.age
-        return Selection(cost=Cost(a.violations + b.violations, top, *sums), spent=later.spent)
+        cost = Cost(a.violations + b.violations, top, a.price + b.price)
+        return Selection(cost=cost, spent=later.spent)
+
+    def _new(self, group: VictimGroup) -> list[PricedPod]:
+        return [m for m in group.members if not (m.surplus and (m.pod.key,) in self.spent)]
 
 
 def select(
@@ -82,88 +98,3 @@ def select(
     for group in groups:
         selection = selection.plus(group, budgets)
     return selection
-
-
-Option = tuple[int, int, int, int]
-"""A way to help lift an obstacle: priority, age per pod, relief per pod, and how many pods."""
-
-Cover = tuple[int, list[Option]]
-"""How much relief an obstacle needs, and the options, sorted."""
-
-
-def option_of(group: VictimGroup, relief: int) -> Option:
-    size = len(group.pods)
-    return group.priority, -group.youth // size, -(-relief // size), size
-
-
-def lower_bound(base: Cost, covers: Sequence[Cover]) -> Cost | None:
-    """No set that extends `base` and meets every cover costs less. None if no set does."""
-    top = base.top_priority
-    for need, options in covers:
-        for priority, _, relief, size in options:
-            need -= relief * size
-            if need <= 0:
-                top = max(top, priority)
-                break
-        else:
-            return None
-    # A set with a higher top priority costs more whatever else it has, so leave those out.
-    pods, priority_sum, age = max(
-        _cheapest(need, [option for option in options if option[0] <= top])
-        for need, options in covers
-    )
-    return Cost(
-        base.violations, top, base.pods + pods, base.priority_sum + priority_sum, base.age + age
-    )
-
-
-def _cheapest(need: int, options: list[Option]) -> tuple[int, int, int]:
-    """Lower bounds on the pods, then the priority sum, then the age that one cover adds."""
-    pods, least_useful = 0, 0
-    for relief, size in sorted([option[2:] for option in options], reverse=True):
-        enough = -(-need // relief)
-        if enough <= size:
-            # With no more pods than this, one that gives less cannot be made up for.
-            pods, least_useful = pods + enough, need - (enough - 1) * relief
-            break
-        pods, need = pods + size, need - relief * size
-    smallest = min([option[3] for option in options])
-    if smallest > pods:
-        pods, least_useful = smallest, 0
-
-    left, priority_sum, age = pods, 0, 0
-    for priority, age_each, relief, size in options:
-        if relief >= least_useful and size <= pods:
-            taken = min(size, left)
-            priority_sum, age = priority_sum + priority * taken, age + age_each * taken
-            left -= taken
-            if not left:
-                return pods, priority_sum, age
-    return pods + 1, _LOWEST, _LOWEST
-
-
-def least_violations(
-    need: int, reliefs: Mapping[VictimGroup, int], selection: Selection, budgets: Budgets
-) -> float:
-    """A lower bound on the violations that lifting one obstacle adds: infinite if it cannot be."""
-    charged: dict[str, list[tuple[int, bool]]] = defaultdict(list)
-    for group, relief in reliefs.items():
-        if group.charges:
-            key = group.charges[0][0]
-            charged[key].append((relief, any(breakable for _, breakable in group.charges)))
-        else:
-            need -= relief
-    beyond: list[int] = []
-    for key, options in charged.items():
-        spent, firm = selection.spent.get(key, (0, 0))
-        left = max(0, budgets.allowed(key) - spent)
-        options.sort(reverse=True)
-        need -= sum(relief for relief, _ in options[:left])
-        if spent > firm or any(breakable for _, breakable in options):
-            beyond.extend(relief for relief, _ in options[left:])
-    violations = 0
-    for relief in sorted(beyond, reverse=True):
-        if need <= 0:
-            break
-        need, violations = need - relief, violations + 1
-    return violations if need <= 0 else math.inf

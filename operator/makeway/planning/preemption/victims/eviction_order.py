@@ -18,6 +18,8 @@ def list_victims(
 ) -> tuple[Victim, ...]:
     """Those within a budget first, so that a refusal wastes least; then those that break one."""
     cluster, budgets = candidates.snapshot.cluster, candidates.budgets
+    whole = {pod.key for group in groups if group.workload for pod in group.pods}
+    groups = [group for group in groups if group.workload or group.pods[0].key not in whole]
     gone = {pod.key for pod in pods_of(groups)}
     wanted = sorted({name for pod in preemptor.pods for name in pod.needs.requests} - {"pods"})
 
@@ -36,7 +38,7 @@ def list_victims(
         requests = pod.needs.requests
         amounts = (f"{r}={format_amount(r, requests[r])}" for r in wanted if r in requests)
         granting, protection = candidates.granting_policies(pod), candidates.policies.terms(pod)
-        work = work_of(cluster, pod, int(candidates.snapshot.now))
+        work = work_of(cluster, pod, candidates.now)
         return Victim(
             pod=pod,
             frees=(*held_devices(cluster, pod), *amounts),
@@ -70,7 +72,7 @@ def list_victims(
 
 def _failed_jobs(victims: Sequence[Pod], candidates: Candidates) -> dict[str, FailedJob]:
     """By the key of each victim whose Job fails."""
-    cluster, now = candidates.snapshot.cluster, int(candidates.snapshot.now)
+    cluster, now = candidates.snapshot.cluster, candidates.now
     by_job: dict[JobAtRisk, dict[str, Pod]] = defaultdict(dict)
     for pod in victims:
         if risk := candidates.job_at_risk(pod):

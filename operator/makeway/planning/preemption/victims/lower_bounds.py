@@ -1,53 +1,116 @@
 """Per-node summaries from which a lower bound on a node's cost takes one bisection."""
 
 from array import array
-from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, groupby
 
 from makeway.fit.dra.device_count import headcount
 from makeway.model.cluster import Cluster, NodeState
 from makeway.model.pod import Pod
-from makeway.planning.preemption.victims.candidates import Candidates, start_of
-from makeway.planning.preemption.victims.cost import FREE
+from makeway.planning.preemption.victims.candidates import Candidates
+from makeway.planning.preemption.victims.ranking import FREE
+from makeway.planning.preemption.victims.set_bounds import Price, below_both
+from makeway.planning.preemption.victims.work_lost import has_remote_claim
 
 ANY_DEVICE = "any device"
 
-Floor = tuple[int, int, int, int, int]
-"""A lower bound on a Cost. A plain tuple, since the garbage collector soon stops visiting those."""
+Bound = tuple[int, int, int, int]
+"""A lower bound that outlasts its plan: the top priority, the Price, and when it was worked out.
 
-NEVER: Floor = (0, 2**80, 0, 0, 0)
-"""The floor of an amount that all victims together do not free. No priority is above its top."""
+A plain tuple, since the garbage collector soon stops visiting those."""
 
-Ladder = tuple[Sequence[int], tuple[Floor | None, ...]]
-"""Rising amounts, and the floor of having up to each. One more floor stands for any larger amount:
-NEVER, or None if the ladder has not been built that far."""
+NO_VICTIMS: Bound = (FREE.top_priority, 0, 0, 0)
+NEVER: Bound = (2**80, 0, 0, 0)
+"""For an amount that all victims together do not free. No priority is above its top."""
+
+BoundTable = tuple[Sequence[int], tuple[Bound | None, ...]]
+"""Rising amounts, and the bound for having up to each. One more bound stands for any larger amount:
+NEVER, or None if the table has not been built that far."""
+
+_FRESH_SECONDS = 60
 
 
-def build_ladder(victims: Iterable[tuple[Pod, int]], free: int, reach: int) -> Ladder:
+def cost_at(bound: Bound, now: int) -> tuple[int, int, int]:
+    """The bound as a Cost. Work lost only grows, so it says nothing of an earlier time."""
+    if bound is NO_VICTIMS:
+        return FREE
+    top, price, growth, since = bound
+    return 0, top, price + growth * (now - since) if now >= since else 0
+
+
+def is_stale(bound: Bound | None, now: int) -> bool:
+    """A bound grows at the rate of the slowest pods, so it stays true but falls behind."""
+    return bool(bound and bound[1] and not 0 <= now - bound[3] <= _FRESH_SECONDS)
+
+
+def lasting_price(pod: Pod, candidates: Candidates) -> Price:
+    """A price that holds for as long as the pod's node is unchanged."""
+    if pod.needs.claims and has_remote_claim(candidates.snapshot.cluster, pod):
+        return candidates.price_with(pod, pod.priority, work=0), 0
+    return candidates.price(pod)
+
+
+def build_table(
+    victims: Iterable[tuple[Pod, int]], free: int, reach: int, candidates: Candidates
+) -> BoundTable:
     """From how much of one thing each victim frees, at least as far as the amount `reach`."""
-    steps = sorted([(pod.priority, -start_of(pod), n) for pod, n in victims if n > 0])
+    by_priority = sorted([victim for victim in victims if victim[1] > 0], key=_priority)
     amounts: list[int] = [free]
-    floors: list[Floor | None] = [FREE]
-    first = 0
-    while first < len(steps) and amounts[-1] < reach:
-        # What lower priorities cannot free takes a victim of this one. With so many victims in
-        # all, the largest free the most, and the cheapest cost the least.
-        top, age, _ = steps[first]
-        end = bisect_left(steps, (top + 1,))
-        sizes = sorted([step[2] for step in steps[:end]], reverse=True)
-        others = iter(steps[:first] + steps[first + 1 : end])
-        priorities = top
-        for pods, freed in enumerate(accumulate(sizes), 1):
-            if pods > 1:
-                priority, its_age, _ = next(others)
-                priorities, age = priorities + priority, age + its_age
-            if free + freed > amounts[-1]:
-                amounts.append(free + freed)
-                floors.append((0, top, pods, priorities, age))
-        first = end
-    return _packed(amounts), (*floors, None if first < len(steps) else NEVER)
+    bounds: list[Bound | None] = [NO_VICTIMS]
+    options: list[tuple[int, int, int, int]] = []
+    for top, level in groupby(by_priority, _priority):
+        if amounts[-1] >= reach:
+            break
+        # What lower priorities cannot free takes a victim of this one.
+        options += [(amount, *lasting_price(pod, candidates), top) for pod, amount in level]
+        options.sort(reverse=True)
+        for freed, price in _rows(options, top, amounts[-1] - free):
+            amounts.append(free + freed)
+            bounds.append((top, *price, candidates.now))
+            if freed >= 2 * (reach - free):
+                break
+    complete = amounts[-1] - free == sum([amount for _, amount in by_priority])
+    return _packed(amounts), (*bounds, NEVER if complete else None)
+
+
+def _priority(victim: tuple[Pod, int]) -> int:
+    return victim[0].priority
+
+
+def _rows(
+    options: list[tuple[int, int, int, int]], top: int, covered: int
+) -> Iterator[tuple[int, Price]]:
+    """Rising amounts above `covered`, each with the least price of freeing it.
+
+    `options` has the amount, Price and priority of each pod, largest first. A set has either the
+    fewest pods that can free an amount, none of them too small to be made up for, or more pods.
+    """
+    largest = [0, *accumulate([option[0] for option in options])]
+    by_smallest = []
+    for end, option in enumerate(options, 1):
+        if largest[end] > covered and (end == len(options) or options[end][0] < option[0]):
+            _, prices, growths, _ = zip(*options[:end], strict=True)
+            of_top = min([price for _, price, _, priority in options[:end] if priority == top])
+            sums = [0, *accumulate(sorted(prices))], [0, *accumulate(sorted(growths))]
+            by_smallest.append((option[0], end, of_top, *sums))
+    by_smallest.reverse()
+    _, _, _, any_prices, any_growths = by_smallest[0]
+    per_unit = None
+    for pods in range(bisect_right(largest, covered), len(largest)):
+        for smallest, count, of_top, price_sums, growth_sums in by_smallest:
+            freed = largest[pods - 1] + smallest
+            if count < pods or freed <= covered:
+                continue
+            least = fewest = max(price_sums[pods], price_sums[pods - 1] + of_top), growth_sums[pods]
+            if pods < len(options):
+                least = below_both(fewest, (any_prices[pods + 1], any_growths[pods + 1]))
+            if least is not fewest:
+                per_unit = per_unit or [min([o[i] // o[0] for o in options]) for i in (1, 2)]
+                least = max(least, (per_unit[0] * (covered + 1), per_unit[1] * (covered + 1)))
+            yield freed, least
+            covered = freed
 
 
 def _packed(amounts: list[int]) -> Sequence[int]:
@@ -59,46 +122,54 @@ def _packed(amounts: list[int]) -> Sequence[int]:
 
 
 @lru_cache(256)
-def _unclimbed(free: int) -> Ladder:
+def _only_free(free: int) -> BoundTable:
     """Shared between nodes, for the same reason."""
-    return (free,), (FREE, None)
+    return (free,), (NO_VICTIMS, None)
 
 
-def floor_of(ladder: Ladder, amount: int) -> Floor | None:
-    return ladder[1][bisect_left(ladder[0], amount)]
+def bound_in(table: BoundTable, amount: int) -> Bound | None:
+    return table[1][bisect_left(table[0], amount)]
 
 
-class Residents:
-    """A node's pods that the policies offer as victims, to a preemptor of any priority."""
+class NodeSummary:
+    """A node's pods that the policies allow as victims, for a preemptor of any priority."""
 
-    __slots__ = ("_devices_held", "all_offered", "free", "free_devices", "ladders", "offered")
+    __slots__ = ("_devices_held", "all_eligible", "eligible", "free", "free_devices", "tables")
 
     def __init__(self, state: NodeState, candidates: Candidates) -> None:
         pods = [pod for pod in state.pods.values() if not pod.belongs_to_node]
-        self.offered = [pod for pod in pods if candidates.withheld(pod) is None]
-        self.all_offered = len(self.offered) == len(pods)
+        self.eligible = [pod for pod in pods if candidates.withheld(pod) is None]
+        self.all_eligible = len(self.eligible) == len(pods)
         """But for DaemonSet and static pods."""
         self.free = dict(state.free)
-        self.ladders: dict[str, Ladder] = {}
+        self.tables: dict[str, BoundTable] = {}
         """Each is replaced whole, since plans on other threads may be reading it."""
         self.free_devices: int | None = None
         self._devices_held: dict[str, int] = {}
 
-    def floor(self, resource: str, amount: int) -> Floor:
+    def bound(self, resource: str, amount: int, candidates: Candidates) -> Bound:
         """No victims that leave that much of the resource free cost less."""
-        ladder = self.ladders.get(resource)
-        if floor := ladder and floor_of(ladder, amount):
-            return floor
+        table = self.tables.get(resource)
+        if bound := table and bound_in(table, amount):
+            return bound
         victims = (
             (pod, self._devices_held.get(pod.key, 0))
             if resource == ANY_DEVICE
             else (pod, pod.needs.requests.get(resource, 0))
-            for pod in self.offered
+            for pod in self.eligible
         )
         free = self.free.get(resource, 0)
-        ladder = _unclimbed(free) if amount <= free else build_ladder(victims, free, amount)
-        self.ladders[resource] = ladder
-        return floor_of(ladder, amount) or NEVER
+        if amount <= free:
+            table = _only_free(free)
+        else:
+            table = build_table(victims, free, amount, candidates)
+        self.tables[resource] = table
+        return bound_in(table, amount) or NEVER
+
+    def drop_stale_tables(self, now: int) -> None:
+        for resource, (_, bounds) in list(self.tables.items()):
+            if is_stale(bounds[1], now):
+                self.tables.pop(resource, None)
 
     def count_devices(self, world: Cluster, state: NodeState) -> int:
         """Add the node's devices, of any kind, as the resource ANY_DEVICE. Returns those free."""

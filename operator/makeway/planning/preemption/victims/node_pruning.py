@@ -1,9 +1,9 @@
-"""Ever closer looks at the nodes: a lower bound on what room there costs, or why there is none.
+"""Rules nodes out in three steps, each with a lower bound on what room costs, or why there is none.
 
-Every node gets a floor, from summaries that serve pods of any size. One that may be the best gets a
-rough look, which adds the node's own rules and the device selectors, and then a close one, through
-all filters. Summaries and looks are remembered on the node's state, so that a later plan pays only
-for the nodes that have changed.
+Every node gets a bound from its summary, which serves pods of any size. One that may be the best
+gets a rough estimate, which adds the node's own rules and the device selectors, and then a full
+one, through all filters. Summaries and estimates are cached on the node's state, so that a later
+plan pays only for the nodes that have changed.
 """
 
 import threading
@@ -20,34 +20,39 @@ from makeway.fit.obstacle import Exhausted, StepLimit
 from makeway.model.cluster import Cluster, NodeState
 from makeway.model.reasons import Code, Reason
 from makeway.planning.preemption.victims.branch_and_bound import why_it_stays
-from makeway.planning.preemption.victims.candidates import Candidates, start_of
-from makeway.planning.preemption.victims.cost import FREE, Cover, lower_bound
+from makeway.planning.preemption.victims.candidates import Candidates
 from makeway.planning.preemption.victims.lower_bounds import (
     ANY_DEVICE,
     NEVER,
-    Floor,
-    Ladder,
-    Residents,
-    build_ladder,
-    floor_of,
+    NO_VICTIMS,
+    Bound,
+    BoundTable,
+    NodeSummary,
+    bound_in,
+    build_table,
+    cost_at,
+    is_stale,
+    lasting_price,
 )
+from makeway.planning.preemption.victims.ranking import FREE
+from makeway.planning.preemption.victims.set_bounds import Cover, lower_bound
 
 _TOKENS_KEPT = 128
 _NOTES_PER_NODE = 24
 _PRIORITY = Reason(Code.PRIORITY)
-_UNBUILT: Ladder = (), (None,)
+_UNBUILT: BoundTable = (), (None,)
 
 
-class Look(NamedTuple):
-    bound: Floor | None
+class Estimate(NamedTuple):
+    bound: Bound | None
     """None if no eviction can make room."""
     devices_block: bool = False
     rough: bool = False
     reasons: frozenset[Reason] = frozenset()
-    """Why no eviction can. A rough look may not know."""
+    """Why no eviction can. A rough estimate may not know."""
 
 
-UNDECIDED = Look(None, True, reasons=frozenset({Reason(Code.TOO_COMPLEX, "a place")}))
+UNDECIDED = Estimate(None, True, reasons=frozenset({Reason(Code.TOO_COMPLEX, "a place")}))
 
 _tokens: OrderedDict[Hashable, tuple[tuple[object, ...], object]] = OrderedDict()
 _tokens_lock = threading.Lock()
@@ -70,36 +75,36 @@ def _notes(_: NodeState) -> dict[object, Any]:
     return {}
 
 
-class Floors(NamedTuple):
-    bounds: dict[str, Floor]
-    """What making room costs at least, on the nodes where it may be done."""
+class NodeBounds(NamedTuple):
+    bounds: dict[str, tuple[int, int, int]]
+    """The least Cost of making room, on the nodes where it may be done."""
     enough_devices: list[str]
     """The nodes that have as many unallocated devices as are asked for, if any are."""
 
 
 def floors(
     world: Cluster, nodes: Iterable[str], requests: Mapping[str, int], candidates: Candidates
-) -> Floors:
-    offer, priority, states = _token(candidates.offer), candidates.priority, world.states
-    amounts, devices = tuple(requests.items()), requests.get(ANY_DEVICE)
+) -> NodeBounds:
+    key, priority, states = _token(candidates.cache_key), candidates.priority, world.states
+    amounts, devices, now = tuple(requests.items()), requests.get(ANY_DEVICE), candidates.now
     named = states.items() if nodes is states else [(name, states[name]) for name in nodes]
-    bounds, enough_devices = found = Floors({}, [])
-    for name, state in named:  # runs for every node in every plan, hence `floor_of` written out
+    bounds, enough_devices = found = NodeBounds({}, [])
+    for name, state in named:  # runs for every node in every plan, hence `bound_in` written out
         notes = state.derived(_notes)
-        residents = notes.get(offer) or notes.setdefault(offer, Residents(state, candidates))
+        summary = notes.get(key) or notes.setdefault(key, NodeSummary(state, candidates))
         if devices:
-            free = residents.free_devices
-            if (residents.count_devices(world, state) if free is None else free) >= devices:
+            free = summary.free_devices
+            if (summary.count_devices(world, state) if free is None else free) >= devices:
                 enough_devices.append(name)
-        ladders = residents.ladders
-        bound: Floor = FREE
+        tables = summary.tables
+        bound = NO_VICTIMS
         for resource, amount in amounts:
-            limits, costs = ladders.get(resource, _UNBUILT)
-            floor = costs[bisect_left(limits, amount)] or residents.floor(resource, amount)
-            if floor > bound:
-                bound = floor
-        if bound[1] < priority:
-            bounds[name] = bound
+            limits, rows = tables.get(resource, _UNBUILT)
+            least = rows[bisect_left(limits, amount)] or summary.bound(resource, amount, candidates)
+            if least > bound:
+                bound = least
+        if bound[0] < priority:
+            bounds[name] = cost_at(bound, now)
     return found
 
 
@@ -112,60 +117,70 @@ class Survey:
         self.world = world
         self.fitter = fitter
         self.nodes: Collection[str] = ()
-        self.bounds: dict[str, Floor] = {}
+        self.bounds: dict[str, tuple[int, int, int]] = {}
         """For each node on which room may be made, the best lower bound so far."""
-        self.looks: dict[str, Look] = {}
+        self.estimates: dict[str, Estimate] = {}
         self._enough_devices: list[str] | None = None
         self._candidates = candidates
         self._steps = steps
         self._requests = tuple(fitter.pod.needs.requests.items())
         self._refusals: dict[tuple[Reason, ...], frozenset[Reason]] = {}
-        self._offer = _token(candidates.offer)
+        self._summary_key = _token(candidates.cache_key)
         self.question: object | None = None
-        """The same for pods that get the same look at an unchanged node, if there are such."""
+        """The same for pods that get the same estimate at an unchanged node, if there are such."""
         if fitter.context is not None:
-            self.question = _token((fitter.shape, candidates.priority, self._offer), fitter.context)
+            self.question = _token(
+                (fitter.shape, candidates.priority, self._summary_key), fitter.context
+            )
         devices = DeviceFitter(world, fitter.pod, steps)
         self._devices = devices if devices.needed else None
-        self._device_question = _token(("devices", devices.shape, self._offer), devices.context)
+        self._device_question = _token(
+            ("devices", devices.shape, self._summary_key), devices.context
+        )
 
     def cover(self, nodes: Collection[str]) -> None:
-        """Begin with a floor for each of these nodes."""
+        """Begin with a bound for each of these nodes."""
         self.nodes = nodes
-        self.bounds, self._enough_devices = self._floors(nodes)
+        self.bounds, self._enough_devices = self._bounds_of(nodes)
 
     def carry_on(self, earlier: "Survey", changed: Iterable[str]) -> None:
         """Begin where a survey with the same `question` left off, in a world that has changed."""
-        self.nodes, self.bounds, self.looks = earlier.nodes, earlier.bounds, earlier.looks
+        self.nodes, self.bounds, self.estimates = earlier.nodes, earlier.bounds, earlier.estimates
         changed = [name for name in changed if name in self.nodes]
         for name in changed:
             self.bounds.pop(name, None)
-            self.looks.pop(name, None)
-        self.bounds.update(self._floors(changed).bounds)
+            self.estimates.pop(name, None)
+        self.bounds.update(self._bounds_of(changed).bounds)
 
     def rule_out(self, name: str, reason: Reason) -> None:
-        self._keep(name, Look(None, reasons=self._refusal(reason)))
+        self._keep(name, Estimate(None, reasons=self._refusal(reason)))
 
-    def look(self, name: str) -> Look:
-        """The best look so far, and a rough one at least."""
-        return self.looks.get(name) or self.closer(name)
+    def look(self, name: str) -> Estimate:
+        """The best estimate so far, and a rough one at least."""
+        return self.estimates.get(name) or self.refine(name)
 
-    def closer(self, name: str) -> Look:
-        """The next closer look."""
+    def refine(self, name: str) -> Estimate:
+        """The rough estimate, or after that the full one."""
         state = self.world.states[name]
         notes = state.derived(_notes)
-        first = name not in self.looks
-        look: Look | None = notes.get(self.question) if first else None
-        if look is None:
+        first = name not in self.estimates
+        estimate: Estimate | None = notes.get(self.question) if first else None
+        if estimate is None or (
+            not estimate.rough and is_stale(estimate.bound, self._candidates.now)
+        ):
             if len(notes) > _NOTES_PER_NODE:
-                self._tidy(notes)
+                self._trim(notes)
             try:
-                look = self._rough_look(state, notes) if first else self._close_look(state)
+                estimate = (
+                    self._rough_estimate(state, notes)
+                    if first
+                    else self._full_estimate(state, notes)
+                )
             except Exhausted:
                 return self._keep(name, UNDECIDED)
             if self.question is not None:
-                notes[self.question] = look
-        return self._keep(name, look)
+                notes[self.question] = estimate
+        return self._keep(name, estimate)
 
     def not_blocked_by_devices(self) -> Iterator[str]:
         """The nodes whose own rules admit the pod, and where devices are not what it lacks."""
@@ -176,11 +191,13 @@ class Survey:
     def reasons(self) -> Counter[Reason]:
         """On how many nodes each reason holds, among those on which no eviction can make room."""
         for name in self.nodes:
-            look = self.look(name)
-            if look.bound is None and not look.reasons:
-                self.closer(name)
+            estimate = self.look(name)
+            if estimate.bound is None and not estimate.reasons:
+                self.refine(name)
         counts: Counter[Reason] = Counter()
-        for reasons, nodes in Counter([look.reasons for look in self.looks.values()]).items():
+        for reasons, nodes in Counter(
+            [estimate.reasons for estimate in self.estimates.values()]
+        ).items():
             counts.update(dict.fromkeys(reasons, nodes))
         return counts
 
@@ -195,21 +212,23 @@ class Survey:
         devices = fewest_devices(self.world, pod, self._steps)
         return {ANY_DEVICE: devices, **amounts} if devices else amounts
 
-    def _floors(self, nodes: Iterable[str]) -> Floors:
+    def _bounds_of(self, nodes: Iterable[str]) -> NodeBounds:
         return floors(self.world, nodes, self._amounts, self._candidates)
 
-    def _keep(self, name: str, look: Look) -> Look:
-        self.looks[name] = look
-        if look.bound is None:
+    def _keep(self, name: str, estimate: Estimate) -> Estimate:
+        self.estimates[name] = estimate
+        if estimate.bound is None:
             self.bounds.pop(name, None)
         elif name in self.bounds:
-            self.bounds[name] = max(look.bound, self.bounds[name])
-        return look
+            self.bounds[name] = max(
+                cost_at(estimate.bound, self._candidates.now), self.bounds[name]
+            )
+        return estimate
 
-    def _tidy(self, notes: dict[object, Any]) -> None:
-        """Drop the looks, which are many and cheap, before the summaries."""
+    def _trim(self, notes: dict[object, Any]) -> None:
+        """Drop the estimates, which are many and cheap, before the summaries."""
         for token, note in list(notes.items()):
-            if isinstance(note, Look):
+            if isinstance(note, Estimate):
                 notes.pop(token, None)
         if len(notes) > _NOTES_PER_NODE * 2 // 3:
             notes.clear()
@@ -218,17 +237,17 @@ class Survey:
         """One set for all nodes with these reasons, so that counting them is quick."""
         return self._refusals.get(reasons) or self._refusals.setdefault(reasons, frozenset(reasons))
 
-    def _rough_look(self, state: NodeState, notes: dict[object, Any]) -> Look:
+    def _rough_estimate(self, state: NodeState, notes: dict[object, Any]) -> Estimate:
         node = state.node
         if reason := self.fitter.excluded(node):
-            return Look(None, True, False, self._refusal(reason))
+            return Estimate(None, True, False, self._refusal(reason))
         if node.not_ready_since is not None:
-            return Look(None, True, False, self._refusal(Reason(Code.NODE_NOT_READY)))
-        residents = notes.get(self._offer)
-        if residents is None:
-            residents = notes[self._offer] = Residents(state, self._candidates)
+            return Estimate(None, True, False, self._refusal(Reason(Code.NODE_NOT_READY)))
+        summary = notes.get(self._summary_key)
+        if summary is None:
+            summary = notes[self._summary_key] = NodeSummary(state, self._candidates)
         priority, short = self._candidates.priority, []
-        bound: Floor = FREE
+        bound = NO_VICTIMS
         requests, devices_block = self._requests, False
 
         if devices := self._devices:
@@ -236,58 +255,66 @@ class Survey:
                 requests = tuple(request for request in requests if request[0] not in backed)
             blocks = notes.get(self._device_question)
             if blocks is None:
-                blocks = self._device_floors(devices, state, residents)
+                blocks = self._device_bounds(devices, state, summary)
                 notes[self._device_question] = blocks
-            for reason, floor in blocks:
+            for reason, least in blocks:
                 devices_block = True
-                if floor[1] >= priority:
-                    short.append((reason, floor))
-                elif floor > bound:
-                    bound = floor
+                if least[0] >= priority:
+                    short.append((reason, least))
+                elif least > bound:
+                    bound = least
 
         for resource, amount in requests:
-            if amount > residents.free.get(resource, 0):
-                floor = residents.floor(resource, amount)
-                if floor[1] >= priority:
-                    short.append((Reason(Code.INSUFFICIENT, resource), floor))
-                elif floor > bound:
-                    bound = floor
+            if amount > summary.free.get(resource, 0):
+                least = summary.bound(resource, amount, self._candidates)
+                if least[0] >= priority:
+                    short.append((Reason(Code.INSUFFICIENT, resource), least))
+                elif least > bound:
+                    bound = least
         if not short:
-            return Look(bound, devices_block, True)
-        return Look(None, devices_block, True, self._plain_refusal(state, residents, short))
+            return Estimate(bound, devices_block, True)
+        return Estimate(None, devices_block, True, self._plain_refusal(state, summary, short))
 
     def _plain_refusal(
-        self, state: NodeState, residents: Residents, short: list[tuple[Reason, Floor]]
+        self, state: NodeState, summary: NodeSummary, short: list[tuple[Reason, Bound]]
     ) -> frozenset[Reason]:
-        """The reasons, if priority alone is in the way. Any other case takes a close look."""
+        """The reasons, if priority alone is in the way. Any other case takes a full estimate."""
         actual = self._candidates.snapshot.cluster.states.get(state.node.name)
-        if state is actual and residents.all_offered and all(f is not NEVER for _, f in short):
+        if state is actual and summary.all_eligible and all(f is not NEVER for _, f in short):
             return self._refusal(_PRIORITY, *[reason for reason, _ in short])
         return frozenset()
 
-    def _device_floors(
-        self, devices: DeviceFitter, state: NodeState, residents: Residents
-    ) -> list[tuple[Reason, Floor]]:
+    def _device_bounds(
+        self, devices: DeviceFitter, state: NodeState, summary: NodeSummary
+    ) -> list[tuple[Reason, Bound]]:
         if counted := devices.by_headcount(state):
             reason, wanted = counted
-            enough = residents.count_devices(self.world, state) >= wanted
-            return [] if enough else [(reason, residents.floor(ANY_DEVICE, wanted))]
+            enough = summary.count_devices(self.world, state) >= wanted
+            return [] if enough else [(reason, summary.bound(ANY_DEVICE, wanted, self._candidates))]
         pods, withheld = self.world.pods, self._candidates.withheld
         with self._steps.share(self._steps.left // 8):
             obstacles = devices.obstacles(state)
         found = []
         for obstacle in obstacles:
             holders = [(pods[key], relief) for key, relief in obstacle.relief.items()]
-            offered = [holder for holder in holders if withheld(holder[0]) is None]
-            floor = floor_of(build_ladder(offered, 0, obstacle.need), obstacle.need)
-            found.append((obstacle.reason, floor or NEVER))
+            eligible = [holder for holder in holders if withheld(holder[0]) is None]
+            least = bound_in(
+                build_table(eligible, 0, obstacle.need, self._candidates), obstacle.need
+            )
+            found.append((obstacle.reason, least or NEVER))
         return found
 
-    def _close_look(self, state: NodeState) -> Look:
+    def _full_estimate(self, state: NodeState, notes: dict[object, Any]) -> Estimate:
+        # The node may have come this far only because its cached bounds have fallen behind.
+        now = self._candidates.now
+        if summary := notes.get(self._summary_key):
+            summary.drop_stale_tables(now)
+        if any(is_stale(bound, now) for _, bound in notes.get(self._device_question, ())):
+            notes.pop(self._device_question, None)
         with self._steps.share(self._steps.left // 4):
             obstacles = self.fitter.obstacles(state)
         if not obstacles:
-            return Look(FREE)
+            return Estimate(NO_VICTIMS)
         pods, barred = self.world.pods, self._candidates.barred
         covers: list[Cover] = []
         reasons: set[Reason] = set()
@@ -298,10 +325,11 @@ class Survey:
                 if refusal := barred(pod):
                     refusals[key] = refusal
                 elif relief > 0:
-                    options.append((pod.priority, -start_of(pod), relief, 1))
-            if sum([option[2] for option in options]) < obstacle.need:
+                    options.append((pod.priority, *lasting_price(pod, self._candidates), relief, 1))
+            if sum([relief for *_, relief, _ in options]) < obstacle.need:
                 reasons |= why_it_stays(obstacle, refusals)
             covers.append((obstacle.need, sorted(options)))
         devices_block = any(obstacle.reason.code in DEVICE_CODES for obstacle in obstacles)
-        bound = None if reasons else lower_bound(FREE, covers)
-        return Look(bound, devices_block, False, frozenset(reasons))
+        least = None if reasons else lower_bound(FREE.top_priority, covers)
+        bound = (*least, now) if least else None
+        return Estimate(bound, devices_block, False, frozenset(reasons))

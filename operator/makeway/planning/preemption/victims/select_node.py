@@ -48,11 +48,11 @@ def choose_victims(
         best = choice.selection and (choice.selection.cost, choice.node)
         if best and (bound, name) > best:
             break
-        if name not in survey.looks or survey.looks[name].rough:
-            if survey.closer(name).bound:
+        if name not in survey.estimates or survey.estimates[name].rough:
+            if survey.refine(name).bound:
                 heapq.heappush(promising, (survey.bounds[name], name))
             continue
-        ceiling = best[0]._replace(age=best[0].age + (name < best[1])) if best else None
+        ceiling = best[0]._replace(price=best[0].price + (name < best[1])) if best else None
         search = NodeSearch(world, world.states[name], survey.fitter, candidates, steps, acceptable)
         try:
             with steps.share(steps.left // 2):
@@ -64,7 +64,7 @@ def choose_victims(
             choice.node, choice.selection = name, search.best
         choice.reasons.update(search.reasons)
 
-    undecided = any(look is UNDECIDED for look in survey.looks.values())
+    undecided = any(each is UNDECIDED for each in survey.estimates.values())
     if (choice.cut_short or undecided) and choice.selection and choice.selection.cost.violations:
         # A budget may be broken only if no plan does without, and that has not been shown.
         choice.selection = None

@@ -8,12 +8,11 @@ import msgspec
 
 from makeway.fit.dra.allocated_state import consumer_for
 from makeway.fit.dra.pools import device_of
+from makeway.model import keys
 from makeway.model.cluster import Cluster
 from makeway.model.devices import AllocatedDevice, ResourceClaim, ResourceSlice
 from makeway.model.pod import Pod
 from makeway.model.units import parse_quantity
-
-CHECKPOINTED_AT = "makeway.dev/checkpointed-at"
 
 DEVICE = 1_000_000
 """One device. Counting in millionths keeps sums of shares exact."""
@@ -63,7 +62,7 @@ def _unsaved_since(pod: Pod) -> int | None:
     since = started_at(pod)
     if since is None:
         return None
-    if text := pod.annotations.get(CHECKPOINTED_AT):
+    if text := pod.annotations.get(keys.CHECKPOINTED_AT):
         with suppress(msgspec.ValidationError):
             checkpoint = msgspec.convert(text.strip(), datetime)
             if checkpoint.tzinfo:

@@ -1,0 +1,147 @@
+"""Lower bounds on what it costs to lift given obstacles, which let a search stop early."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from makeway.planning.pdb import Budgets
+from makeway.planning.preemption.victims.candidates import PricedJob, VictimGroup
+from makeway.planning.preemption.victims.cost import Selection
+from makeway.planning.preemption.victims.ranking import EVICTION
+
+Price = tuple[int, int]
+"""A price now, and how much it grows each second at least."""
+
+Option = tuple[int, int, int, int, int]
+"""A way to help lift an obstacle: its priority; the price, growth and relief for each of its pods;
+and how many pods it has."""
+
+Cover = tuple[int, list[Option]]
+"""How much relief an obstacle needs, and the options, sorted."""
+
+_FOREVER = 2**32  # seconds
+
+
+def option_of(group: VictimGroup, relief: int, selection: Selection) -> Option:
+    size = len(group.pods)
+    return group.priority, selection.least_price(group) // size, 0, -(-relief // size), size
+
+
+def lower_bound(top: int, covers: Sequence[Cover]) -> tuple[int, int, int] | None:
+    """The top priority, from `top` up, and the Price of meeting every cover. None if no set can."""
+    for need, options in covers:
+        for priority, _, _, relief, size in options:
+            need -= relief * size
+            if need <= 0:
+                top = max(top, priority)
+                break
+        else:
+            return None
+    # A set with a higher top priority costs more whatever else it has, so leave those out.
+    return top, *max(
+        _cheapest(need, sorted([option[1:] for option in options if option[0] <= top]))
+        for need, options in covers
+    )
+
+
+def below_both(a: Price, b: Price) -> Price:
+    """A price that stays at or below both as time passes. It is `a` itself if that does."""
+    if a[0] <= b[0] and a[0] + a[1] * _FOREVER <= b[0] + b[1] * _FOREVER:
+        return a
+    return min(a[0], b[0]), min(a[1], b[1])
+
+
+def _cheapest(need: int, options: list[tuple[int, int, int, int]]) -> Price:
+    """A set has either the fewest pods that can meet the need, all of them large, or more."""
+    pods, least_useful, left = 0, 0, need
+    for relief, size in sorted([option[2:] for option in options], reverse=True):
+        enough = -(-left // relief)
+        if enough <= size:
+            # With no more pods than this, one that gives less cannot be made up for.
+            pods, least_useful = pods + enough, left - (enough - 1) * relief
+            break
+        pods, left = pods + size, left - relief * size
+    smallest = min([option[3] for option in options])
+    if smallest > pods:
+        pods, least_useful = smallest, 0
+
+    fewest = _first(pods, [o for o in options if o[2] >= least_useful and o[3] <= pods])
+    more = _first(pods + 1, options)
+    if fewest and (more is None or below_both(fewest, more) is fewest):
+        return fewest
+    # As if any part of a pod could go, for that part of its price.
+    in_parts = (
+        _least_sum(need, sorted([(price // n, n * size) for price, _, n, size in options])),
+        _least_sum(need, sorted([(growth // n, n * size) for _, growth, n, size in options])),
+    )
+    return max(in_parts, below_both(fewest or more, more)) if more else in_parts
+
+
+def _first(pods: int, options: list[tuple[int, int, int, int]]) -> Price | None:
+    """The least price of that many pods, from options that are sorted by price."""
+    if sum([option[3] for option in options]) < pods:
+        return None
+    prices = [(price, size) for price, _, _, size in options]
+    growths = sorted([(growth, size) for _, growth, _, size in options])
+    return _least_sum(pods, prices), _least_sum(pods, growths)
+
+
+def _least_sum(count: int, values: list[tuple[int, int]]) -> int:
+    """The sum of the first `count`, from sorted values that each say how often they occur."""
+    total = 0
+    for value, times in values:
+        if times >= count:
+            return total + value * count
+        total, count = total + value * times, count - times
+    return total
+
+
+def least_job_failure(need: int, reliefs: Mapping[VictimGroup, int], selection: Selection) -> int:
+    """A lower bound on the price of lifting one obstacle, if one more Job must fail for it."""
+    by_job: dict[PricedJob, list[int]] = defaultdict(list)
+    jobs: set[PricedJob] = set()
+    short = need
+    for group, relief in reliefs.items():
+        at_risk = [
+            (member.job, member.failures)
+            for member in group.members
+            if member.job and member.failures and selection.failures_left(member.job) >= 0
+        ]
+        jobs.update(job for job, _ in at_risk)
+        if not at_risk:
+            short -= relief
+        elif at_risk[0][1] <= selection.failures_left(at_risk[0][0]):
+            by_job[at_risk[0][0]].append(relief)
+    for job, amounts in by_job.items():
+        short -= sum(sorted(amounts, reverse=True)[: selection.failures_left(job)])
+    if short <= 0 or not jobs:
+        return 0
+    evictions = -(-need // max(reliefs.values()))
+    return min(map(selection.price_of_failing, jobs)) + evictions * EVICTION
+
+
+def least_violations(
+    need: int, reliefs: Mapping[VictimGroup, int], selection: Selection, budgets: Budgets
+) -> float:
+    """A lower bound on the violations that lifting one obstacle adds: infinite if it cannot be."""
+    charged: dict[str, list[tuple[int, bool]]] = defaultdict(list)
+    for group, relief in reliefs.items():
+        if group.charges:
+            key = group.charges[0][0]
+            charged[key].append((relief, any(breakable for _, breakable in group.charges)))
+        else:
+            need -= relief
+    beyond: list[int] = []
+    for key, options in charged.items():
+        spent, firm = selection.spent.get(key, (0, 0))
+        left = max(0, budgets.allowed(key) - spent)
+        options.sort(reverse=True)
+        need -= sum(relief for relief, _ in options[:left])
+        if spent > firm or any(breakable for _, breakable in options):
+            beyond.extend(relief for relief, _ in options[left:])
+    violations = 0
+    for relief in sorted(beyond, reverse=True):
+        if need <= 0:
+            break
+        need, violations = need - relief, violations + 1
+    return violations if need <= 0 else math.inf
