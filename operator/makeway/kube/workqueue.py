@@ -1,7 +1,6 @@
 """The work queue: which key each controller looks at next, and when it tries again."""
 
 import asyncio
-import heapq
 import itertools
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -10,6 +9,7 @@ import structlog
 
 from makeway.kube import metrics
 from makeway.kube.client.http import NotLeader, StatusError
+from makeway.kube.fair_queue import SLICE, FairQueue
 from makeway.model.backoff import backoff_after
 from makeway.model.errors import MakewayError
 
@@ -32,15 +32,17 @@ class _Lane:
     name: str
     reconcile: Reconcile
     workers: int
-    due: dict[str, tuple[int, int]] = field(default_factory=dict)
-    """Negated priority and arrival number."""
-    heap: list[tuple[int, int, str]] = field(default_factory=list)
-    """An entry that no longer agrees with `due` is skipped."""
+    order: FairQueue
     timed: dict[str, tuple[asyncio.TimerHandle, int]] = field(default_factory=dict)
     running: dict[str, asyncio.Task[None]] = field(default_factory=dict)
     failures: dict[str, int] = field(default_factory=dict)
     not_before: dict[str, float] = field(default_factory=dict)
     debounced: set[str] = field(default_factory=set)
+    uncharged: set[str] = field(default_factory=set)
+
+    @property
+    def due(self) -> dict[str, tuple[int, int]]:
+        return self.order.due
 
     def unfinished(self) -> int:
         return len({*self.due, *self.running, *self.debounced})
@@ -54,9 +56,12 @@ class WorkQueue:
         self._lanes: dict[str, _Lane] = {}
         self._arrivals = itertools.count()
         self._waking = False
+        self._slice_end: asyncio.TimerHandle | None = None
 
     def register(self, controller: str, reconcile: Reconcile, workers: int) -> None:
-        self._lanes[controller] = lane = _Lane(controller, reconcile, workers)
+        """Namespaces share the workers fairly, if the keys end in `namespace/name`."""
+        lane = _Lane(controller, reconcile, workers, FairQueue(workers))
+        self._lanes[controller] = lane
         metrics.QUEUE_DEPTH.labels(controller).set_function(lambda: len(lane.due))
         metrics.QUEUE_UNFINISHED.labels(controller).set_function(lane.unfinished)
 
@@ -68,6 +73,11 @@ class WorkQueue:
         if 0 < delay <= _DEBOUNCE and key not in lane.due:
             lane.debounced.add(key)
         self._schedule(lane, key, priority, delay)
+
+    def waive(self, controller: str, key: str) -> None:
+        """Do not count this run of the key against its namespace's share."""
+        if (lane := self._lanes.get(controller)) and key in lane.running:
+            lane.uncharged.add(key)
 
     def _schedule(self, lane: _Lane, key: str, priority: int, delay: float) -> None:
         if key in lane.due:
@@ -105,6 +115,8 @@ class WorkQueue:
             lane.debounced.clear()
             for timer, _ in lane.timed.values():
                 timer.cancel()
+        if self._slice_end:
+            self._slice_end.cancel()
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
@@ -113,7 +125,7 @@ class WorkQueue:
         """Undoing a failed attempt may itself ask for the key, which would be a write loop."""
         lane.not_before[key] = asyncio.get_running_loop().time() + seconds
         if key in lane.due:
-            self._schedule(lane, key, -lane.due.pop(key)[0], 0)
+            self._schedule(lane, key, lane.order.withdraw(key), 0)
         elif key in lane.timed and lane.timed[key][0].when() < lane.not_before[key]:
             timer, priority = lane.timed.pop(key)
             timer.cancel()
@@ -124,21 +136,26 @@ class WorkQueue:
 
     def _make_due(self, lane: _Lane, key: str, priority: int, arrival: int) -> None:
         lane.debounced.discard(key)
-        lane.due[key] = -priority, arrival
+        lane.order.push(key, priority, arrival)
         if key not in lane.running:
-            heapq.heappush(lane.heap, (-priority, arrival, key))
             self.wake()
 
     def _dispatch(self) -> None:
         self._waking = False
         if not self._may_run():
             return
+        loop = asyncio.get_running_loop()
         for lane in self._lanes.values():
-            while lane.heap and len(lane.running) < lane.workers:
-                rank, arrival, key = heapq.heappop(lane.heap)
-                if lane.due.get(key) == (rank, arrival) and key not in lane.running:
-                    del lane.due[key]
-                    lane.running[key] = asyncio.create_task(self._work(lane, key, -rank))
+            while lane.due and len(lane.running) < lane.workers:
+                if (first := lane.order.start(loop.time())) is None:
+                    # A namespace may use up its slice before any of its keys has finished.
+                    self._slice_end = self._slice_end or loop.call_later(SLICE, self._slice_ended)
+                    break
+                lane.running[first[0]] = asyncio.create_task(self._work(lane, *first))
+
+    def _slice_ended(self) -> None:
+        self._slice_end = None
+        self.wake()
 
     async def _work(self, lane: _Lane, key: str, priority: int) -> None:
         structlog.contextvars.bind_contextvars(controller=lane.name, key=key)
@@ -153,8 +170,9 @@ class WorkQueue:
                 self._cool_off(lane, key, min(delay, _COOL_OFF))
         finally:
             del lane.running[key]
-            if key in lane.due:
-                heapq.heappush(lane.heap, (*lane.due[key], key))
+            now = asyncio.get_running_loop().time()
+            lane.order.finish(key, now, charged=key not in lane.uncharged)
+            lane.uncharged.discard(key)
             self.wake()
         if delay is not None and self._lanes.get(lane.name) is lane:
             self._schedule(lane, key, priority, delay)

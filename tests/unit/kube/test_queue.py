@@ -1,4 +1,5 @@
 import asyncio
+from random import Random
 
 import pytest
 
@@ -116,3 +117,87 @@ async def test_closing_cancels_and_forgets_everything():
     controller.add("late")
     assert await controller.finished() == [("running", 0)]
     assert controller.results == [1]
+
+
+def started(runs, key):
+    return next(at for each, at in runs if each == key)
+
+
+@pytest.mark.parametrize("prefix", ["", "pod/"])
+@pytest.mark.parametrize("priority", [0, -5])
+@virtual_time
+async def test_a_namespace_with_many_keys_keeps_another_waiting_for_one_slice(prefix, priority):
+    controller = Recorder(seconds=0.125)
+    for index in range(100):
+        controller.add(f"{prefix}noisy/{index}")
+    controller.add(f"{prefix}quiet/a", priority=priority)
+    keys = [key for key, _ in await controller.finished()]
+    assert (keys.index(f"{prefix}quiet/a"), len(keys)) == (4, 101)
+
+
+@virtual_time
+async def test_namespaces_get_equal_time_and_not_an_equal_number_of_keys():
+    order, queue = [], WorkQueue(lambda: True)
+
+    async def reconcile(key):
+        order.append(key.partition("/")[0])
+        await asyncio.sleep(2 if key.startswith("slow") else 0.25)
+
+    queue.register("c", reconcile, 1)
+    for namespace in ("slow", "quick"):
+        for index in range(100):
+            queue.add("c", f"{namespace}/{index}")
+    await asyncio.sleep(39.9)
+    assert order.count("slow") in (10, 11)
+
+
+@pytest.mark.parametrize(("priority", "at"), [(0, 0), (5, 0), (-5, 0.5)])
+@virtual_time
+async def test_long_runs_of_one_namespace_leave_a_worker_for_another(priority, at):
+    controller = Recorder(workers=2, seconds=30)
+    for index in range(5):
+        controller.add(f"noisy/{index}")
+    controller.add("quiet/a", priority=priority)
+    assert started(await controller.finished(), "quiet/a") == at
+
+
+@virtual_time
+async def test_waived_runs_keep_the_order_of_priorities():
+    order, queue = [], WorkQueue(lambda: True)
+
+    async def reconcile(key):
+        order.append(key)
+        queue.waive("c", key)
+        await asyncio.sleep(0.1)
+
+    queue.register("c", reconcile, 4)
+    queue.add("c", "low/a")
+    for index in range(100):
+        queue.add("c", f"high/{index}", priority=1)
+    await asyncio.sleep(60)
+    assert order.index("low/a") == 100
+
+
+@pytest.mark.parametrize("seed", range(20))
+@virtual_time
+async def test_every_request_is_served_and_no_key_runs_twice_at_once(seed):
+    random, queue = Random(seed), WorkQueue(lambda: True)
+    asked, running, overlaps = set(), set(), []
+
+    async def reconcile(key):
+        overlaps.extend({key} & running)
+        asked.discard(key)
+        running.add(key)
+        await asyncio.sleep(random.choice([0, 0.01, 0.3, 2]))
+        running.discard(key)
+        if random.random() < 0.2:
+            raise StatusError(403, "no")
+
+    queue.register("c", reconcile, random.randint(1, 4))
+    for _ in range(300):
+        key = f"{random.choice(['a/', 'b/', 'c/', ''])}{random.randrange(8)}"
+        asked.add(key)
+        queue.add("c", key, priority=random.randrange(3), delay=random.choice([0, 0, 0.5]))
+        await asyncio.sleep(random.choice([0, 0, 0.1, 1]))
+    await asyncio.sleep(1000)
+    assert (asked, overlaps) == (set(), [])

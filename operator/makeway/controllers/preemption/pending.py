@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections import Counter
+from collections.abc import Iterable
 from functools import partial
 
 from makeway.controllers.preemption.blocked_counts import BlockedCounts
@@ -48,6 +49,10 @@ _CROWD_REST = 4
 """A crowd rests this many times as long as planning for all of it takes."""
 _LONGEST_REST = 30.0
 _REPLAN_AFTER = 600
+_COSTLY = 0.5
+"""After a plan that took this many seconds and found nothing, the rest doubles each time."""
+_LISTED_BY = 3
+"""A waiter shows in the status of this many policies at most, the first by name."""
 _SILENT = (
     Code.PLAN_CHANGED,
     Code.SCHEDULER_PREEMPTS,
@@ -68,11 +73,26 @@ def _scheduling_inputs(pod: Pod) -> object:
     return pod.uid, pod.needs, pod.label_key, pod.gates, pod.claim_statuses, pod.unschedulable_since
 
 
+def _inputs(preemptor: Preemptor) -> object:
+    source = preemptor.source
+    generation = 0 if isinstance(source, Pod) else source.metadata.generation
+    return generation, [_scheduling_inputs(pod) for pod in preemptor.pods]
+
+
+def _costly_rest(group: WaiterGroup) -> float:
+    """A change seldom helps a request that is too complex to decide, so that rests longest."""
+    if not group.costly_plans:
+        return 0
+    longest = _REPLAN_AFTER if group.decision.blocked_by(Code.TOO_COMPLEX) else _LONGEST_REST
+    return backoff_after(group.costly_plans, group.took, longest)
+
+
 class PendingController(Controller):
     """Keyed by `pod/namespace/name`, or likewise by the name of a gang's adapter."""
 
     name = "planning"
-    workers = 8
+    workers = 4
+    """They plan one at a time, so each further worker is a further plan ahead of a newcomer."""
     watches = (*WATCHED, PriorityClass)
 
     def __init__(self, runtime: Runtime) -> None:
@@ -104,12 +124,15 @@ class PendingController(Controller):
             self._report()
             return
         hold_key = self.runtime.settings.hold_taint_key
+        by_administrator = isinstance(obj, PreemptionPolicy | PauseSwitch)
         for hint in hints_for(self.runtime.cluster, old, new, hold_key):
             self._hint(*hint)
             if hint[0] == Topic.EVERYTHING:
                 self._consider_all()
                 self.runtime.queue.add(CHORES, _PREPARE, delay=1)
-                self._report(at_once=isinstance(obj, PreemptionPolicy | PauseSwitch))
+                self._report(at_once=by_administrator)
+                if by_administrator:
+                    self._end_costly_rests()
 
     def look_at(self, kind: type[Stored], key: str) -> None:
         source = self.runtime.cluster.pods.get(key) if kind is Pod else None
@@ -144,6 +167,15 @@ class PendingController(Controller):
         if preemptor is None or not policies:
             self._forget(key)
             return None
+        policies = frozenset(sorted(policies)[:_LISTED_BY])
+        known = self._waiters.by_member.get(key)
+        if known and known.costly_plans and known.inputs == _inputs(preemptor):
+            if self.runtime.clock.now() < known.decided_at + _costly_rest(known):
+                self._wake(known)
+                return None
+            if not thorough:  # which plans without keeping the others waiting
+                self.runtime.queue.add(_THOROUGH, key, priority=preemptor.priority)
+                return None
         self._times_planned[key] += 1
         group = self._waiters.twins_of(preemptor, self.runtime.clock.now())
         if group is None:
@@ -154,13 +186,20 @@ class PendingController(Controller):
                 self.runtime.queue.add(_THOROUGH, key, priority=preemptor.priority)
                 return None
             if self._creator.busy_with(preemptor):
+                # Or else a burst would let lower priorities plan first, only to displace them.
+                self.runtime.queue.waive(self.name, key)
                 self._forget(key)
                 return None
             cluster = self.runtime.cluster
             group = self._waiters.add(
                 key, preemptor, decision, policies, cluster, self.runtime.clock.now()
             )
-            group.took = group.took or self.runtime.clock.monotonic() - began
+            if not group.took:
+                group.took = self.runtime.clock.monotonic() - began
+                in_vain = decision.outcome == Outcome.BLOCKED and decision.wake_at is None
+                if in_vain and group.took >= _COSTLY and not decision.blocked_by(Code.LIMIT):
+                    group.costly_plans = (known.costly_plans if known else 0) + 1
+                    group.inputs = _inputs(preemptor)
             if decision.blocked_by(Code.LIMIT) and decision.wake_at is None:
                 self._limited[key] = preemptor.priority, preemptor.source.namespace
             elif self._waiters.woken(cluster, missed, only=group):
@@ -168,6 +207,7 @@ class PendingController(Controller):
         self._waiters.join(key, group)
         if (reasons := group.decision.reasons) and reasons[0].code not in _SILENT:
             self._blocked.count(preemptor, policies, reasons[0].code)
+        self._report(group.policies | known.policies if known else group.policies)
         self._tell(preemptor, group.decision)
         if group.rests_until < math.inf:
             self._after_rest(key, group)
@@ -203,7 +243,6 @@ class PendingController(Controller):
         )
 
     def _tell(self, preemptor: Preemptor, decision: Decision) -> None:
-        self._report()
         if decision.reasons and decision.reasons[0].code not in _SILENT:
             causes = summarize(decision.reasons, preemptor.source.namespace)
             message = f"{decision.reasons[0].code}: {causes}"
@@ -248,9 +287,15 @@ class PendingController(Controller):
 
     def _wake(self, group: WaiterGroup) -> None:
         """Waiters keep their priority order, unless planning for them would hold up the rest."""
-        group.rests_until = min(group.rests_until, group.decided_at + self._rest(group))
+        rest = max(self._rest(group), _costly_rest(group))
+        group.rests_until = min(group.rests_until, group.decided_at + rest)
         for member in group.members:
             self._after_rest(member, group)
+
+    def _end_costly_rests(self) -> None:
+        for group in [each for each in self._waiters.groups.values() if each.costly_plans]:
+            group.costly_plans = 0
+            self._wake(group)
 
     def _rest(self, group: WaiterGroup) -> float:
         in_vain = min((self._times_planned[member] for member in group.members), default=0)
@@ -287,11 +332,15 @@ class PendingController(Controller):
     def _forget(self, key: str) -> None:
         self._limited.pop(key, None)
         self._times_planned.pop(key, None)
-        if self._waiters.forget(key):
-            self._report()
+        if group := self._waiters.by_member.get(key):
+            self._waiters.forget(key)
+            self._report(group.policies)
 
-    def _report(self, *, at_once: bool = False) -> None:
-        for key in (_GAUGE, *self.runtime.cluster.all(PreemptionPolicy)):
+    def _report(self, policies: Iterable[str] | None = None, *, at_once: bool = False) -> None:
+        """Bring the status of these policies up to date, or that of all."""
+        if policies is None:
+            policies = self.runtime.cluster.all(PreemptionPolicy)
+        for key in (_GAUGE, *policies):
             self.runtime.queue.add(CHORES, key, delay=0 if at_once else 0.5)
 
     async def _chore(self, key: str) -> None:

@@ -109,6 +109,10 @@ class WaiterGroup:
     members: set[str] = field(default_factory=set)
     took: float = 0
     """The seconds that its decision took."""
+    costly_plans: int = 0
+    """How many decisions in a row took long and found nothing."""
+    inputs: object = None
+    """Of the preemptor that was planned for. Set along with `costly_plans`."""
     rests_until: float = math.inf
     """Set when it is woken too soon for a new plan. Until then its decision stands for twins."""
 
