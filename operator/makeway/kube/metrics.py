@@ -22,6 +22,10 @@ GUARD_REFUSALS = Counter(
 WAITERS = Gauge("makeway_waiters", "Preemptors that cannot be helped now.", ["reason"])
 HOLDS = Gauge("makeway_holds", "Nodes that are held for a preemptor.")
 SWAPS = Counter("makeway_swaps_total", "Lost nodes that were replaced under a running Workload.")
+STUCK_GANGS = Gauge(
+    "makeway_stuck_gangs", "Gangs that lack a member, and can be neither repaired nor stopped."
+)
+IDLE_DEVICES = Gauge("makeway_stuck_gang_devices", "Devices that the members of stuck gangs hold.")
 PLACEMENTS = Counter("makeway_placements_total", "Placement gates removed.", ["outcome"])
 PLANNING_SECONDS = Histogram(
     "makeway_planning_seconds", "Time taken by one plan.", ["planner"], buckets=_SECONDS
@@ -60,3 +64,5 @@ def forget_leader_gauges() -> None:
     """A replica that has lost the Lease must not go on reporting what it last knew."""
     WAITERS.clear()
     HOLDS.set(0)
+    STUCK_GANGS.set(0)
+    IDLE_DEVICES.set(0)

@@ -52,6 +52,8 @@ class Node(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     kubelet_minor: int = 0
     """The 34 of v1.34.3, or 0 if unknown."""
     declared_features: tuple[str, ...] = ()
+    conditions: tuple[str, ...] = ()
+    """The types of those that are True, but for Ready."""
 
     @property
     def key(self) -> str:
@@ -70,6 +72,7 @@ class Node(msgspec.Struct, frozen=True, kw_only=True, gc=False):
 
     def index_keys(self) -> Iterable[Hashable]:
         found = {("taint", taint.key) for taint in self.taints}
+        found.update(("condition", type_) for type_ in self.conditions)
         if keys.BEFORE_HOLD in self.hold_annotations:
             found.add(("annotation", keys.BEFORE_HOLD))
         if HOSTNAME in self.labels:
@@ -95,4 +98,7 @@ def slim_node(manifest: NodeManifest) -> Node:
         not_ready_since=(epoch(down.last_transition_time) or 0.0) if down else None,
         kubelet_minor=minor_of(status.node_info.kubelet_version),
         declared_features=status.declared_features,
+        conditions=tuple(
+            sorted(c.type for c in status.conditions if c.status == "True" and c.type != "Ready")
+        ),
     )

@@ -9,7 +9,7 @@ from itertools import accumulate
 import msgspec
 from msgspec.structs import replace
 
-from makeway.model.meta import epoch
+from makeway.model.meta import epoch, key_of
 from makeway.model.preemption import (
     Phase,
     Preemption,
@@ -73,6 +73,8 @@ class FinishedPreemption(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """Nodes on which, for want of a hold, no eviction is of use."""
     failed_moves: tuple[tuple[str, str], ...] = ()
     """The UID of each pod that is not to be moved again soon, and why."""
+    evicted_owners: tuple[tuple[str, float], ...] = ()
+    """Each owner that lost a pod, as NAMESPACE/UID, and when it lost the last."""
 
     @property
     def name(self) -> str:
@@ -84,6 +86,8 @@ class FinishedPreemption(msgspec.Struct, frozen=True, kw_only=True, gc=False):
 
     def index_keys(self) -> Iterator[Hashable]:
         yield self.controller_uid
+        for owner, _ in self.evicted_owners:
+            yield ("evicted", owner)
         if self.hold_removed_from:
             yield "hold-removed"
         if self.failed_moves:
@@ -95,6 +99,18 @@ def _plan_digest(status: PreemptionStatus) -> int:
     victims = status.counted_victims
     terms = ((v.uid, v.to, v.policies, v.overrides_budget, v.notice_seconds) for v in victims)
     return hash((status.nodes, frozenset(terms)))
+
+
+def evicted_owners(record: Preemption) -> dict[str, float]:
+    """By NAMESPACE/UID, when each owner last lost a pod. A move is no loss."""
+    status = record.status
+    times: dict[str, float] = {}
+    for victim in status.victims:
+        if victim.owner and victim.removed and not victim.is_move:
+            owner = sys.intern(key_of(victim.namespace, victim.owner.uid))
+            at = epoch(victim.evicted_at or status.finished_at or status.started_at) or 0
+            times[owner] = max(at, times.get(owner, at))
+    return times
 
 
 def summary_of(record: Preemption) -> FinishedPreemption | None:
@@ -123,6 +139,7 @@ def summary_of(record: Preemption) -> FinishedPreemption | None:
             if victim.move and victim.move.failure
             for uid in (victim.uid, victim.move.replacement_uid)
         ),
+        evicted_owners=tuple(evicted_owners(record).items()),
         # One removal that did no harm may have been somebody's slip.
         hold_removed_from=tuple(r.name for r in removals if r.count > 1 or status.wasted_evictions),
     )

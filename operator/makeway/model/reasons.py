@@ -107,8 +107,13 @@ class Code(StrEnum):
     MIN_RUNTIME = "MinRuntime", "pods in the way are within the minRuntime of policy {}", "wait"
     MAX_PREEMPTIONS = (
         "MaxPreemptions",
-        "the owners of pods in the way have reached the maxPreemptions of policy {}",
+        "the owner {} of pods in the way has reached its maxPreemptions",
         "wait, or raise maxPreemptions",
+    )
+    PREEMPTIONS_COUNTED = (
+        "PreemptionsCounted",
+        "policy {} has maxPreemptions for pods in the way, which counts only makeway's evictions",
+        "let makeway preempt them",
     )
     NOTICE = "Notice", "pods in the way are owed notice", "let makeway preempt them"
     BUDGET = (

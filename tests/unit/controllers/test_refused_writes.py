@@ -173,6 +173,7 @@ def test_a_workloads_refused_status_is_shown(virtual):
     virtual.run(10)
 
     assert CAUSE in virtual.events("train", "WriteRefused")
+    assert len(virtual.writes("workloads/status")) < 15
     for target in ("workload/train", "train-0"):
         assert CAUSE in " ".join(virtual.explain(target)["notes"])
     relent()

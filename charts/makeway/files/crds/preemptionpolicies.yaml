@@ -103,6 +103,12 @@ spec:
                       resource. Their pods must match `for` too. Other Never pods never preempt.
                     type: array
                     items: {type: string, minLength: 1}
+                  minimize:
+                    description: >-
+                      Among victims of the same top priority, Pods evicts the fewest pods, and WorkLost
+                      loses the least device time since their start or last checkpoint. Pods if left out.
+                    type: string
+                    enum: [Pods, WorkLost]
                   delay:
                     description: >-
                       How long a pod must have been unschedulable first, so that an autoscaler may
@@ -149,7 +155,8 @@ spec:
               protect:
                 description: >-
                   Terms for victims. Over all rules of all policies the most protective value wins,
-                  and a field that is left out abstains.
+                  and a field that is left out abstains. They bind makeway. The stock scheduler ignores them
+                  when it preempts, unless the victim has `guard`. It never preempts for a `takeOver` class.
                 type: array
                 maxItems: 256
                 items:
@@ -162,20 +169,24 @@ spec:
                     allowDisruptionByPriorityGreaterThanOrEqual:
                       description: >-
                         A preemptor of at least this priority may break the pod's PodDisruptionBudget,
-                        if no plan does without. Where no rule sets it, the budget is never broken.
+                        if no plan does without. Where no rule sets it, makeway never breaks the budget.
                       type: integer
                       format: int32
                       maximum: 2000000000
                     strictBudget:
-                      description: If true the budget is never broken, whatever another rule allows.
+                      description: >-
+                        If true makeway never breaks the budget, whatever another rule allows. Without
+                        `guard` the stock scheduler still may.
                       type: boolean
                     preemptible:
-                      description: If false the pod is never a victim.
+                      description: >-
+                        If false makeway never evicts or moves the pod. Without `guard` the stock
+                        scheduler still may preempt it.
                       type: boolean
                     minRuntime:
                       description: >-
                         How long the pod runs before it may be a victim. For a gang, counted from
-                        its admission.
+                        its admission. Without `guard` the stock scheduler does not wait for it.
                       type: string
                       maxLength: 32
                       x-kubernetes-validations: *duration
@@ -183,6 +194,7 @@ spec:
                       description: >-
                         Time to checkpoint. The pod is annotated makeway.dev/evict-at this long before
                         its eviction, and may end the wait with makeway.dev/ready-to-evict "true".
+                        The stock scheduler gives no notice; `guard` keeps it from preempting the pod.
                       type: string
                       maxLength: 32
                       x-kubernetes-validations: *duration

@@ -12,6 +12,7 @@ from makeway.controllers.preemption.open_record import OpenRecord
 from makeway.controllers.preemption.plan_check import PlanCheck
 from makeway.controllers.preemption.planning import thorough_decision
 from makeway.controllers.preemption.replanner import Replanner
+from makeway.controllers.preemption.rest_of_gang import rest_of_gangs
 from makeway.controllers.preemption.steps import LOOK_AGAIN, SOON, Go, Next
 from makeway.controllers.runtime import Runtime
 from makeway.kube.concurrency import gather_bounded
@@ -131,7 +132,8 @@ class Evictor:
                 self._replanner.victim_refused(victim.uid, each.result)
             budgets = {key_of(v.namespace, v.budget) for v, _ in refused if v.budget}
             await gather_bounded(self._runtime.api.get(PodDisruptionBudget, key) for key in budgets)
-            return Go.REPLAN
+            if not self._may_wait_for_gang():
+                return Go.REPLAN
         wait = max((each.retry_in for _, each in left), default=0)
         results = {each.result for _, each in left}
         if Result.LIMIT in results:
@@ -141,6 +143,11 @@ class Evictor:
             return wait
         await record.save()
         return SOON if Result.HALTED in results else min(wait, LOOK_AGAIN)
+
+    def _may_wait_for_gang(self) -> bool:
+        """Whether a gang is half evicted, and a new plan must not spare the rest yet."""
+        since = self._runtime.clock.now() - self._runtime.settings.refusal_wait
+        return any(at > since for at in rest_of_gangs(self._runtime, self._record).values())
 
     async def _nominate(self, preemptor: Preemptor) -> None:
         """The hold keeps the room by itself, so the plan goes on without a refused nomination."""

@@ -17,6 +17,7 @@ from makeway.controllers.preemption.node_hold import NodeHold
 from makeway.controllers.preemption.open_record import OpenRecord
 from makeway.controllers.preemption.plan_check import PlanCheck
 from makeway.controllers.preemption.replanner import Replanner
+from makeway.controllers.preemption.rest_of_gang import evict_rest_of_gangs
 from makeway.controllers.preemption.steps import LOOK_AGAIN, SOON, Go, Next
 from makeway.controllers.runtime import Runtime
 from makeway.kube import metrics
@@ -82,6 +83,8 @@ class PreemptionReconciler:
             record.note_refusal(failure.refusal)
 
     async def _step(self) -> Next:
+        if (wait := await evict_rest_of_gangs(self._runtime, self._record)) is not None:
+            return wait
         record, preemptor = self._record, self._record.preemptor()
         if removed := self._node_hold.take_removed():
             for node in removed:

@@ -95,7 +95,7 @@ class Replanner:
             holds = hold_values(runtime.reservations, (a.node for a in decision.plan.assignments))
             status = records.with_plan(record.status, decision.plan, holds, runtime.settings)
         if status and can_be_stored(status):
-            self._plans += 1
+            self._plans += not records.only_members_changed(record.status, status)
             runtime.reservations.move_last(record.owner)
         else:
             status = records.with_victims(record.status, records.spared)

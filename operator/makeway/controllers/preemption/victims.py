@@ -107,6 +107,19 @@ class Victims:
             await self._runtime.executor.evict(self._request)
         return self._request
 
+    async def evict_rest(self, victims: Sequence[RecordedVictim]) -> EvictionRequest:
+        """Members of gangs that have lost others to this Preemption, and go whatever the plan."""
+        groups = [
+            EvictionGroup([pod], f"Evicted {self._cause(victim)}")
+            for victim in victims
+            if (pod := self.pod(victim))
+        ]
+        overrides = {victim.uid for victim in victims if victim.overrides_budget}
+        self._asked.update(filter(self._unanswered, self._request.results))
+        self._request = EvictionRequest(Cause.PREEMPTION, groups, overrides=overrides)
+        await self._runtime.executor.evict_rest(self._request, limited=False)
+        return self._request
+
     def pod(self, victim: RecordedVictim) -> Pod | None:
         return self._runtime.cluster.pod(victim.key, victim.uid)
 

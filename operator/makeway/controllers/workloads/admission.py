@@ -37,6 +37,7 @@ QUEUE = "all"
 _REST = 4
 """Room changes all the time, so after a pass it rests this many times as long as the pass took."""
 _LOOK_AGAIN = 30.0
+_AFTER_REFUSAL = 2.0
 
 
 class AdmissionController(Controller):
@@ -56,6 +57,8 @@ class AdmissionController(Controller):
         super().__init__(runtime)
         self._rest = 0.0
         self._wants_room = False
+        self._not_before: dict[str, float] = {}
+        """By UID. Releasing the room of a refused admission asks for another pass at once."""
         runtime.reservations.on_release(lambda _: self._room_changed())
 
     def changed(self, old: Stored | None, new: Stored | None) -> None:
@@ -94,6 +97,11 @@ class AdmissionController(Controller):
         if runtime.settings.dry_run:
             await self._report(planned, "DryRun", f"it would be admitted on {_nodes(assignments)}")
             return True
+        now = runtime.clock.monotonic()
+        self._not_before = {uid: at for uid, at in self._not_before.items() if at > now}
+        if planned.source.uid in self._not_before:
+            self.enqueue(QUEUE, delay=self._not_before[planned.source.uid] - now)
+            return True
         async with gang_lock(planned.source.uid):
             # The pass ran without the reservations' lock, so that it holds no preemption up.
             async with runtime.reservations.lock:
@@ -112,7 +120,8 @@ class AdmissionController(Controller):
                     return False
                 # One Workload whose status cannot be written must not stop the others.
                 runtime.events.emit(gang.source, "AdmissionFailed", str(error), warning=True)
-                self.enqueue(QUEUE, delay=max(self._rest, 2))
+                self._not_before[gang.source.uid] = runtime.clock.monotonic() + _AFTER_REFUSAL
+                self.enqueue(QUEUE, delay=_AFTER_REFUSAL)
             finally:
                 update_reservation(runtime, gang.source)
         return True

@@ -82,7 +82,7 @@ class Matcher:
                     failures.append((offer, verdict))
             elif verdict and (cost := share_cost(offer, criteria, self._minor)) is not None:
                 tainted = bool(self._rules or offer.device.taints) and not all(
-                    tolerated(taint, criteria.tolerations) for taint in self._taints(offer)
+                    tolerated(taint, criteria.tolerations) for taint in self.taints(offer)
                 )
                 candidates.append(Candidate(offer, cost, tainted, self._doubt(pool, offer)))
         plain = not (failures or criteria.capacity) and not any(
@@ -107,7 +107,8 @@ class Matcher:
                 return verdict
         return True
 
-    def _taints(self, offer: Offer) -> list[Taint]:
+    def taints(self, offer: Offer) -> list[Taint]:
+        """Those of its slice and of DeviceTaintRules that keep claims off it."""
         taints: list[Taint] = [taint for taint in offer.device.taints if taint.blocks]
         for taint, scope, texts in self._rules:
             verdict = _in_scope(scope, offer) and self._judge(texts, offer)

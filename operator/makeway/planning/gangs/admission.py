@@ -17,6 +17,7 @@ from makeway.model.reservations import PodAssignment, Reservation
 from makeway.model.units import format_time
 from makeway.model.workloads import Workload
 from makeway.planning.gangs.assignment import PodSetRequest, assign_all, assign_first_fit, why_not
+from makeway.planning.gangs.search import requests_of
 from makeway.planning.gangs.unfilled_slots import reservation_for, workload_owner
 from makeway.planning.snapshot import Snapshot, present_world, world_with
 
@@ -35,7 +36,7 @@ def place_gang(world: Cluster, gang: Gang, steps: StepLimit) -> tuple[PodAssignm
 
     `world` is left as it was.
     """
-    return assign_all(world, _demands(gang), steps)
+    return assign_all(world, requests_of(world, gang), steps)
 
 
 def admitted_reservations(cluster: Cluster) -> dict[str, Reservation]:

@@ -113,7 +113,12 @@ def with_plan(
     dropped = {node.name for node in status.nodes} - pods.keys()
     moved = len(dropped) == len(status.nodes)
     before = {victim.uid: victim for victim in status.victims}
-    new = [recorded(victim, before.pop(victim.pod.uid, None)) for victim in plan.victims]
+    # A pod that joins a gang under notice gets the gang's time, or the gang could put it off.
+    of_gang = {(v.namespace, v.workload): v for v in status.victims if v.planned and v.workload}
+    new = [
+        recorded(v, before.pop(v.pod.uid, None) or of_gang.get((v.pod.namespace, v.workload)))
+        for v in plan.victims
+    ]
     old = [
         replace(victim, wasted=True)
         if victim.removed and (moved or victim.node in dropped)
@@ -141,6 +146,18 @@ def with_plan(
     )
     status = with_deadline(replace(status, nodes=tuple(nodes)), last_moment(status, settings))
     return replace(status, message=intent(status))
+
+
+def only_members_changed(old: PreemptionStatus, new: PreemptionStatus) -> bool:
+    """Whether a plan under notice has the same nodes and gangs as before, with other pods."""
+
+    def outline(status: PreemptionStatus) -> tuple[object, set[str]]:
+        planned = [victim for victim in status.victims if victim.planned]
+        groups = {(v.namespace, v.workload or v.uid) for v in planned}
+        return (status.phase, {n.name for n in status.nodes}, groups), {v.uid for v in planned}
+
+    (before, pods_before), (after, pods_after) = outline(old), outline(new)
+    return old.phase == Phase.NOTIFYING and before == after and pods_before != pods_after
 
 
 def intent(status: PreemptionStatus) -> str:
