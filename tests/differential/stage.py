@@ -66,7 +66,7 @@ class Stage:
         def read(kind):
             root = f"/apis/{kind.group}" if kind.group else "/api"
             pages = (self._client.find(f"{root}/{v}/{kind.plural}") for v in kind.versions)
-            items = next(filter(None, pages))["items"]
+            items = next(filter(None, pages), {"items": []})["items"]
             return [kind.slim(msgspec.convert(item, kind.manifest)) for item in items]
 
         kinds = [k for k in KINDS if k.group not in (GROUP, "kueue.x-k8s.io")]

@@ -38,7 +38,7 @@ def test_some_type_still_has_all_that_each_released_one_had(released, topic):
     ("command", "keys"),
     [(["doctor"], {"ok", "checks"}), (["cleanup", "--dry-run"], {"dryRun", "items"})],
 )
-def test_the_keys_that_no_type_declares_are_printed(cluster, make_world, command, keys):
-    printed = make_world(cluster).makeway(*command, "-o", "json")
+def test_the_keys_that_no_type_declares_are_printed(world, command, keys):
+    printed = world.makeway(*command, "-o", "json")
 
     assert keys <= json.loads(printed.stdout).keys()

@@ -268,12 +268,12 @@ class ResourceClaim(Object, frozen=True):
             yield "extended"
 
 
-class TemplateSpec(Shape, frozen=True):
+class ClaimTemplateSpec(Shape, frozen=True):
     spec: ClaimSpec = ClaimSpec()
 
 
 class ResourceClaimTemplate(Object, frozen=True):
-    spec: TemplateSpec = TemplateSpec()
+    spec: ClaimTemplateSpec = ClaimTemplateSpec()
 
 
 class ClassSpec(ClosedShape, frozen=True):

@@ -15,7 +15,7 @@ import msgspec
 
 from makeway.sandbox import marks
 from makeway.sandbox.access import Access
-from makeway.sandbox.pod_lifecycle import Metadata, Resource, Step, next_step, status_patch
+from makeway.sandbox.pod_lifecycle import Resource, SimulatedMetadata, Step, next_step, status_patch
 
 log = logging.getLogger("kubelets")
 
@@ -27,11 +27,11 @@ FAILURES = (aiohttp.ClientError, TimeoutError, ValueError, msgspec.DecodeError)
 
 
 class Page(msgspec.Struct):
-    metadata: Metadata
+    metadata: SimulatedMetadata
     items: list[Resource]
 
 
-class Event(msgspec.Struct):
+class PodWatchEvent(msgspec.Struct):
     type: str
     object: Resource
 
@@ -66,7 +66,7 @@ class Kubelets:
         known: dict[str, Resource],
         handle: Callable[[Resource, bool], None],
     ) -> None:
-        decode = msgspec.json.Decoder(Event).decode
+        decode = msgspec.json.Decoder(PodWatchEvent).decode
         while True:
             try:
                 items, version = await self._list(path, selector)

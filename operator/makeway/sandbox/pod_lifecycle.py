@@ -11,7 +11,7 @@ from makeway.sandbox import marks
 TERMINAL = ("Succeeded", "Failed")
 
 
-class Metadata(msgspec.Struct, rename="camel", gc=False):
+class SimulatedMetadata(msgspec.Struct, rename="camel", gc=False):
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -22,17 +22,17 @@ class Metadata(msgspec.Struct, rename="camel", gc=False):
     continue_token: str = msgspec.field(default="", name="continue")  # on a list
 
 
-class Container(msgspec.Struct, gc=False):
+class SimulatedContainer(msgspec.Struct, gc=False):
     name: str
     image: str = ""
 
 
 class Spec(msgspec.Struct, rename="camel", gc=False):
     node_name: str = ""
-    containers: list[Container] = []
+    containers: list[SimulatedContainer] = []
 
 
-class Condition(msgspec.Struct, gc=False):
+class SimulatedCondition(msgspec.Struct, gc=False):
     type: str
     status: str
 
@@ -40,13 +40,13 @@ class Condition(msgspec.Struct, gc=False):
 class Status(msgspec.Struct, rename="camel", gc=False):
     phase: str = "Pending"
     start_time: str | None = None
-    conditions: list[Condition] = []
+    conditions: list[SimulatedCondition] = []
 
 
 class Resource(msgspec.Struct, gc=False):
     """The few fields of a Pod or a Node that a kubelet needs."""
 
-    metadata: Metadata
+    metadata: SimulatedMetadata
     spec: Spec = msgspec.field(default_factory=Spec)
     status: Status = msgspec.field(default_factory=Status)
 
@@ -71,7 +71,7 @@ def next_step(pod: Resource) -> Step | None:
     ready = meta.annotations.get(marks.READY) != "false"
     if phase != "Running":
         return Step("report", _seconds(meta, marks.START_SECONDS), "Running", ready)
-    if ready != (Condition("Ready", "True") in pod.status.conditions):
+    if ready != (SimulatedCondition("Ready", "True") in pod.status.conditions):
         return Step("report", 0, "Running", ready)
     return None
 
@@ -109,7 +109,7 @@ def status_patch(pod: Resource, step: Step) -> dict[str, Any]:
     }
 
 
-def _seconds(meta: Metadata, key: str) -> float:
+def _seconds(meta: SimulatedMetadata, key: str) -> float:
     text = meta.annotations.get(key, "0")
     try:
         seconds = math.inf if text == marks.NEVER else float(text)

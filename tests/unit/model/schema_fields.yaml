@@ -2,6 +2,8 @@
 #   modelled:   decoded and used. Its type is listed too.
 #   refused:    decoded, and whatever it touches is left alone, with the field named as the reason.
 #   irrelevant: no bearing on fit or eviction. Its type is not listed.
+apimachinery.pkg.apis.meta.v1.Condition:
+  modelled: [lastTransitionTime, message, observedGeneration, reason, status, type]
 apimachinery.pkg.apis.meta.v1.LabelSelector:
   modelled: [matchExpressions, matchLabels]
 apimachinery.pkg.apis.meta.v1.LabelSelectorRequirement:

@@ -59,7 +59,7 @@ def live_consumers(cluster: Cluster, claim: ResourceClaim) -> tuple[Consumer, ..
     )
 
 
-def keepers(cluster: Cluster, claim: ResourceClaim) -> frozenset[str] | None:
+def consumers_of(cluster: Cluster, claim: ResourceClaim) -> frozenset[str] | None:
     """The pods whose going clears the claim's allocation. None if no eviction does."""
     keys = []
     for consumer in claim.status.reserved_for:
@@ -81,7 +81,7 @@ def uses_in(cluster: Cluster, pool: Pool, without: Set[str] = frozenset()) -> De
     uses: DeviceUses = {}
     for key, claim in cluster.indexed(ResourceClaim, ("pool", *pool.id)).items():
         if key not in without:
-            _add_uses(uses, pool, claim, keepers(cluster, claim))
+            _add_uses(uses, pool, claim, consumers_of(cluster, claim))
     return uses
 
 
@@ -134,7 +134,7 @@ def device_state_of(cluster: Cluster, state: NodeState) -> NodeDeviceState:
             for claim in pool_claims(cluster, pool):
                 if not (pods := _residents(claim, state)):
                     loose.append(claim)
-                _add_uses(uses, pool, claim, pods or keepers(cluster, claim))
+                _add_uses(uses, pool, claim, pods or consumers_of(cluster, claim))
             all_uses.append(uses)
         own.uses, own.loose = all_uses, loose
         own.pools = pools  # last: another thread takes this as the sign that all is there

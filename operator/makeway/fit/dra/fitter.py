@@ -6,7 +6,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from makeway.fit.dra import allocation, requests
-from makeway.fit.dra.allocated_state import consumer_for, keepers, live_consumers
+from makeway.fit.dra.allocated_state import consumer_for, consumers_of, live_consumers
 from makeway.fit.dra.allocator import Allocator
 from makeway.fit.dra.matching import Matcher
 from makeway.fit.dra.pools import device_of
@@ -179,7 +179,7 @@ class DeviceFitter:
         """The keys of the pod's allocated claims that would be allocated afresh."""
         cleared = []
         for claim in (entry.claim for entry in self._allocated):
-            pods = keepers(self._cluster, claim)
+            pods = consumers_of(self._cluster, claim)
             if pods is not None and pods <= gone:
                 cleared.append(claim.key)
             elif not _reaches(claim, node) and not any(self._others(claim)):
@@ -197,7 +197,7 @@ class DeviceFitter:
         found: list[Obstacle] = []
         sharers: set[str] = set()
         for claim in (entry.claim for entry in self._allocated):
-            pods = (keepers(self._cluster, claim) or _NONE) - gone
+            pods = (consumers_of(self._cluster, claim) or _NONE) - gone
             sharers |= pods
             found += self._claim_obstacles(claim, state.node, gone, claim.key in cleared, pods)
         try:
