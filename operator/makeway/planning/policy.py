@@ -1,6 +1,7 @@
 """What the PreemptionPolicies, added up, allow a preemptor and owe a victim."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import msgspec
 
@@ -18,7 +19,7 @@ def after(stored_time: float, duration: float) -> float:
 
 
 class Grant(msgspec.Struct, frozen=True):
-    """One policy's leave to preempt."""
+    """One policy's permission to preempt."""
 
     policy: str
     rule: Preempt
@@ -26,6 +27,14 @@ class Grant(msgspec.Struct, frozen=True):
 
     def takes_over(self, pod: Pod) -> bool:
         return pod.priority_class in self.rule.take_over
+
+
+class PreemptionLimit(NamedTuple):
+    """One rule's `maxPreemptions`."""
+
+    most: int
+    per: float
+    policy: str
 
 
 class Protection(msgspec.Struct, kw_only=True):
@@ -40,6 +49,8 @@ class Protection(msgspec.Struct, kw_only=True):
     notice: float = 0
     guard: bool = False
     weight: int = 1
+    limits: tuple[PreemptionLimit, ...] = ()
+    """All of them hold."""
     policies: tuple[str, ...] = ()
     """The names of those that have a rule that matches."""
 
@@ -100,6 +111,9 @@ class Policies:
                     terms.policies += (policy.name,)
                 if rule.weight is not None:
                     weights.append(rule.weight)
+                if limit := rule.max_preemptions:
+                    per = parse_duration(limit.per)
+                    terms.limits += (PreemptionLimit(limit.count, per, policy.name),)
                 threshold = rule.allow_disruption_by_priority_greater_than_or_equal
                 if threshold is not None and (
                     terms.override_from is None or threshold > terms.override_from

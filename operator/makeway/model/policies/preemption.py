@@ -38,6 +38,14 @@ class Relocate(Shape, frozen=True):
         _check_positive("readyTimeout", self.ready_timeout)
 
 
+class MaxPreemptions(Shape, frozen=True):
+    count: Annotated[int, msgspec.Meta(ge=1)]
+    per: str
+
+    def __post_init__(self) -> None:
+        _check_positive("maxPreemptions.per", self.per)
+
+
 class ProtectRule(Shape, frozen=True):
     match: Match = Match()
     allow_disruption_by_priority_greater_than_or_equal: int | None = None
@@ -47,6 +55,7 @@ class ProtectRule(Shape, frozen=True):
     notice: str | None = None
     guard: bool | None = None
     weight: Annotated[int, msgspec.Meta(ge=0, le=1000)] | None = None
+    max_preemptions: MaxPreemptions | None = None
     group_by: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:

@@ -21,6 +21,7 @@ from makeway.model.reasons import Code, Reason
 from makeway.planning.pdb import Budgets
 from makeway.planning.policy import Grant, Policies
 from makeway.planning.preemption.victims.job_failures import JobAtRisk, job_at_risk
+from makeway.planning.preemption.victims.max_preemptions import PreemptionHistory
 from makeway.planning.preemption.victims.ranking import EVICTION, TIE_BREAK, LostPod, Ranking
 from makeway.planning.preemption.victims.work_lost import work_of
 from makeway.planning.snapshot import Snapshot
@@ -123,7 +124,7 @@ class Candidates:
         self.met_job_at_risk = False
         """Whether any group so far has a pod of a Job that evictions can fail."""
         self.wake_at: float | None = None
-        """When the first pod that was turned down for its minRuntime may go."""
+        """When the first pod that was turned down for minRuntime or maxPreemptions may go."""
         self._refused_uids = refused
         self._patience = patience
         self._pods = snapshot.cluster.pods
@@ -134,7 +135,7 @@ class Candidates:
         self._prices: dict[str, tuple[int, int]] = {}
         self._priced_jobs: dict[JobAtRisk, PricedJob] = {}
         self._jobs: dict[str, JobAtRisk | None] = {}
-        self._preemptor_uid = preemptor_uid
+        self._history = PreemptionHistory(snapshot.yielding_to(priority), preemptor_uid, self.owner)
 
     @cached_property
     def cache_key(self) -> Hashable:
@@ -301,6 +302,11 @@ class Candidates:
                 return Reason(Code.EVICTION_REFUSED, pod.name, pod.namespace)
             if len(self.budgets.covering(pod)) > 1:
                 return Reason(Code.SEVERAL_BUDGETS, pod.name, pod.namespace)
+        limits = {limit for pod in pods for limit in self.policies.terms(pod).limits}
+        if limits and (reached := self._history.limit_reached(pods[0], limits)):
+            if reached.until:
+                self.wake_at = min(self.wake_at or reached.until, reached.until)
+            return reached.reason
         terms = max(map(self.policies.terms, pods), key=lambda terms: terms.min_runtime)
         now = self.snapshot.now
         of_age = terms.of_age(pods[0], gang, now)
