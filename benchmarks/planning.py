@@ -9,7 +9,7 @@ from benchmarks import report
 from benchmarks.report import megabytes, seconds
 from benchmarks.stage import scaled
 from benchmarks.usage import resident_bytes
-from benchmarks.view import View, in_fresh_process, metadata, pod_with_claim, preemptor
+from benchmarks.view import View, in_fresh_process, metadata, pod_with_claim, policy, preemptor
 from makeway.model import keys
 from makeway.model.gangs.registry import gang_from
 from makeway.model.workloads import Workload
@@ -30,6 +30,8 @@ class Stream:
     blocked: float
     first_blocked: float
     memory: int
+    median_by_work: float
+    worst_by_work: float
 
 
 def planning(scale):
@@ -47,6 +49,8 @@ def planning(scale):
     return [
         *rows("Median plan", "median", seconds, at_most=0.05, growth=12),
         *rows("Worst plan", "worst", seconds, at_most=0.25, growth=12),
+        *rows("Median plan, minimize: WorkLost", "median_by_work", seconds, growth=12),
+        *rows("Worst plan, minimize: WorkLost", "worst_by_work", seconds, growth=12),
         *rows("Preparation after start-up, in the background", "preparation", seconds),
         *rows("First plan after that", "first", seconds, at_most=0.25, growth=12),
         *rows("Plan for a pod that cannot be helped", "blocked", seconds, at_most=0.25, growth=12),
@@ -68,7 +72,20 @@ def gang(scale):
 def stream(nodes):
     """Between two plans, the victims and some other pods are replaced: the nodes stay full."""
     empty = resident_bytes()
-    view, rng, times, planned = View(nodes), random.Random(2), [], 0
+    view = View(nodes)
+    preparation, (first, *rest) = _plans(view)
+    blocked = [_blocked(view, index) for index in range(5)]
+    memory = resident_bytes() - empty
+    figures = statistics.median(rest), max(rest), statistics.median(blocked), blocked[0]
+    stored, by_work = policy(minimize="WorkLost")
+    view.apply([view.event(stored, "MODIFIED", by_work)])
+    _, (_, *rest) = _plans(view)
+    return Stream(preparation, first, *figures, memory, statistics.median(rest), max(rest))
+
+
+def _plans(view):
+    """The time that the preparation takes, and that of each plan after it."""
+    rng, times, planned = random.Random(2), [], 0
     began = time.perf_counter()
     prepare(Snapshot(view.cluster.fork(), now=time.time()))
     preparation = time.perf_counter() - began
@@ -77,11 +94,7 @@ def stream(nodes):
         times.append(took)
         planned += bool(decision.plan)
     assert planned > PLANS // 2, f"only {planned} of the preemptors got a plan"
-    blocked = [_blocked(view, index) for index in range(5)]
-    first, *rest = times
-    memory = resident_bytes() - empty
-    figures = statistics.median(rest), max(rest), statistics.median(blocked), blocked[0]
-    return Stream(preparation, first, *figures, memory)
+    return preparation, times
 
 
 def gang_plan(nodes):

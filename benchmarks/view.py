@@ -180,6 +180,12 @@ def preemptor(index, rng):
     )
 
 
+def policy(**rule):
+    preempt = {"for": {}, "from": {}, "takeOver": ["urgent"], **rule}
+    spec = {"mode": "Enforce", "preempt": preempt}
+    return PreemptionPolicy, {"metadata": metadata("all"), "spec": spec}
+
+
 def _stores(cluster):
     return {t: Store(kind, cluster, lambda old, new: None) for t, kind in KIND_OF.items()}
 
@@ -224,8 +230,7 @@ def _fixtures():
             meta = metadata(f"gpus-{count}", f"team-{namespace}")
             template = {"metadata": meta, "spec": {"spec": _claim_spec(count)}}
             yield devices.ResourceClaimTemplate, template
-    spec = {"mode": "Enforce", "preempt": {"for": {}, "from": {}, "takeOver": ["urgent"]}}
-    yield PreemptionPolicy, {"metadata": metadata("all"), "spec": spec}
+    yield policy()
 
 
 def _app(index, rng):
