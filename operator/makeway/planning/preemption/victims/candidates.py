@@ -22,7 +22,8 @@ from makeway.planning.pdb import Budgets
 from makeway.planning.policy import Grant, Policies
 from makeway.planning.preemption.victims.job_failures import JobAtRisk, job_at_risk
 from makeway.planning.preemption.victims.max_preemptions import PreemptionHistory
-from makeway.planning.preemption.victims.ranking import EVICTION, TIE_BREAK, LostPod, Ranking
+from makeway.planning.preemption.victims.ranking import EVICTION, TIE_BREAK, Ranking
+from makeway.planning.preemption.victims.ranking_rules import LostPod
 from makeway.planning.preemption.victims.work_lost import work_of
 from makeway.planning.snapshot import Snapshot
 

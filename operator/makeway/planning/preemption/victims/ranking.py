@@ -9,39 +9,16 @@ The first rule on which two sets differ decides:
    Job; then, in an elastic gang, higher indexes.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
-from makeway.model.pod import Pod
 from makeway.model.policies.preemption import Minimize
-
-
-class LostPod(NamedTuple):
-    """A pod that would stop: a victim, or a pod of a Job that the victims fail."""
-
-    pod: Pod
-    priority: int
-    """Its own or, if its gang goes whole, that of the highest member."""
-    work: int
-    """The work lost, times `weight`."""
-
-
-Rule = Callable[[LostPod], int]
-"""Summed over the pods; less is better. Nodes cache the results, so a rule may depend only on its
-argument, and must not fall as `work` grows. One that ranks before `pods` must not be negative."""
-
-
-def pods(_: LostPod) -> int:
-    return 1
-
-
-def priority_sum(lost: LostPod) -> int:
-    return lost.priority
-
-
-def work_lost(lost: LostPod) -> int:
-    return lost.work
-
+from makeway.planning.preemption.victims.ranking_rules import (
+    LostPod,
+    Rule,
+    pods,
+    priority_sum,
+    work_lost,
+)
 
 RULES: dict[Minimize, tuple[Rule, ...]] = {
     "Pods": (pods, priority_sum, work_lost),
