@@ -21,6 +21,7 @@ from makeway.cli.snapshot.live import (
     with_client,
 )
 from makeway.controllers.preemption.status import save_record
+from makeway.kube.actions.detach import reattach
 from makeway.kube.actions.gates import ungate
 from makeway.kube.actions.holds import nominate, set_hold
 from makeway.kube.actions.notices import withdraw_notice
@@ -38,6 +39,7 @@ from makeway.model.pod import Pod
 from makeway.model.preemption import Preemption, Why
 from makeway.planning.preemption.endings import Ending, ended
 from makeway.planning.preemption.records import with_observed_states
+from makeway.planning.relocation.replacements import is_detached, replacement_of
 from makeway.planning.snapshot import Snapshot
 
 
@@ -67,7 +69,7 @@ def command(
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
 ) -> None:
-    """Remove every hold, gate, notice and webhook of makeway. Stop the operator first."""
+    """Undo every hold, gate, notice, move and webhook of makeway. Stop the operator first."""
     work = partial(_clean, namespace=namespace, hold_key=hold_taint_key, dry_run=dry_run)
     results = with_client(connect(kubeconfig, context), work)
     if output is not options.Format.TEXT:
@@ -165,6 +167,17 @@ def _pod_steps(api: Api, cluster: Cluster, held: set[str]) -> Iterator[_Step]:
                 yield _Step(f"gate {gate}", "Pod", key, partial(ungate, api, pod, gate))
         if keys.EVICT_AT in pod.annotations:
             yield _Step(f"notice {keys.EVICT_AT}", "Pod", key, partial(withdraw_notice, api, pod))
+        if is_detached(pod) and not pod.terminating:
+            undo = partial(reattach, api, pod, _replacement(cluster, pod))
+            yield _Step(f"label {keys.MOVING}", "Pod", key, undo)
+
+
+def _replacement(cluster: Cluster, pod: Pod) -> Pod | None:
+    for record in cluster.indexed(Preemption, ("victim", pod.key)).values():
+        for victim in record.status.victims if record.open else ():
+            if victim.uid == pod.uid:
+                return replacement_of(cluster, victim)
+    return None
 
 
 def _record_steps(api: Api, view: View) -> Iterator[_Step]:

@@ -115,7 +115,7 @@ def reservation_of(cluster: Cluster, record: Preemption) -> Reservation:
     planned = (v for v in status.victims if v.planned or v.removed)
     return Reservation(
         priority=preemptor.priority or 0,
-        assignments=(*assignments, *target_assignments(cluster, record)),
+        assignments=(*assignments, *target_assignments(cluster, status.victims)),
         victims=tuple(pod for v in planned if (pod := cluster.pod(v.key, v.uid))),
         under_notice=status.phase == Phase.NOTIFYING,
         holds={node.name: node.hold for node in status.nodes if node.hold},

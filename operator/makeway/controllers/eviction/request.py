@@ -15,6 +15,7 @@ class Cause(Enum):
     NODE_LOST = "node-lost", "NodeFailures", "Evicted"
     DEACTIVATED = "deactivated", "Deactivated", "Evicted"
     SWAP = "swap", "", "Evicted"
+    MOVE = "move", "", "Moved"
 
     def __init__(self, label: str, gang_reason: str, event_reason: str) -> None:
         self.label, self.gang_reason, self.event_reason = label, gang_reason, event_reason

@@ -7,12 +7,14 @@ from makeway.controllers.preemption.hold_taints import HoldController
 from makeway.controllers.preemption.kept_events import EventKeeper
 from makeway.controllers.preemption.pending import PendingController
 from makeway.controllers.preemption.stock_scheduler import StockSchedulerController
+from makeway.controllers.relocation.sweeper import DetachedPodSweeper
 
 CONTROLLERS = (
     PreemptionController,
     HoldController,
     PendingController,
     NoticeSweeper,
+    DetachedPodSweeper,
     RecordSweeper,
     DryRunCloser,
     EventKeeper,

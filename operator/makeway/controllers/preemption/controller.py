@@ -11,9 +11,10 @@ from makeway.model.core import PauseSwitch, PodDisruptionBudget
 from makeway.model.gangs.registry import GANG_KINDS, workload_of
 from makeway.model.meta import Stored, epoch
 from makeway.model.node import Node
+from makeway.model.owners import ReplicaSet
 from makeway.model.pod import Pod
 from makeway.model.policies.preemption import PreemptionPolicy
-from makeway.model.preemption import Phase, Preemption
+from makeway.model.preemption import Phase, Preemption, Why
 from makeway.model.preemption_storage import FinishedPreemption
 
 
@@ -31,6 +32,7 @@ class PreemptionController(Controller):
         PreemptionPolicy,
         PodDisruptionBudget,
         PauseSwitch,
+        ReplicaSet,
     )
 
     def __init__(self, runtime: Runtime) -> None:
@@ -51,9 +53,11 @@ class PreemptionController(Controller):
                 self._wake(("holds", obj.name))
         elif isinstance(obj, GANG_KINDS):
             self._wake(("preemptor", obj.uid))
+        elif isinstance(obj, ReplicaSet):
+            self._wake(("moves", obj.uid))
         elif isinstance(obj, PodDisruptionBudget):
             for record in self.runtime.cluster.indexed(Preemption, "open").values():
-                if record.status.stalled_at:
+                if record.status.stalled_at or record.status.reason == Why.MOVING:
                     self._enqueue(record)
         elif obj is not None and not _same_spec(old, new):
             self._wake("open")
@@ -96,6 +100,8 @@ class PreemptionController(Controller):
     def _pod_changed(self, old: Pod | None, pod: Pod, *, exists: bool) -> None:
         arrived = bool(pod.node) and not (old and old.node)
         left = not exists or (old is not None and _stage(old) != _stage(pod))
+        if pod.controller:
+            self._wake(("moves", pod.controller.uid))
         if arrived:
             self._wake(("holds", pod.node))
         if arrived or (not pod.node and (left or old is None)):
@@ -108,7 +114,12 @@ class PreemptionController(Controller):
                 if record.status.tolerates_late:
                     self._enqueue(record)
             for record in self.runtime.cluster.indexed(Preemption, ("victim", pod.key)).values():
-                if record.status.phase == Phase.NOTIFYING or record.status.tolerates_late:
+                status = record.status
+                if (
+                    status.phase == Phase.NOTIFYING
+                    or status.tolerates_late
+                    or status.reason == Why.MOVING
+                ):
                     self._enqueue(record)
 
     def _wake(self, index_key: Hashable) -> None:

@@ -1,10 +1,10 @@
 """The phases Notifying and Evicting of one Preemption."""
 
 import asyncio
+from functools import partial
 
 from msgspec.structs import replace
 
-from makeway.controllers.eviction.executor import RATE_LIMITED
 from makeway.controllers.eviction.request import EvictionRequest, Result
 from makeway.controllers.preemption.failed_writes import WriteFailed
 from makeway.controllers.preemption.node_hold import NodeHold
@@ -14,6 +14,7 @@ from makeway.controllers.preemption.planning import thorough_decision
 from makeway.controllers.preemption.replanner import Replanner
 from makeway.controllers.preemption.rest_of_gang import rest_of_gangs
 from makeway.controllers.preemption.steps import LOOK_AGAIN, SOON, Go, Next
+from makeway.controllers.relocation.mover import Mover
 from makeway.controllers.runtime import Runtime
 from makeway.kube.concurrency import gather_bounded
 from makeway.model.core import PodDisruptionBudget
@@ -36,12 +37,14 @@ class Evictor:
         node_hold: NodeHold,
         check: PlanCheck,
         replanner: Replanner,
+        mover: Mover,
     ) -> None:
         self._runtime = runtime
         self._record = record
         self._node_hold = node_hold
         self._check = check
         self._replanner = replanner
+        self._mover = mover
 
     async def advance(self, preemptor: Preemptor, validity: Validity) -> Next:
         """For a plan that has just been checked, and whose nodes are held."""
@@ -96,17 +99,19 @@ class Evictor:
             return SOON
         if noticed and await self._better_plan_exists(preemptor):
             return Go.REPLAN
+        wanted = partial(self._check.still_wanted, preemptor)
+        # Moves go first: if one fails, nobody has been evicted in vain.
+        if not noticed and (step := await self._mover.advance(wanted)) is not None:
+            return step
         if wait := self._runtime.rate_limit.wait_for(len(victims)):
-            return await self._rate_limited(wait)
+            return await record.wait_for_rate_limit(wait)
         if noticed or record.status.reason != Why.EVICTION_REFUSED:
             message = records.intent(record.status)
             await record.save(phase=Phase.EVICTING, reason=Why.PLANNED, message=message)
         if noticed:
             return 0  # the hold may have to change first
-        _, request = await asyncio.gather(
-            self._nominate(preemptor),
-            record.victims.evict(victims, lambda: self._check.still_wanted(preemptor)),
-        )
+        evicting = record.victims.evict(victims, wanted)
+        _, request = await asyncio.gather(self._nominate(preemptor), evicting)
         record.update_victims()
         return await self._not_all_evicted(request) if record.planned() else Go.WAIT
 
@@ -137,7 +142,7 @@ class Evictor:
         wait = max((each.retry_in for _, each in left), default=0)
         results = {each.result for _, each in left}
         if Result.LIMIT in results:
-            return await self._rate_limited(wait)
+            return await record.wait_for_rate_limit(wait)
         if failed:
             await record.save_refusal(Why.EVICTION_REFUSED)
             return wait
@@ -155,11 +160,6 @@ class Evictor:
             await self._node_hold.nominate(self._record.current(), preemptor)
         except WriteFailed as failure:
             self._record.note_refusal(failure.refusal)
-
-    async def _rate_limited(self, wait: float) -> float:
-        self._record.tell_preemptor(RATE_LIMITED)
-        await self._record.save(reason=Why.LIMIT, message=f"Waiting: {RATE_LIMITED.message()}.")
-        return min(wait, LOOK_AGAIN)
 
     async def _better_plan_exists(self, preemptor: Preemptor) -> bool:
         """A notice is long: a plan may have appeared that needs no victim, or breaks less."""

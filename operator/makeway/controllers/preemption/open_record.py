@@ -5,13 +5,18 @@ from functools import partial
 import structlog
 from msgspec.structs import replace
 
+from makeway.controllers.eviction.executor import RATE_LIMITED
 from makeway.controllers.preemption.status import save_record
+from makeway.controllers.preemption.steps import LOOK_AGAIN
 from makeway.controllers.preemption.victims import Victims
 from makeway.controllers.runtime import Runtime
 from makeway.model.preemption import Preemption, PreemptionStatus, RecordedVictim, Refusal, Why
 from makeway.model.reasons import Reason
+from makeway.model.reservations import Reservation
 from makeway.planning.preemption import records
 from makeway.planning.preemption.preemptor import Preemptor, find_preemptor
+from makeway.planning.relocation.progress import in_flight
+from makeway.planning.relocation.replacements import replacement_key, replacement_of
 from makeway.planning.snapshot import Snapshot, preemption_owner, reservation_of
 
 log = structlog.get_logger()
@@ -84,7 +89,22 @@ class OpenRecord:
         values = {node: value for each in reservations.all() for node, value in each.holds.items()}
         nodes = tuple(replace(n, hold=values.get(n.name, n.hold)) for n in self.status.nodes)
         self.status = replace(self.status, nodes=nodes)
-        reservations.reserve(self.owner, reservation_of(self._runtime.cluster, self.current()))
+        reservation = reservation_of(self._runtime.cluster, self.current())
+        reservations.reserve(self.owner, self._with_vacant_targets(reservation))
+
+    def _with_vacant_targets(self, reservation: Reservation) -> Reservation:
+        """Between a restarted pod's end and its replacement, no pod says what room it needs."""
+        cluster, earlier = self._runtime.cluster, self._runtime.reservations.get(self.owner)
+        vacant = {
+            replacement_key(victim)
+            for victim in self.status.victims
+            if victim.removed and in_flight(cluster, victim)
+            if not (self.victims.pod(victim) or replacement_of(cluster, victim))
+        }
+        if not (vacant and earlier):
+            return reservation
+        kept = (each for each in earlier.assignments if each.pod.key in vacant)
+        return replace(reservation, assignments=(*reservation.assignments, *kept))
 
     def note_refusal(self, refusal: Refusal) -> None:
         """In the status, the log and an Event."""
@@ -97,6 +117,12 @@ class OpenRecord:
     async def save_refusal(self, why: Why) -> None:
         cause = self.status.refusals[-1].reason.message()
         await self.save(reason=why, message=f"Trying again: {cause}.")
+
+    async def wait_for_rate_limit(self, wait: float) -> float:
+        """Say so, and return the seconds until the next step."""
+        self.tell_preemptor(RATE_LIMITED)
+        await self.save(reason=Why.LIMIT, message=f"Waiting: {RATE_LIMITED.message()}.")
+        return min(wait, LOOK_AGAIN)
 
     def tell_preemptor(self, reason: Reason) -> None:
         if preemptor := self.preemptor():

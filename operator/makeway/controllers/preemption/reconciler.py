@@ -19,10 +19,11 @@ from makeway.controllers.preemption.plan_check import PlanCheck
 from makeway.controllers.preemption.replanner import Replanner
 from makeway.controllers.preemption.rest_of_gang import evict_rest_of_gangs
 from makeway.controllers.preemption.steps import LOOK_AGAIN, SOON, Go, Next
+from makeway.controllers.relocation.mover import Mover
 from makeway.controllers.runtime import Runtime
 from makeway.kube import metrics
 from makeway.kube.client.http import StatusError
-from makeway.model.preemption import Phase, Preemption, Refusal, Why, Write
+from makeway.model.preemption import Phase, Preemption, RecordedVictim, Refusal, Why, Write
 from makeway.model.reasons import Code, Reason, summarize
 from makeway.model.units import format_time
 from makeway.planning.preemption import endings, records
@@ -30,6 +31,7 @@ from makeway.planning.preemption.endings import Ending
 from makeway.planning.preemption.plan import Decision, Outcome
 from makeway.planning.preemption.preemptor import Preemptor
 from makeway.planning.preemption.validation import Validity
+from makeway.planning.relocation.progress import Setback
 
 _LOSS_CONFIRMED_AFTER = 2.0
 """Pods and claims come over separate watches, so a loss must last this long to be believed."""
@@ -46,8 +48,9 @@ class PreemptionReconciler:
         self._node_hold = NodeHold(runtime)
         self._check = PlanCheck(runtime, self._record, self._node_hold)
         self._replanner = Replanner(runtime, self._record)
+        self._mover = Mover(runtime, self._record)
         self._evictor = Evictor(
-            runtime, self._record, self._node_hold, self._check, self._replanner
+            runtime, self._record, self._node_hold, self._check, self._replanner, self._mover
         )
         self._faults: Counter[str] = Counter()
         self._ending: Ending | None = None
@@ -74,7 +77,9 @@ class PreemptionReconciler:
         """Undo all that was done to the preemptor, its nodes, and victims that are spared."""
         record = self._record
         self._runtime.reservations.release(record.owner)
-        await record.victims.withdraw(map(records.spared, record.status.victims))
+        spared = list(map(records.spared, record.status.victims))
+        await self._mover.put_back(spared)
+        await record.victims.withdraw(spared)
         try:
             await self._node_hold.leave(self._node_hold.nodes, record.preemptor())
         except WriteFailed as failure:
@@ -90,9 +95,12 @@ class PreemptionReconciler:
             for node in removed:
                 record.note_refusal(Refusal(write=Write.HOLD_REMOVED, name=node))
             await record.save()
-        if ending := self._ending or endings.natural_ending(
-            record.snapshot(), record.current(), preemptor
-        ):
+        if self._ending:
+            return self._ending
+        self._mover.observe()
+        if ending := endings.natural_ending(record.snapshot(), record.current(), preemptor):
+            return await self._after_restarts(ending)
+        if ending := await self._mover.setback():
             return ending
         assert preemptor is not None
         self._reserve_room()
@@ -113,10 +121,34 @@ class PreemptionReconciler:
         if validity.broken:
             return self._after_broken_plan(preemptor, validity.broken, validity)
         self._room_lost_at = None
-        record.status = records.with_victims(
-            record.status, lambda v: records.spared(v) if v.uid in validity.needless else v
-        )
+        await self._follow(validity)
         return await self._evictor.advance(preemptor, validity)
+
+    async def _follow(self, validity: Validity) -> None:
+        """Spare those that are no longer needed, and reserve the targets that have changed."""
+        record = self._record
+
+        def checked(victim: RecordedVictim) -> RecordedVictim:
+            if victim.uid in validity.needless:
+                return records.spared(victim)
+            target = validity.new_targets.get(victim.uid)
+            return replace(victim, to=target) if target else victim
+
+        record.status = records.with_victims(record.status, checked)
+        if validity.new_targets:
+            self._reserve_room()
+        if any(v.move and v.uid in validity.needless for v in record.status.victims):
+            await self._mover.put_back(record.status.victims)
+
+    async def _after_restarts(self, ending: Ending) -> Next:
+        """The preemptor may be bound before a replacement exists, whose target is still needed."""
+        record = self._record
+        if ending.why != Why.BOUND or record.planned() or not self._mover.awaits_scheduling():
+            return ending
+        self._reserve_room()
+        message = "The preemptor is bound. Waiting for the scheduler to bind the replacements."
+        await record.save(phase=Phase.WAITING, reason=Why.MOVING, message=message)
+        return LOOK_AGAIN
 
     async def _carry_out(self, step: Next) -> float | None:
         while isinstance(step, Go):
@@ -146,23 +178,31 @@ class PreemptionReconciler:
             return 0
         if endings.displaces(preemptor, newcomers):
             return endings.loss_ending(preemptor, broken, newcomers)
+        if self._mover.has_detached():
+            if not self._loss_confirmed():
+                return SOON
+            reasons = [*(Reason(Code.TAKEN, pod.name, pod.namespace) for pod in newcomers), broken]
+            return Ending(Why.MOVE_FAILED, "The moves were given up", reasons, failed=True)
         key = self._runtime.settings.hold_taint_key
         # A sharer that took this plan's room has left its own, so nothing has been lost yet.
         swapped = newcomers and all(was_let_in(pod, key) for pod in newcomers)
         freed_all = record.has_evicted() and not record.planned()
         if not freed_all or swapped or broken.code == Code.PLAN_CHANGED:
             return Go.REPLAN
-        now = self._runtime.clock.now()
-        self._room_lost_at = self._room_lost_at or now
         # An attachment outlasts its pod for a while, and nobody has taken it.
-        if now < self._room_lost_at + _LOSS_CONFIRMED_AFTER or broken.code == Code.VOLUME_LIMIT:
+        if not self._loss_confirmed() or broken.code == Code.VOLUME_LIMIT:
             return Go.WAIT
         return endings.loss_ending(preemptor, broken, newcomers)
+
+    def _loss_confirmed(self) -> bool:
+        now = self._runtime.clock.now()
+        self._room_lost_at = self._room_lost_at or now
+        return now >= self._room_lost_at + _LOSS_CONFIRMED_AFTER
 
     async def _write_failed(self, failure: WriteFailed) -> float | None:
         """Show it. Then try another node or victim if that can help, or else the same again."""
         self._record.note_refusal(failure.refusal)
-        if instead := self._way_around(failure):
+        if instead := await self._way_around(failure):
             try:
                 return await self._carry_out(instead)
             except WriteFailed as another:
@@ -170,7 +210,7 @@ class PreemptionReconciler:
         await self._record.save_refusal(Why.WRITE_REFUSED)
         raise failure.error  # for the queue's backoff
 
-    def _way_around(self, failure: WriteFailed) -> Go | Ending | None:
+    async def _way_around(self, failure: WriteFailed) -> Go | Ending | None:
         write, target = failure.refusal.write, failure.target
         answer = failure_of(failure.error, self._faults, target.uid)
         if answer.result != Result.REFUSED or self._ending:
@@ -180,6 +220,9 @@ class PreemptionReconciler:
         if write == Write.HOLD and self._record.planned():
             self._replanner.avoid_node(target.name, failure.refusal.reason)
             return Go.REPLAN
+        if write == Write.DETACHMENT:
+            cause = f"the API server refused to detach it: {failure.refusal.message}"
+            return await self._mover.fail(target.uid, Setback(cause))
         if write == Write.NOTICE:
             self._replanner.victim_refused(target.uid, Result.REFUSED)
             return Go.REPLAN
@@ -191,6 +234,8 @@ class PreemptionReconciler:
         if preemptor is None:
             await record.save()
             return 0
+        if self._mover.has_detached():  # those have to be back before they can be planned for
+            return Ending(Why.MOVE_FAILED, "The moves were given up", failed=True)
         decision = await self._replanner.replan(preemptor)
         await record.victims.withdraw(record.status.victims)
         if record.status.stalled_at:
@@ -256,6 +301,7 @@ class PreemptionReconciler:
         await record.save()
         status = record.status
         metrics.PREEMPTIONS.labels(status.phase).inc()
+        self._mover.count_outcomes()
         metrics.WASTED_EVICTIONS.inc(status.wasted_evictions or 0)
         record.log.info("ended", phase=status.phase, reason=status.reason, detail=status.message)
         if status.phase == Phase.ABANDONED and (preemptor := record.preemptor()):

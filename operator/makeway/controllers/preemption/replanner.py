@@ -67,6 +67,7 @@ class Replanner:
             "replanning": True,
             "refused": set(self._avoided_victims),
             "avoided": dict(self._avoided_nodes),
+            "moves_made": sum(v.removed and v.is_move for v in self._record.status.victims),
         }
         async with runtime.reservations.lock:
             if decision := await quick_decision(self._after_evictions(), preemptor, **options):
@@ -85,8 +86,10 @@ class Replanner:
         record.update_victims()
         snapshot, done = record.snapshot(), records.with_victims(record.status, records.spared)
         own = reservation_of(snapshot.cluster, replace(record.saved, status=done))
+        held = {node.name for node in done.nodes}
+        targets = tuple(each for each in own.assignments if each.node not in held)
         return replace(
-            snapshot, reservations=(*snapshot.reservations, replace(own, assignments=()))
+            snapshot, reservations=(*snapshot.reservations, replace(own, assignments=targets))
         )
 
     def _adopt(self, decision: Decision) -> None:

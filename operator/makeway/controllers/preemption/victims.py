@@ -13,10 +13,11 @@ from makeway.controllers.runtime import Runtime
 from makeway.kube.client.http import StatusError
 from makeway.model.gangs.registry import gang_from, workload_of
 from makeway.model.pod import Pod
-from makeway.model.preemption import Phase, Preemption, RecordedVictim, VictimState, Write
+from makeway.model.preemption import Action, Phase, Preemption, RecordedVictim, VictimState, Write
 from makeway.model.units import format_time, to_datetime
 from makeway.planning.preemption.records import cause_for_victim, observed_state, with_work_lost
 from makeway.planning.preemption.victims.work_lost import Work, work_of
+from makeway.planning.relocation.replacements import attached
 
 _STATES = {
     Result.EVICTED: VictimState.EVICTED,
@@ -37,7 +38,7 @@ class Victims:
         self._request = EvictionRequest(Cause.PREEMPTION, ())
         self._told = {victim.uid for victim in record.status.victims if victim.evict_at}
         under_way = resumed and record.status.phase == Phase.EVICTING
-        self._asked = {v.uid for v in record.status.victims if v.planned and under_way}
+        self._asked = {v.uid for v in record.status.victims if under_way and _may_be_asked(v)}
         """Victims whose eviction may have been asked for, with no answer seen."""
 
     def updated(self, victim: RecordedVictim) -> RecordedVictim:
@@ -73,7 +74,7 @@ class Victims:
         for victim, at, pod in owed:
             if victim.uid not in self._told:
                 self._told.add(victim.uid)
-                message = f"Will be evicted from {format_time(at)} on, {self._cause(victim)}"
+                message = f"Will be evicted from {format_time(at)} on, {self.cause(victim)}"
                 self._runtime.events.emit(pod, "PreemptionNotice", message, warning=True)
 
     def notice_end(self, victims: Sequence[RecordedVictim]) -> float:
@@ -98,9 +99,8 @@ class Victims:
         groups = list(map(self._group, by_group.values()))
         overrides = {victim.uid for victim in victims if victim.overrides_budget}
         self._asked.update(filter(self._unanswered, self._request.results))
-        self._request = EvictionRequest(
-            Cause.PREEMPTION, list(filter(None, groups)), wanted, overrides
-        )
+        cause = _cause_of(victims[0])
+        self._request = EvictionRequest(cause, list(filter(None, groups)), wanted, overrides)
         cluster, now = self._runtime.cluster, int(self._runtime.clock.now())
         self._work |= {pod.uid: work_of(cluster, pod, now) for pod in self._request.pods}
         if all(groups):  # or else the plan has changed since it was checked
@@ -110,7 +110,7 @@ class Victims:
     async def evict_rest(self, victims: Sequence[RecordedVictim]) -> EvictionRequest:
         """Members of gangs that have lost others to this Preemption, and go whatever the plan."""
         groups = [
-            EvictionGroup([pod], f"Evicted {self._cause(victim)}")
+            EvictionGroup([pod], self._message(victim))
             for victim in victims
             if (pod := self.pod(victim))
         ]
@@ -130,7 +130,9 @@ class Victims:
         if len(pods) < len(victims) or (first.workload and source is None):
             return None
         gang = gang_from(cluster, source) if source else None
-        return EvictionGroup(pods, f"Evicted {self._cause(first)}", gang)
+        if first.move:  # so that its owner gets the Event too
+            pods = [attached(pods[0], first.move)]
+        return EvictionGroup(pods, self._message(first), gang)
 
     def _unanswered(self, uid: str) -> bool:
         answer = self._request.results.get(uid)
@@ -146,13 +148,27 @@ class Victims:
             return VictimState.GONE if answer and answer.ok else state
         if state != VictimState.GONE and (pod := self.pod(victim)):
             how = Result.DELETED if state == VictimState.DELETED else Result.EVICTED
-            self._runtime.executor.confirm(
-                Cause.PREEMPTION, pod, f"Evicted {self._cause(victim)}", how
-            )
+            self._runtime.executor.confirm(_cause_of(victim), pod, self._message(victim), how)
         return state
 
-    def _cause(self, victim: RecordedVictim) -> str:
+    def cause(self, victim: RecordedVictim) -> str:
         return cause_for_victim(self._preemptor, self._name, victim)
+
+    def _message(self, victim: RecordedVictim) -> str:
+        what = f"Moved to node {victim.to} ({victim.action})" if victim.move else "Evicted"
+        return f"{what} {self.cause(victim)}"
+
+
+def _cause_of(victim: RecordedVictim) -> Cause:
+    return Cause.MOVE if victim.move else Cause.PREEMPTION
+
+
+def _may_be_asked(victim: RecordedVictim) -> bool:
+    """Whether its record has come as far as its eviction."""
+    if victim.move is None:
+        return victim.planned
+    first = victim.move.ready_at if victim.action == Action.REPLACE else victim.move.started_at
+    return victim.planned and first is not None
 
 
 def _earliest(victim: RecordedVictim) -> float:

@@ -12,11 +12,17 @@ from makeway.model.settings import Settings
 from makeway.planning.policy import Grant, Policies
 from makeway.planning.preemption.plan import Decision, blocked
 from makeway.planning.preemption.preemptor import Preemptor
+from makeway.planning.relocation.grants import move_grants
 
 
 def first_mode(cluster: Cluster, settings: Settings, preemptor: Preemptor) -> Mode:
     """The mode in which the operator plans for it: DryRun unless an enforced policy applies."""
-    allowed = not preemptor.pods or isinstance(permitted(Policies(cluster), preemptor), list)
+    policies = Policies(cluster)
+    allowed = (
+        not preemptor.pods
+        or isinstance(permitted(policies, preemptor), list)
+        or move_grants(policies, cluster, preemptor.pods)
+    )
     return "Enforce" if allowed and not settings.dry_run else "DryRun"
 
 
@@ -24,7 +30,9 @@ def worth_a_dry_run(cluster: Cluster, preemptor: Preemptor, enforced: Decision) 
     """Whether the enforced policies cannot help it, and a DryRun policy might."""
     if not enforced.reasons or enforced.blocked_by(Code.LIMIT, Code.WRITE_REFUSED):
         return False
-    return any(g.mode == "DryRun" for g in Policies(cluster, "DryRun").grants(preemptor.pods))
+    policies, pods = Policies(cluster, "DryRun"), preemptor.pods
+    modes = [grant.mode for grant in policies.grants(pods)]
+    return "DryRun" in (*modes, *(grant.mode for grant in move_grants(policies, cluster, pods)))
 
 
 def permitted(policies: Policies, preemptor: Preemptor) -> list[Grant] | Reason:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
 
 import msgspec
 from msgspec.structs import replace
@@ -29,22 +30,26 @@ from makeway.planning.preemption.backoff import backing_off, nodes_that_lose_hol
 from makeway.planning.preemption.default_preemption import holds_remote_devices
 from makeway.planning.preemption.eligibility import LEFT_TO_SCHEDULER, LOOK_AGAIN, Trigger
 from makeway.planning.preemption.gang import GangSearch
-from makeway.planning.preemption.plan import Decision, Outcome, Plan, blocked
+from makeway.planning.preemption.plan import Decision, Outcome, Plan, Victim, blocked
 from makeway.planning.preemption.preemptor import Preemptor, preemptor_of, tolerates_any_hold
 from makeway.planning.preemption.reprieve import AssignmentCheck
 from makeway.planning.preemption.reserved_nodes import fully_reserved
 from makeway.planning.preemption.victims.candidates import Candidates, VictimGroup, pods_of
-from makeway.planning.preemption.victims.cost import FREE
+from makeway.planning.preemption.victims.cost import FREE, select
 from makeway.planning.preemption.victims.eviction_order import list_victims
 from makeway.planning.preemption.victims.lower_bounds import ANY_DEVICE
 from makeway.planning.preemption.victims.node_pruning import Survey, floors
 from makeway.planning.preemption.victims.select_node import Choice, choose_victims, tally
+from makeway.planning.relocation.grants import move_grants
+from makeway.planning.relocation.movable import MoveCandidates
+from makeway.planning.relocation.planner import MovePlan, MovePlanner, with_fragmentation
 from makeway.planning.snapshot import Snapshot, world_with
 
 FULL_STEPS = 300_000
 """The bound on each stage of a plan: about three seconds."""
 
 _MOMENT = 2.0
+_OF_EVICTIONS = (Code.PRIORITY, Code.NOT_SELECTED)
 
 
 def decide(
@@ -56,12 +61,13 @@ def decide(
     replanning: bool = False,
     refused: Collection[str] = (),
     avoided: Mapping[str, Reason] | None = None,
+    moves_made: int = 0,
 ) -> Decision:
-    """Whether the preemptor fits, whom to evict so that it does, or why nobody may be.
+    """Whether the preemptor fits, whom to move or evict so that it does, or why nobody may be.
 
     The snapshot must leave out the preemptor's own reservation. `replanning` is for a Preemption
     that is open already, and `refused` has the UIDs of pods that the API server would not evict.
-    `avoided` has nodes that cannot be held, with the cause.
+    `avoided` has nodes that cannot be held, with the cause. `moves_made` count to `maxMoves`.
     """
     preemptor = preemptor if isinstance(preemptor, Preemptor) else preemptor_of(preemptor)
     if mode == "DryRun":
@@ -73,7 +79,7 @@ def decide(
     def plan(patience: float) -> Decision:
         steps.left = allowance
         planner = _Planner(snapshot, preemptor, policies, steps, replanning, avoided or {})
-        return planner.decide(refused, patience)
+        return planner.decide(refused, patience, moves_made)
 
     try:
         decision = plan(0)
@@ -132,7 +138,7 @@ class _Planner:
         self._hold_key = snapshot.settings.hold_taint_key
         self._delayed: list[tuple[float, Reason]] = []
 
-    def decide(self, refused: Collection[str], patience: float) -> Decision:
+    def decide(self, refused: Collection[str], patience: float, moves_made: int) -> Decision:
         snapshot, preemptor = self._snapshot, self._preemptor
         if nodes := preemptor.bound_to:
             return Decision(Outcome.FITS, node=min(nodes))
@@ -141,6 +147,8 @@ class _Planner:
         if not preemptor.pods:
             return blocked(Reason(Code.INCOMPLETE, "has no pod that waits"))
 
+        self._move_grants = move_grants(self._policies, snapshot.cluster, preemptor.pods)
+        self._refused, self._moves_made = refused, moves_made
         grants, veto = self._authority()
         self._candidates = Candidates(
             snapshot,
@@ -166,16 +174,16 @@ class _Planner:
         """The grants that hold now, and what forbids any eviction."""
         snapshot, preemptor = self._snapshot, self._preemptor
         allowed = permitted(self._policies, preemptor)
-        if isinstance(allowed, Reason):
+        if isinstance(allowed, Reason) and not self._move_grants:
             return [], blocked(allowed)
         grants = []
-        for grant in allowed:
+        for grant in () if isinstance(allowed, Reason) else allowed:
             due = after(preemptor.waiting_since, parse_duration(grant.rule.delay))
             if snapshot.now < due and preemptor.source.uid and not self._replanning:
                 self._delayed.append((due, Reason(Code.DELAY, grant.policy)))
             else:
                 grants.append(grant)
-        if not grants:
+        if not (grants or self._move_grants):
             return [], self._blocked(Counter())
         if snapshot.cluster.paused:
             return grants, blocked(Reason(Code.PAUSED))
@@ -229,7 +237,7 @@ class _Planner:
         if node := self._fits_now(pod, likely):
             return Decision(Outcome.FITS, node=node)
         if veto:
-            return self._with_shortages(veto, survey)
+            return self._vetoed(self._with_shortages(veto, survey))
 
         trigger = None
         if not (pod.never_preempts or self._replanning):
@@ -239,10 +247,15 @@ class _Planner:
         for name, reason in self._cannot_hold().items():
             if name in survey.bounds and survey.look(name).bound:  # or else that is the cause
                 survey.rule_out(name, reason)
+        if decision := self._by_moves():
+            return decision
         choice = self._choose(survey)
+        alone = choice.selection.groups if choice.selection else None
+        if decision := self._by_moves_and_victims(alone):
+            return decision
         if choice.selection is None:
             self._for_all_nodes()
-            return self._blocked(choice.reasons + survey.reasons())
+            return self._no_plan(choice.reasons + survey.reasons())
         if trigger and choice.selection.groups and not trigger.fires(choice.node):
             return blocked(LEFT_TO_SCHEDULER, wake_at=snapshot.now + LOOK_AGAIN)
         held = snapshot.cluster.nodes[choice.node].taint(self._hold_key)
@@ -293,7 +306,7 @@ class _Planner:
         if assignments := self._gang_fits(gang, present):
             return Decision(Outcome.FITS, node=assignments[0].node)
         if veto:
-            return veto
+            return self._vetoed(veto)
         if gang.requeue_at and snapshot.now < gang.requeue_at:
             return blocked(Reason(Code.INCOMPLETE, "waits to be requeued"), wake_at=gang.requeue_at)
         if gang.gathers_until and snapshot.now < gang.gathers_until and not self._replanning:
@@ -303,10 +316,15 @@ class _Planner:
                 trigger = Trigger(snapshot, self._policies, self._survey(pod), self._steps)
                 if decision := trigger.scheduler_acts():
                     return decision
+        if decision := self._by_moves():
+            return decision
         unsafe = self._cannot_hold()
         nodes = {name for name in self._world.states if name not in unsafe}
         search = GangSearch(gang, nodes, self._candidates, self._refreshed(len(nodes) * 10))
-        if choice := search.run(self._world):
+        choice = search.run(self._world)
+        if decision := self._by_moves_and_victims(choice.groups if choice else None):
+            return decision
+        if choice:
             return self._planned(choice.assignments, choice.groups, choice.cut_short)
         if not self._assignments:  # then the only room that is promised is that of its own members
             del search.reasons[Reason(Code.PROMISED)]
@@ -318,14 +336,69 @@ class _Planner:
         for name, reason in unsafe.items():
             if not all(fitter.excluded(self._world.nodes[name]) for fitter in fitters):
                 search.reasons[reason] += 1
-        return self._blocked(search.reasons)
+        return self._no_plan(search.reasons)
+
+    @cached_property
+    def _move_planner(self) -> MovePlanner | None:
+        if not self._move_grants:
+            return None
+        snapshot, preemptor = self._snapshot, self._preemptor
+        candidates = MoveCandidates(
+            snapshot, self._policies, self._move_grants, preemptor.priority, self._refused
+        )
+        nodes = self._nodes_to_hold()
+        return MovePlanner(snapshot, self._world, preemptor, candidates, nodes, self._moves_made)
+
+    def _nodes_to_hold(self) -> set[str]:
+        return set(self._world.states).difference(self._cannot_hold(), self._fully_reserved)
+
+    def _by_moves(self) -> Decision | None:
+        if self._move_planner is None:
+            return None
+        return self._with_moves(self._move_planner.moves_alone(self._for_all_nodes(10_000).left))
+
+    def _by_moves_and_victims(self, alone: Sequence[VictimGroup] | None) -> Decision | None:
+        """A plan that evicts less than `alone`, the best victims without moves, if any are."""
+        planner, candidates = self._move_planner, self._candidates
+        if planner is None or not candidates.grants or (alone is not None and not alone):
+            return None
+        to_beat = select(alone, candidates.budgets).cost if alone else None
+        steps = self._for_all_nodes(10_000).left
+        return self._with_moves(planner.with_victims(steps, candidates, to_beat))
+
+    def _with_moves(self, plan: MovePlan | None) -> Decision | None:
+        if plan is None or not plan.moves:
+            return None
+        return self._planned(plan.assignments, plan.groups, False, plan.moves)
+
+    def _no_plan(self, counts: Counter[Reason]) -> Decision:
+        if self._move_planner is None:
+            return self._with_fragmentation(self._blocked(counts))
+        if not self._candidates.grants:  # then it does not matter why no pod may be evicted
+            counts = Counter({r: n for r, n in counts.items() if r.code not in _OF_EVICTIONS})
+        return self._move_planner.explained(self._blocked(counts))
+
+    def _vetoed(self, veto: Decision) -> Decision:
+        lacks_authority = veto.blocked_by(Code.NO_POLICY, Code.NEVER_PREEMPTS)
+        return self._with_fragmentation(veto) if lacks_authority else veto
+
+    def _with_fragmentation(self, decision: Decision) -> Decision:
+        if self._replanning:
+            return decision
+        view = self._snapshot, self._world, self._preemptor, self._policies
+        return with_fragmentation(decision, *view, self._nodes_to_hold)
 
     def _gang_fits(self, gang: Gang, world: Cluster) -> Sequence[PodAssignment] | None:
         return place_gang(world, gang, self._refreshed(100 * len(self._preemptor.pods)))
 
     def _planned(
-        self, assignments: Sequence[PodAssignment], groups: Sequence[VictimGroup], cut_short: bool
+        self,
+        assignments: Sequence[PodAssignment],
+        groups: Sequence[VictimGroup],
+        cut_short: bool,
+        moves: tuple[Victim, ...] = (),
     ) -> Decision:
+        gone = [*(move.pod for move in moves), *pods_of(groups)]
         snapshot, preemptor, candidates = self._snapshot, self._preemptor, self._candidates
         steps = self._refreshed(100 * len(assignments))
         if self._assignments and any(
@@ -333,23 +406,23 @@ class _Planner:
         ):
             # The scheduler does not let a pod lean on one that is only promised its place.
             alone = AssignmentCheck(self._world_after(()), assignments, self._hold_key, steps)
-            if obstacles := alone.obstacles(pods_of(groups)):
+            if obstacles := alone.obstacles(gone):
                 return blocked(obstacles[0].reason, wake_at=snapshot.now + _MOMENT)
-        if not groups and not self._replanning and not self._worth_holding(assignments):
+        if not gone and not self._replanning and not self._worth_holding(assignments):
             return blocked(Reason(Code.ROOM_COMING), wake_at=snapshot.now + _MOMENT)
-        victims = list_victims(preemptor, groups, candidates)
-        going = [*pods_of(groups), *self._leaving]
+        victims = (*moves, *list_victims(preemptor, groups, candidates))
+        going = [*gone, *self._leaving]
         kinds = preemptor.distinct_pods if preemptor.meets_the_scheduler else ()
         plan = Plan(
             assignments=tuple(assignments),
             victims=victims,
-            policy=victims[0].policy if victims else candidates.grants[0].policy,
-            cut_short=cut_short,
+            policy=(victims or candidates.grants or self._move_grants)[0].policy,
+            cut_short=cut_short or bool(self._move_planner and self._move_planner.cut_short),
             retried_late=any(retried_late(snapshot.cluster, pod, going) for pod in kinds),
             awaits_binding=any(
                 may_await_binding(snapshot.cluster, a.pod, a.node) for a in assignments
             ),
-            tolerates_late=self._tempts_the_scheduler(assignments, groups),
+            tolerates_late=self._tempts_the_scheduler(assignments, groups, bool(moves)),
         )
         return Decision(Outcome.PREEMPT, plan, assignments[0].node)
 
@@ -366,16 +439,20 @@ class _Planner:
         return any(self._candidates.barred(pod) is None for pod in leaving)
 
     def _tempts_the_scheduler(
-        self, assignments: Sequence[PodAssignment], groups: Sequence[VictimGroup]
+        self, assignments: Sequence[PodAssignment], groups: Sequence[VictimGroup], moves: bool
     ) -> bool:
         """Whether the devices may come free while a victim still holds, say, CPU.
 
-        The scheduler would then preempt on that node itself, and might choose other victims.
+        The scheduler would then preempt on that node itself, and might choose other victims. After
+        some of the moves, it might likewise evict pods of lower priority to save the rest.
         """
         preemptor = self._preemptor
-        if not (preemptor.meets_the_scheduler and preemptor.uses_devices):
+        if not preemptor.meets_the_scheduler or all(pod.never_preempts for pod in preemptor.pods):
             return False
-        if all(pod.never_preempts for pod in preemptor.pods):
+        if moves:
+            residents = (p for a in assignments for p in self._world.pods_on(a.node).values())
+            return any(pod.priority < preemptor.priority for pod in residents)
+        if not preemptor.uses_devices:
             return False
         if preemptor.gang or self._snapshot.settings.scheduler_preempts_devices:
             return bool(groups)
@@ -390,7 +467,7 @@ class _Planner:
 
     def _with_shortages(self, veto: Decision, survey: Survey) -> Decision:
         """Add what is short on the nodes, for a pod that no policy lets preempt."""
-        if self._candidates.grants:
+        if self._candidates.grants or self._move_grants:
             return veto
         counts = survey.reasons()
         shortages = tally(item for item in counts.items() if item[0].code != Code.NOT_SELECTED)

@@ -13,7 +13,7 @@ from makeway.model.meta import epoch
 from makeway.model.pod import Pod
 from makeway.model.preemption import Preemption, RecordedVictim
 from makeway.model.reasons import Code, Reason
-from makeway.model.reservations import Reservation, hold_taint
+from makeway.model.reservations import PodAssignment, Reservation, hold_taint
 from makeway.model.selectors import tolerated
 from makeway.planning.gangs.admission import missing_claim
 from makeway.planning.policy import Policies
@@ -28,6 +28,10 @@ from makeway.planning.preemption.victims.candidates import (
     start_of,
 )
 from makeway.planning.preemption.victims.eviction_order import list_victims
+from makeway.planning.relocation.movable import MovablePod
+from makeway.planning.relocation.search import replacement_places
+from makeway.planning.relocation.targets import Moves
+from makeway.planning.relocation.validation import pods_to_move, proved_again
 from makeway.planning.snapshot import Snapshot, reservation_of, world_with
 
 _QUICK_STEPS = 5_000
@@ -44,6 +48,8 @@ class Validity(msgspec.Struct, frozen=True):
     """The UIDs of victims that can now be spared."""
     leans_on_others: bool = False
     """It holds only if other plans evict their victims, which they have yet to do."""
+    new_targets: dict[str, str] = {}
+    """By UID, another node for each moved pod whose target has been taken."""
 
 
 def recheck(
@@ -63,7 +69,7 @@ class _Recheck:
         self._snapshot = snapshot
         self._preemptor = preemptor
         self._record = record
-        self._assignments = reservation_of(snapshot.cluster, record).assignments
+        self._assignments = _preemptors_places(snapshot.cluster, record)
         self._nodes = {node.name for node in record.status.nodes}
         self._steps = StepLimit(FULL_STEPS * max(len(self._assignments), 1))
         self._hold_key = snapshot.settings.hold_taint_key
@@ -75,9 +81,17 @@ class _Recheck:
         }:
             return Validity(_CHANGED)
         planned = [v for v in self._record.status.victims if v.planned]
-        groups = self._groups(planned) if planned else []
+        if planned and (reason := self._forbidden()):
+            return Validity(reason)
+        evicted = [victim for victim in planned if not victim.move]
+        groups = self._groups(evicted) if evicted else []
         if isinstance(groups, Reason):
             return Validity(groups)
+        movable = pods_to_move(snapshot, preemptor, self._record)
+        if isinstance(movable, Reason):
+            return Validity(movable)
+        moved = {each.group: each for each in movable}
+        groups = [*moved, *groups]
 
         self._local = is_local(snapshot.cluster, preemptor.pods, self._steps)
         world = self._world(snapshot.reservations, preemptor.priority)
@@ -98,7 +112,43 @@ class _Recheck:
             kept.update(check.needed(groups))
         needed = [group for group in groups if group in kept]
         needless = frozenset(pod.uid for pod in pods_of(u for u in groups if u not in kept))
-        return Validity(needless=needless, leans_on_others=self._leans_on_others(needed))
+        targets = self._new_targets(world, [moved[g] for g in needed if g in moved], needed)
+        if targets is None:
+            return Validity(Reason(Code.NO_TARGET))
+        leans = self._leans_on_others(needed)
+        return Validity(needless=needless, leans_on_others=leans, new_targets=targets)
+
+    def _new_targets(
+        self, world: Cluster, pods: Sequence[MovablePod], groups: Sequence[VictimGroup]
+    ) -> dict[str, str] | None:
+        """None if the pods that are yet to be moved no longer all have a target."""
+        if not pods:
+            return {}
+        snapshot, preemptor, record = self._snapshot, self._preemptor, self._record
+
+        def preemptor_fits(moves: Moves) -> bool:
+            after = world_with(world, pods_of(groups), replacement_places(moves))
+            check = AssignmentCheck(after, self._assignments, self._hold_key, self._steps)
+            return not check.obstacles(())
+
+        matters = not self._local or any(each.pod.needs.anti_affinity for each in pods)
+        acceptable = preemptor_fits if matters else None
+        moves = proved_again(snapshot, preemptor, record, pods, self._steps, acceptable)
+        if moves is None:
+            return None
+        recorded = {victim.uid: victim.to for victim in record.status.victims}
+        return {m.movable.pod.uid: m.to for m in moves if m.to != recorded[m.movable.pod.uid]}
+
+    def _forbidden(self) -> Reason | None:
+        """What rules out any further move or eviction."""
+        snapshot, preemptor, cluster = self._snapshot, self._preemptor, self._snapshot.cluster
+        if reason := preemptor.not_ready(snapshot.settings) or unreadable_policy(cluster):
+            return reason
+        if preemptor.gang and (reason := missing_claim(preemptor.pods)):
+            return reason
+        if self._nodes & nodes_unsafe_to_hold(cluster, but=preemptor.source.uid):
+            return Reason(Code.KUEUE_NODE)
+        return None
 
     def _groups(self, planned: Sequence[RecordedVictim]) -> list[VictimGroup] | Reason:
         """The victims still to be evicted, if all may still go on the recorded terms."""
@@ -108,12 +158,6 @@ class _Recheck:
         grants = permitted(policies, preemptor)
         if isinstance(grants, Reason):
             return grants
-        if reason := preemptor.not_ready(snapshot.settings) or unreadable_policy(cluster):
-            return reason
-        if preemptor.gang and (reason := missing_claim(preemptor.pods)):
-            return reason
-        if self._nodes & nodes_unsafe_to_hold(cluster, but=preemptor.source.uid):
-            return Reason(Code.KUEUE_NODE)
         ages = [victim.not_before.timestamp() for victim in planned if victim.not_before]
         patience = max(max(ages, default=0) - snapshot.now, 0) + _ROUNDING * bool(ages)
         candidates = Candidates(
@@ -193,6 +237,12 @@ class _Recheck:
         return tuple(pod for key in keys if (pod := world.pods.get(key)) and came_since(pod))
 
 
+def _preemptors_places(cluster: Cluster, record: Preemption) -> list[PodAssignment]:
+    """Its reservation, less the targets of moves, which are on other nodes."""
+    held = {node.name for node in record.status.nodes}
+    return [each for each in reservation_of(cluster, record).assignments if each.node in held]
+
+
 def too_soon_to_tolerate(snapshot: Snapshot, record: Preemption) -> bool:
     """For a plan that tolerates late: whether pods that it waits for still keep it out."""
     cluster, status = snapshot.cluster, record.status
@@ -202,10 +252,7 @@ def too_soon_to_tolerate(snapshot: Snapshot, record: Preemption) -> bool:
         return True
     if not any(pod.node in nodes for pod in (*snapshot.leaving(), *snapshot.planned_victims())):
         return False
-    assignments, hold_key = (
-        reservation_of(cluster, record).assignments,
-        snapshot.settings.hold_taint_key,
-    )
+    assignments, hold_key = _preemptors_places(cluster, record), snapshot.settings.hold_taint_key
     try:
         return bool(
             AssignmentCheck(cluster, assignments, hold_key, StepLimit(_QUICK_STEPS)).obstacles(())

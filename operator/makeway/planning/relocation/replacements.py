@@ -1,6 +1,7 @@
 """The replacements of moved pods: predicted before they exist, and recognised once they do."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -57,8 +58,9 @@ def predicted_replacement(pod: Pod) -> Pod:
     )
 
 
-def is_predicted(pod: Pod) -> bool:
-    return pod.key.endswith(_PREDICTED)
+def replacement_key(victim: RecordedVictim) -> str:
+    """The key of its predicted replacement."""
+    return victim.key + _PREDICTED
 
 
 def noting_siblings(cluster: Cluster, move: Move) -> Move:
@@ -102,9 +104,11 @@ def move_target(cluster: Cluster, pod: Pod) -> str:
     return ""
 
 
-def target_assignments(cluster: Cluster, record: Preemption) -> Iterator[PodAssignment]:
+def target_assignments(
+    cluster: Cluster, victims: Iterable[RecordedVictim]
+) -> Iterator[PodAssignment]:
     """The room that is reserved for the replacements that have no node yet."""
-    for victim in record.status.victims:
+    for victim in victims:
         if not (victim.move and (victim.planned or victim.removed)):
             continue
         if replacement := replacement_of(cluster, victim):
@@ -139,10 +143,16 @@ def _unrecorded(cluster: Cluster, controller_uid: str) -> Iterator[tuple[Recorde
         new = (
             pod
             for pod in siblings
-            if pod.created >= since and not pod.terminating
+            if pod.created >= since and not (pod.terminating or pod.finished)
             if pod.uid not in taken and pod.uid not in move.newest_siblings
             if pod.name == victim.name or not keeps_name
         )
-        if pod := min(new, key=lambda pod: (pod.created, pod.name), default=None):
+        if pod := min(new, key=partial(_suitability, victim.to), default=None):
             taken.add(pod.uid)
             yield victim, pod
+
+
+def _suitability(target: str, pod: Pod) -> tuple[bool, bool, float, str]:
+    """A pod that has been steered keeps its move when a sibling appears."""
+    node = pod.node or pod.nominated_node
+    return node != target, bool(node), pod.created, pod.name

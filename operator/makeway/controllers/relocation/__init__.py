@@ -1,0 +1,1 @@
+"""Carries out the moves of a Preemption, and puts back detached pods that nothing owns."""

@@ -1,0 +1,110 @@
+"""Free room as plain numbers: enough to rule nodes out and to order them, never to rule one in."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Hashable, Iterable, Mapping
+from itertools import accumulate
+
+from makeway.fit.dra import DeviceFitter
+from makeway.fit.dra.device_count import fewest_devices, headcount
+from makeway.fit.obstacle import StepLimit
+from makeway.model.cluster import Cluster, NodeState
+from makeway.model.pod import Pod
+from makeway.planning.preemption.victims.lower_bounds import ANY_DEVICE
+from makeway.planning.relocation.movable import MoveCandidates
+
+Amounts = Mapping[str, int]
+
+_TABLES_PER_NODE = 12
+
+
+def amounts_of(world: Cluster, pod: Pod, steps: StepLimit) -> Amounts:
+    """What any node has to have free for the pod, devices first. May raise Refused."""
+    needs = pod.needs
+    if not ((needs.claims or needs.extended) and DeviceFitter(world, pod, steps).needed):
+        return dict(sorted(needs.requests.items(), key=lambda each: "/" not in each[0]))
+    # Whether allocatable or DRA supplies an extended resource differs by node.
+    amounts = {name: amount for name, amount in needs.requests.items() if "/" not in name}
+    devices = fewest_devices(world, pod, steps)
+    return {ANY_DEVICE: devices, **amounts} if devices else amounts
+
+
+def free_on(world: Cluster, state: NodeState, resource: str) -> int:
+    if resource == ANY_DEVICE:
+        return _devices(world, state)[0]
+    return state.free.get(resource, 0)
+
+
+def has_room(world: Cluster, state: NodeState, amounts: Amounts) -> bool:
+    return all(free_on(world, state, name) >= amount for name, amount in amounts.items())
+
+
+def adds_up(frees: Iterable[int], amount: int) -> bool:
+    """Stops as soon as it does."""
+    return any(total >= amount for total in accumulate(free for free in frees if free > 0))
+
+
+def enough_in_total(world: Cluster, amounts: Amounts) -> bool:
+    """Moves free nothing in total, so without this they cannot make room alone."""
+    return all(
+        adds_up((free_on(world, state, name) for state in world.states.values()), amount)
+        for name, amount in amounts.items()
+        if amount
+    )
+
+
+def shortfall(world: Cluster, state: NodeState, amounts: Amounts) -> float:
+    """The parts of each amount that the node lacks, added up."""
+    total = 0.0
+    for name, amount in amounts.items():
+        if (short := amount - free_on(world, state, name)) > 0 and amount:
+            total += short / amount
+    return total
+
+
+def fewest_moves(
+    world: Cluster, state: NodeState, amounts: Amounts, candidates: MoveCandidates
+) -> float:
+    """No fewer pods make that much room on the node. Infinite if its movable pods cannot."""
+    fewest = 0
+    for name, amount in amounts.items():
+        if (short := amount - free_on(world, state, name)) > 0:
+            freed = _freed_by_largest(world, state, name, candidates)
+            if freed[-1] < short:
+                return math.inf
+            fewest = max(fewest, bisect_left(freed, short))
+    return fewest
+
+
+def _freed_by_largest(
+    world: Cluster, state: NodeState, resource: str, candidates: MoveCandidates
+) -> tuple[int, ...]:
+    """How much the largest 0, 1, 2... pods that may qualify free."""
+    tables, key = state.derived(_tables), (candidates.cache_key, resource)
+    table = tables.get(key)
+    if table is None:
+        if resource == ANY_DEVICE:
+            held = _devices(world, state)[1]
+            pods = ((state.pods[key], count) for key, count in held.items() if key in state.pods)
+        else:
+            pods = ((pod, pod.needs.requests.get(resource, 0)) for pod in state.pods.values())
+        sizes = [size for pod, size in pods if size and candidates.may_qualify(pod)]
+        if len(tables) >= _TABLES_PER_NODE:
+            tables.clear()
+        table = tables[key] = (0, *accumulate(sorted(sizes, reverse=True)))
+    return table
+
+
+def _devices(world: Cluster, state: NodeState) -> tuple[int, Mapping[str, int]]:
+    known = state.derived(_device_counts)
+    if not known:
+        known.append(headcount(world, state))
+    return known[0]
+
+
+def _device_counts(_: NodeState) -> list[tuple[int, Mapping[str, int]]]:
+    return []
+
+
+def _tables(_: NodeState) -> dict[Hashable, tuple[int, ...]]:
+    return {}

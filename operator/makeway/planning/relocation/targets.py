@@ -1,0 +1,241 @@
+"""Finds a node for each moved pod, and proves the moves one after the other with the real filters.
+
+A target has room now: no pod is moved or evicted to make room for a replacement.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence, Set
+from itertools import islice
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from makeway.fit.fitter import Fitter
+from makeway.fit.obstacle import Refused, StepLimit
+from makeway.fit.whatif import assume, vacate
+from makeway.model.cluster import Cluster
+from makeway.model.pod import Pod
+from makeway.model.preemption import Action
+from makeway.model.reservations import hold_taint
+from makeway.planning.gangs.assignment import dependable
+from makeway.planning.preemption.reprieve import is_local
+from makeway.planning.relocation.free_room import Amounts, amounts_of, free_on, has_room
+from makeway.planning.relocation.movable import MovablePod, PlannedMove
+from makeway.planning.relocation.replacements import detached, predicted_replacement
+from makeway.planning.snapshot import Snapshot, world_with
+
+_STEPS_PER_PLACEMENT = 20
+_NODES_PER_STEP = 8
+
+Moves = tuple[PlannedMove, ...]
+
+
+class _Demand(NamedTuple):
+    kind: Hashable
+    """Equal for pods whose replacements fit the same nodes."""
+    amounts: Amounts | None
+    """None if nothing can be predicted for it."""
+    independent: bool
+    """Whether its fit on a node depends on nothing but that node."""
+
+
+def is_independent(world: Cluster, pod: Pod, steps: StepLimit) -> bool:
+    """Whether the order of moves cannot matter to its replacement. May raise Refused."""
+    named = any(claim.resource_claim_name for claim in pod.needs.claims)
+    return not named and is_local(world, [predicted_replacement(pod)], steps)
+
+
+def world_for_targets(snapshot: Snapshot, mine: Sequence[Pod]) -> Cluster:
+    """The cluster as it is, with all room taken that is promised to others, and their holds."""
+    world = world_with(snapshot.cluster, assignments=snapshot.assignments(mine=mine))
+    key = snapshot.settings.hold_taint_key
+    for reservation in snapshot.reservations:
+        for name, value in reservation.holds.items():
+            if (node := world.nodes.get(name)) and not node.taint(key):
+                world.put(replace(node, taints=(*node.taints, hold_taint(key, value))))
+    return world
+
+
+def begin_move(world: Cluster, pod: Pod, action: Action) -> None:
+    """Make the world what the replacement finds."""
+    if action == Action.RESTART:
+        vacate(world, pod)
+    elif world.pod(pod.key, pod.uid):
+        world.put(detached(pod))
+
+
+class TargetSearch:
+    """Its methods may raise Exhausted."""
+
+    def __init__(
+        self,
+        world: Cluster,
+        steps: StepLimit,
+        *,
+        preferred: Mapping[str, str] | None = None,
+        replacements: Mapping[str, Pod] | None = None,
+    ) -> None:
+        """By a moved pod's UID: the node to try first, and its replacement if that exists."""
+        self._world = world
+        self._steps = steps
+        self._preferred = preferred or {}
+        self._replacements = replacements or {}
+        self._demands: dict[Hashable, _Demand] = {}
+        self._by_free: dict[str, list[tuple[int, str]]] = {}
+        self._some_targets: dict[Hashable, list[str]] = {}
+        self._impossible: set[Hashable] = set()
+
+    def has_target(self, pod: Pod) -> bool:
+        """False only if it has none, whatever else is moved."""
+        demand = self._demand(pod)
+        if demand.kind not in self._some_targets:
+            nodes = self._roomy_nodes(demand)
+            if demand.independent:
+                fitter = Fitter(self._world, self._replacement(pod), self._steps)
+                nodes = (name for name in nodes if self._admits(fitter, name))
+            self._some_targets[demand.kind] = list(islice(nodes, 2))
+        return any(name != pod.node for name in self._some_targets[demand.kind])
+
+    def prove(
+        self,
+        pods: Sequence[MovablePod],
+        held: Set[str],
+        acceptable: Callable[[Moves], bool] | None = None,
+        *,
+        in_order: bool = False,
+    ) -> Moves | None:
+        """The moves in an order in which each is possible. None goes to a node in `held`."""
+        demands = [self._demand(each.pod) for each in pods]
+        independent = all(d.independent for d in demands)
+        # Room that a pod leaves on a node that is not held may serve a later one.
+        independent &= all(each.pod.node in held for each in pods)
+        question = None
+        if independent and not (acceptable or in_order):
+            pods = sorted(pods, key=self._largest_first)
+            question = tuple(self._demand(each.pod).kind for each in pods), frozenset(held)
+            if question in self._impossible:
+                return None
+        any_order = not (independent or in_order)
+        proofs = self._extend(self._world, pods, (), held, frozenset(), any_order)
+        moves = next(filter(acceptable, proofs) if acceptable else proofs, None)
+        if question and moves is None:
+            self._impossible.add(question)
+        if moves and independent and not in_order:  # what can be undone goes first
+            return tuple(sorted(moves, key=lambda move: move.action == Action.RESTART))
+        return moves
+
+    def _extend(
+        self,
+        world: Cluster,
+        pods: Sequence[MovablePod],
+        moves: Moves,
+        held: Set[str],
+        tried: frozenset[tuple[Hashable, str]],
+        any_order: bool,
+    ) -> Iterator[Moves]:
+        """`tried` has the nodes on which an earlier pod of each kind has led nowhere."""
+        if not pods:
+            yield moves
+            return
+        for movable in pods if any_order else pods[:1]:
+            pod, rest = movable.pod, [each for each in pods if each is not movable]
+            demand = self._demand(pod)
+            for action in movable.actions[:1] if demand.independent else movable.actions:
+                before = world.fork()
+                if pod.uid not in self._replacements:
+                    begin_move(before, pod, action)
+                for name, after in self._placements(before, pod, held, tried):
+                    vacate(after, pod)
+                    made = (*moves, PlannedMove(movable, action, name))
+                    yield from self._extend(after, rest, made, held, tried, any_order)
+                    if demand.independent and not any_order:
+                        tried |= {(demand.kind, name)}
+
+    def _placements(
+        self, world: Cluster, pod: Pod, held: Set[str], tried: Set[tuple[Hashable, str]]
+    ) -> Iterator[tuple[str, Cluster]]:
+        demand, replacement = self._demand(pod), self._replacement(pod)
+        self._steps.spend(_STEPS_PER_PLACEMENT + len(world.states) // 4 * bool(pod.needs.spread))
+        try:
+            fitter = Fitter(world, replacement, self._steps)
+            for name in self._candidates(world, pod):
+                if name in held or name == pod.node or (demand.kind, name) in tried:
+                    continue
+                self._steps.spend()
+                state = world.states[name]
+                if (assignment := fitter.assign(state)) and dependable(state.node, replacement):
+                    self._steps.spend(_STEPS_PER_PLACEMENT)
+                    after = world.fork()
+                    assume(after, assignment, self._steps)
+                    yield name, after
+        except Refused:
+            return
+
+    def _candidates(self, world: Cluster, pod: Pod) -> Iterator[str]:
+        first = self._preferred.get(pod.uid)
+        if first in world.states:
+            yield first or ""
+        yield from (name for name in self._roomy_nodes(self._demand(pod)) if name != first)
+
+    def _roomy_nodes(self, demand: _Demand) -> Iterator[str]:
+        """The fullest first, which leaves large room whole."""
+        world, amounts = self._world, demand.amounts
+        if amounts is None:
+            return
+        spans = [
+            (nodes, bisect_left(nodes, (amount, "")))
+            for name, amount in amounts.items()
+            if name != "pods" or len(amounts) == 1
+            for nodes in [self._sorted_by_free(name)]
+        ]
+        nodes, start = min(spans, key=lambda span: len(span[0]) - span[1])
+        for index in range(start, len(nodes)):
+            self._steps.spend(index % _NODES_PER_STEP == 0)
+            if has_room(world, world.states[name := nodes[index][1]], amounts):
+                yield name
+
+    def _sorted_by_free(self, resource: str) -> list[tuple[int, str]]:
+        if resource not in self._by_free:
+            world = self._world
+            self._by_free[resource] = sorted(
+                [(free_on(world, state, resource), name) for name, state in world.states.items()]
+            )
+        return self._by_free[resource]
+
+    def _admits(self, fitter: Fitter, name: str) -> bool:
+        self._steps.spend()
+        try:
+            return fitter.fits(self._world.states[name])
+        except Refused:
+            return False
+
+    def _replacement(self, pod: Pod) -> Pod:
+        return self._replacements.get(pod.uid) or predicted_replacement(pod)
+
+    def _replacement_uid(self, pod: Pod) -> str:
+        return self._replacements[pod.uid].uid if pod.uid in self._replacements else ""
+
+    def _largest_first(self, movable: MovablePod) -> tuple[list[int], str]:
+        demand = self._demand(movable.pod)
+        return [-amount for amount in (demand.amounts or {}).values()], repr(demand.kind)
+
+    def _demand(self, pod: Pod) -> _Demand:
+        alike = id(pod.needs), pod.namespace, pod.label_key, self._replacement_uid(pod)
+        if alike not in self._demands:
+            self._steps.spend(_STEPS_PER_PLACEMENT)
+            self._demands[alike] = self._demand_of(pod, alike)
+        return self._demands[alike]
+
+    def _demand_of(self, pod: Pod, alike: Hashable) -> _Demand:
+        world, steps, replacement = self._world, self._steps, predicted_replacement(pod)
+        try:
+            fitter = Fitter(world, replacement, steps)
+            fitter.screen()
+            if pod.uid in self._replacements:  # the scheduler may have reserved its devices already
+                return _Demand(pod.uid, {"pods": 1}, False)
+            if is_independent(world, pod, steps):
+                return _Demand(fitter.shape, amounts_of(world, replacement, steps), True)
+            bare = replace(replacement, needs=replace(pod.needs, claims=()))
+            return _Demand(alike, amounts_of(world, bare, steps), False)
+        except Refused:
+            return _Demand(alike, None, False)

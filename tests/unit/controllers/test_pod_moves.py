@@ -1,0 +1,348 @@
+"""Moves through the real controllers, with simulated ReplicaSets and a disruption controller."""
+
+import itertools
+
+import pytest
+
+from makeway.controllers.webhooks.mutation import mutate
+from makeway.model import keys
+from tests.unit.virtual.api_server import denial
+from tests.unit.virtual.cluster import HIGH, LOW
+
+HASH = "pod-template-hash"
+
+
+class App:
+    """A Deployment, and what Kubernetes' controllers would do for it and for its budget."""
+
+    def __init__(self, virtual, *nodes, name="web", spare=0, startup=5, cpu=1, **spec):
+        self.virtual, self.name, self.startup, self.cpu = virtual, name, startup, cpu
+        self.fewest_ready, self.most_pods, self.deleted = len(nodes), len(nodes), []
+        self.creates = True
+        self._spare, self._numbers, self._seen = spare, itertools.count(), {}
+        self.deployment = virtual.create(
+            "Deployment",
+            name,
+            spec={"replicas": len(nodes), **spec},
+            status={"observedGeneration": 1},
+        )
+        self.replica_set = self.add_replica_set("a", len(nodes))
+        self.budget = virtual.budget(name, allowed=spare, desired=len(nodes) - spare)
+        for node in nodes:
+            self._seen[self._create(on=node).name] = virtual.now - startup
+        self._due = None
+        virtual.server.listeners.append(self._changed)
+        self._sync()
+
+    def add_replica_set(self, template, replicas):
+        spec = {
+            "replicas": replicas,
+            "selector": {"matchLabels": {"app": self.name, HASH: template}},
+        }
+        metadata = _owned_by(self.deployment)
+        return self.virtual.create(
+            "ReplicaSet", f"{self.name}-{template}", metadata=metadata, spec=spec
+        )
+
+    def pods(self):
+        pods = self.virtual.all("Pod")
+        return [p for p in pods if p.labels.get("app") == self.name and not p.terminating]
+
+    def places(self):
+        return {pod.name: pod.node for pod in self.pods()}
+
+    def detached(self):
+        return [pod.name for pod in self.pods() if HASH not in pod.labels]
+
+    def _create(self, **options):
+        name, labels = f"{self.name}-{next(self._numbers)}", {"app": self.name, HASH: "a"}
+        metadata = _owned_by(self.replica_set)
+        return self.virtual.pod(name, cpu=self.cpu, labels=labels, metadata=metadata, **options)
+
+    def _changed(self, plural, *_):
+        if plural in ("pods", "replicasets"):
+            self._due = self._due or self.virtual.loop.call_later(0.03, self._sync)
+
+    def _sync(self):
+        virtual, self._due = self.virtual, None
+        for pod in self.pods():
+            if HASH in pod.labels and not pod.at("metadata.ownerReferences.0.controller"):
+                virtual.patch(pod, metadata=_owned_by(self.replica_set))
+            if pod.node and pod.name not in self._seen:
+                virtual.loop.call_later(self.startup, self._changed, "pods")
+            started = (
+                pod.node
+                and virtual.now >= self._seen.setdefault(pod.name, virtual.now) + self.startup
+            )
+            if pod.node and pod.is_true("Ready") != started:
+                ready = {"type": "Ready", "status": str(started)}
+                virtual.patch(pod, status={"conditions": [ready]})
+        own = [pod for pod in self.pods() if HASH in pod.labels]
+        wanted = virtual.get(self.replica_set).spec["replicas"]
+        if len(own) < wanted and self.creates:
+            self._create(**self._gates())
+        elif len(own) > wanted:
+            surplus = min(own, key=_deletion_order)
+            self.deleted.append(surplus.name)
+            virtual.server.terminate(surplus)
+        ready = sum(pod.is_true("Ready") for pod in self.pods())
+        self.fewest_ready = min(self.fewest_ready, ready)
+        self.most_pods = max(self.most_pods, len(self.pods()))
+        status = {"currentHealthy": ready, "desiredHealthy": wanted - self._spare}
+        status["disruptionsAllowed"] = max(ready - status["desiredHealthy"], 0)
+        if not status.items() <= virtual.get(self.budget).status.items():
+            virtual.patch(self.budget, status=status)
+
+    def _gates(self):
+        runtime = self.virtual.runtime
+        runtime.leadership.leader_alive = True
+        body = {"metadata": {"namespace": "default", **_owned_by(self.replica_set)}, "spec": {}}
+        return mutate(runtime, body).patch.get("spec", {})
+
+
+def _owned_by(obj):
+    owner = {"apiVersion": "apps/v1", "kind": obj["kind"], "name": obj.name, "uid": obj.uid}
+    return {"ownerReferences": [{**owner, "controller": True}]}
+
+
+def _deletion_order(pod):
+    cost = int(pod.annotations.get("controller.kubernetes.io/pod-deletion-cost", 0))
+    return pod.is_true("Ready"), cost, pod.name
+
+
+@pytest.fixture
+def cluster(virtual):
+    """Only node `z` can hold a pod of 4 CPUs. The virtual scheduler tries `a` first."""
+    for name, cpu in {"a": 3, "b": 2, "z": 4}.items():
+        virtual.node(name, cpu=cpu)
+    return virtual
+
+
+def allow_moves(cluster, protect=(), mode="Enforce", **rule):
+    spec = {"mode": mode, "relocate": {"for": {}, "from": {}, **rule}, "protect": list(protect)}
+    return cluster.create("PreemptionPolicy", "moves", spec=spec)
+
+
+def begin(cluster, *nodes, flags=None, rule=None, priority=LOW, **options):
+    """Returns once the first pod is being moved."""
+    app = App(cluster, *nodes or ["z"], **options)
+    allow_moves(cluster, **rule or {})
+    cluster.start(**flags or {})
+    cluster.pod("big", cpu=4, priority=priority)
+    cluster.until(lambda: len(app.pods()) > len(nodes or "z") or cluster.evicted())
+    return app
+
+
+def assert_undone(cluster, app, why, pods=("web-0",)):
+    record = cluster.record("Abandoned", within=700)
+    assert why in f"{record['reason']}: {record['message']}"
+    cluster.run(3)
+    assert app.places() == dict.fromkeys(pods, "z")
+    assert (app.detached(), cluster.evicted(), cluster.holds()) == ([], [], [])
+    owners = cluster.get("Pod", pods[0]).at("metadata.ownerReferences")
+    assert [owner["kind"] for owner in owners] == ["ReplicaSet"]
+    return record
+
+
+def test_the_old_pod_goes_only_when_its_replacement_is_available(cluster):
+    app = begin(cluster, minReadySeconds=20, priority=LOW - 1)
+    began = cluster.now
+    assert app.detached() == ["web-0"] and cluster.holds() == ["z"]
+
+    record = cluster.record("Succeeded")
+    (eviction,) = cluster.writes("pods/eviction")
+    assert 25 <= eviction.time - began < 27
+    assert (app.fewest_ready, record["moves"], record["evictions"]) == (1, 1, 0)
+    assert record["victims"][0]["move"]["replacement"] == "web-1"
+    assert cluster.get("Pod", "big").node == "z"
+    assert "Moving to node b to make room for Pod big" in cluster.events("web-0", "Moving")
+    assert "Moved to node" in cluster.events("web-0", "Moved")
+    assert [w.body["status"] for w in cluster.writes("pods/status") if w.name == "web-1"] == [
+        {"nominatedNodeName": "b"}
+    ]
+
+
+@pytest.mark.parametrize(("surge", "most"), [(1, 4), (3, 6)])
+def test_replacements_keep_within_max_surge(cluster, surge, most):
+    app = begin(cluster, "z", "z", "z", strategy={"rollingUpdate": {"maxSurge": surge}})
+    assert cluster.record("Succeeded")["moves"] == 3
+    assert (app.fewest_ready, app.most_pods) == (3, most)
+
+
+def test_restarts_get_notice_and_pay_the_budget_in_instalments(cluster):
+    rule = {"evictFirst": True, "protect": [{"notice": "1m"}]}
+    began = cluster.now
+    app = begin(cluster, *"zzzz", spare=1, strategy={"type": "Recreate"}, rule=rule)
+    assert cluster.now >= began + 60
+    assert cluster.record("Succeeded")["moves"] == 4
+    assert (app.fewest_ready, app.most_pods) == (3, 4)
+    assert "has the strategy Recreate" in cluster.events("web-0", "Moving")
+
+
+def test_the_hold_lasts_as_long_as_the_moves_make_progress(cluster):
+    begin(cluster, "z", "z", startup=40, flags={"max_hold": 20})
+    assert cluster.record("Succeeded", within=500)["moves"] == 2
+
+
+def test_a_replacement_that_is_never_ready_costs_nothing_and_is_not_tried_again(cluster):
+    app = begin(cluster, startup=10_000, rule={"readyTimeout": "1m"})
+    record = assert_undone(cluster, app, "web-1, was not Ready within readyTimeout, 1m")
+    assert record["retryAt"] and app.fewest_ready == 1
+    cluster.run(600)
+    assert len(cluster.records()) == 1
+    assert "MoveFailed: the move of pod default/web-0 failed" in cluster.events("big")
+    assert "was not Ready" in cluster.events("web-0", "MoveFailed")
+
+
+def test_one_failure_undoes_its_whole_batch(cluster):
+    app = App(cluster, "z")
+    broken = App(cluster, "z", name="broken", startup=10_000)
+    allow_moves(cluster, readyTimeout="1m")
+    cluster.start()
+    cluster.pod("big", cpu=4)
+    assert_undone(cluster, app, "MoveFailed")
+    assert (app.deleted, broken.deleted) == (["web-1"], ["broken-1"])
+
+
+def test_a_replica_set_that_cannot_create_the_pod_fails_the_move_at_once(cluster):
+    app = App(cluster, "z")
+    app.creates = False
+    allow_moves(cluster)
+    cluster.start()
+    cluster.pod("big", cpu=4)
+    cluster.until(app.detached)
+    failure = {"type": "ReplicaFailure", "status": "True", "message": "exceeded quota: gpus"}
+    cluster.patch(app.replica_set, status={"conditions": [failure]})
+    cluster.record("Abandoned", within=5)
+    assert_undone(cluster, app, "cannot be created: exceeded quota: gpus")
+
+
+INTERRUPTIONS = {
+    "PreemptorGone": lambda c, app: c.delete(c.get("Pod", "big")),
+    "Paused": lambda c, app: c.create(
+        "ConfigMap", keys.PAUSE_CONFIG_MAP, metadata={"namespace": keys.NAMESPACE}
+    ),
+    "began a rollout": lambda c, app: app.add_replica_set("b", 1),
+    "no PreemptionPolicy": lambda c, app: c.delete(c.get("PreemptionPolicy", "moves")),
+    "has taken the room": lambda c, app: c.pod(
+        "intruder", on="z", age=0, tolerations=[{"operator": "Exists"}]
+    ),
+    "its eviction was refused": lambda c, app: c.refuse(lambda w: w.resource == "pods/eviction"),
+}
+
+
+@pytest.mark.parametrize("why", INTERRUPTIONS)
+def test_a_move_is_undone(cluster, why):
+    app = begin(cluster)
+    cluster.run(1)
+    INTERRUPTIONS[why](cluster, app)
+    assert_undone(cluster, app, why)
+    assert app.fewest_ready == 1
+
+
+def test_a_scale_down_calls_the_move_off(cluster):
+    app = begin(cluster, "z", "a")
+    cluster.patch(app.replica_set, spec={"replicas": 1})
+    assert "was scaled down" in cluster.record("Abandoned")["message"]
+    cluster.run(3)
+    assert (len(app.pods()), app.detached(), cluster.evicted()) == (1, [], [])
+
+
+def test_a_refused_detachment_is_named(cluster):
+    app = App(cluster, "z")
+    cluster.refuse(lambda write: write.name == "web-0", denial())
+    allow_moves(cluster)
+    cluster.start()
+    cluster.pod("big", cpu=4)
+    assert_undone(cluster, app, "refused to detach it")
+
+
+def test_a_taken_target_is_replaced_by_another_or_the_move_is_undone(cluster):
+    cluster.scheduling = False
+    app = begin(cluster)
+    cluster.pod("first", on="b", cpu=2)
+    cluster.until(lambda: cluster.records()[0]["victims"][0]["to"] == "a")
+    cluster.pod("second", on="a", cpu=3)
+    assert_undone(cluster, app, "no other node has room")
+
+
+def test_a_pod_that_need_not_move_any_more_is_put_back(cluster):
+    cluster.patch(cluster.get("Node", "z"), status={"allocatable": {"cpu": "6"}})
+    bare = cluster.pod("bare", on="z")
+    app = App(cluster, "z")
+    other = App(cluster, "z", name="other", startup=50)
+    cluster.pod("stays", on="z")
+    allow_moves(cluster)
+    cluster.start()
+    cluster.pod("big", cpu=4)
+    cluster.until(lambda: app.detached() and other.detached())
+    cluster.delete(bare)
+    record = cluster.record("Succeeded")
+    assert sorted(record.states.values()) == ["Evicted", "Spared"]
+    assert [len(each.pods()) for each in (app, other)] == [1, 1]
+    assert app.detached() + other.detached() == []
+
+
+def test_victims_are_evicted_only_after_the_moves(cluster):
+    cluster.pod("batch", on="z")
+    cluster.policy()
+    app = App(cluster, "z", startup=30)
+    allow_moves(cluster)
+    cluster.start()
+    cluster.urgent(cpu=4, priority=HIGH)
+    record = cluster.record("Succeeded")
+    assert [write.name for write in cluster.writes("pods/eviction")] == ["web-0", "batch"]
+    assert (record["moves"], record["evictions"], app.fewest_ready) == (1, 1, 1)
+
+
+def test_moves_count_to_the_rate_limit(cluster):
+    begin(cluster, "z", "z", flags={"max_evictions_per_minute": 1})
+    cluster.record("Succeeded")
+    first, second = cluster.writes("pods/eviction")
+    assert second.time - first.time >= 60
+
+
+def test_a_gang_is_admitted_on_the_room_that_moves_make(cluster):
+    app = App(cluster, "z", "a")
+    allow_moves(cluster)
+    cluster.start()
+    cluster.running_gang("job", 2, cpu=3)
+    assert app.fewest_ready == 2 and cluster.record("Succeeded")["moves"] == 1
+
+
+def test_a_dry_run_shows_the_move_and_touches_nothing(cluster):
+    App(cluster, "z")
+    allow_moves(cluster, mode="DryRun")
+    cluster.start()
+    cluster.pod("big", cpu=4)
+    (victim,) = cluster.record("DryRun")["victims"]
+    assert (victim["action"], victim["to"]) == ("Replace", "b")
+    assert cluster.writes("pods") == cluster.writes("nodes") == []
+
+
+def test_a_detached_pod_whose_record_has_gone_is_put_back(cluster):
+    app = begin(cluster, startup=10_000)
+    cluster.kill()
+    cluster.delete(cluster.all("Preemption")[0])
+    cluster.delete(cluster.get("Pod", "big"))
+    cluster.start()
+    cluster.until(lambda: app.places() == {"web-0": "z"} and not app.detached())
+
+
+@pytest.mark.parametrize("strategy", ["RollingUpdate", "Recreate"])
+@pytest.mark.parametrize("writes", range(1, 16))
+def test_it_resumes_after_a_crash_at_any_write(cluster, strategy, writes):
+    spare = int(strategy == "Recreate")
+    app = App(cluster, "z", "z", spare=spare, startup=1, strategy={"type": strategy})
+    allow_moves(cluster, evictFirst=True)
+    cluster.start()
+    cluster.pod("big", cpu=4)
+    before = len(cluster.server.writes)
+    while len(cluster.server.writes) < before + writes and not cluster.records("Succeeded"):
+        cluster.run(0.003)
+    cluster.kill()
+    cluster.run(2)
+    cluster.start()
+    assert cluster.record("Succeeded")["moves"] == 2
+    assert cluster.evicted() == ["web-0", "web-1"] and len(cluster.records()) == 1
+    assert (app.fewest_ready, len(app.pods()), app.detached()) == (2 - spare, 2, [])
