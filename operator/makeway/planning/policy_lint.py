@@ -5,13 +5,18 @@ from typing import NamedTuple
 
 from makeway.model.cluster import Cluster
 from makeway.model.core import PriorityClass
+from makeway.model.devices import ResourceSlice
 from makeway.model.policies.common import Match
 from makeway.model.policies.placement import PlacementPolicy
-from makeway.model.policies.preemption import Preempt, PreemptionPolicy
+from makeway.model.policies.preemption import Preempt, PreemptionPolicy, ProtectRule, Relocate
 from makeway.model.policies.taint import TaintPolicy
+from makeway.model.selectors import LabelSelector
+from makeway.model.units import parse_duration
 from makeway.planning.placement.default_spread import missing_topology_keys
+from makeway.planning.policy import Policies
 
 _CREATE = "create it, or correct the name"
+_TAKE_OVER = "give preemptors a class with `preemptionPolicy: Never` and list it in takeOver"
 
 
 class Mistake(NamedTuple):
@@ -33,6 +38,11 @@ def mistakes_in(
             taken_over = rule.take_over
             yield from _in_take_over(cluster, rule)
             yield from _in_sides(cluster, rule)
+            yield from _left_to_scheduler(cluster, policy, rule)
+        if relocate := policy.spec.relocate:
+            matches += [relocate.for_, relocate.from_]
+            yield from _in_relocate(cluster, relocate)
+        yield from _unguarded(cluster, policy)
     else:
         matches = [policy.spec.match]
     named = {name for match in matches for name in match.priority_class_names}
@@ -60,9 +70,7 @@ def _in_take_over(cluster: Cluster, rule: Preempt) -> Iterator[Mistake]:
 
 
 def _in_sides(cluster: Cluster, rule: Preempt) -> Iterator[Mistake]:
-    classes = cluster.all(PriorityClass)
-    preemptors = [classes[name] for name in rule.for_.priority_class_names if name in classes]
-    victims = [classes[name] for name in rule.from_.priority_class_names if name in classes]
+    preemptors, victims = _classes(cluster, rule.for_), _classes(cluster, rule.from_)
     if preemptors and victims and max(c.value for c in preemptors) <= min(c.value for c in victims):
         yield Mistake("no class in `for` outranks one in `from`, so nobody can be evicted")
     policies = cluster.all(PreemptionPolicy).values()
@@ -73,3 +81,93 @@ def _in_sides(cluster: Cluster, rule: Preempt) -> Iterator[Mistake]:
                 f"class {preemptor.name} in `for` never preempts: its preemptionPolicy is Never",
                 "list it in takeOver",
             )
+
+
+def _in_relocate(cluster: Cluster, rule: Relocate) -> Iterator[Mistake]:
+    preemptors, moved = _classes(cluster, rule.for_), _classes(cluster, rule.from_)
+    outranked = (
+        preemptors and moved and max(c.value for c in preemptors) < min(c.value for c in moved)
+    )
+    if rule.evict_first and outranked:
+        yield Mistake(
+            "evictFirst has no effect: each class in relocate's `from` outranks its `for`"
+        )
+
+
+def _left_to_scheduler(
+    cluster: Cluster, policy: PreemptionPolicy, rule: Preempt
+) -> Iterator[Mistake]:
+    """Where all devices come from device plugins, the stock scheduler gets there first."""
+    if rule.take_over or cluster.all(ResourceSlice) or Policies(cluster, policy.spec.mode).guarding:
+        return
+    named = rule.for_.priority_class_names
+    if not any(not named or name in named for name in _ordinary_classes(cluster, above=-(2**31))):
+        return
+    offered = (name for node in cluster.nodes.values() for name, n in node.allocatable.items() if n)
+    if resource := next((name for name in offered if "/" in name), None):
+        yield Mistake(
+            f"the stock scheduler, not makeway, preempts for {resource}, CPU and memory, and it"
+            " ignores `from` and may break budgets: set takeOver or guard",
+            f"{_TAKE_OVER}, or add a protect rule with `guard: true`",
+        )
+
+
+def _unguarded(cluster: Cluster, policy: PreemptionPolicy) -> Iterator[Mistake]:
+    """Terms that look enforced, while the stock scheduler preempts through them."""
+    policies = Policies(cluster, policy.spec.mode).in_force
+    guarded = [rule.match for each in policies for rule in each.spec.protect if rule.guard]
+    terms: dict[str, None] = {}
+    exposed_to: set[str] = set()
+    for rule in policy.spec.protect:
+        if not _terms(rule) or any(_covers(match, rule.match) for match in guarded):
+            continue
+        values = [each.value for each in _classes(cluster, rule.match)]
+        if not rule.match.priority_class_names:
+            values = [0, *(each.value for each in cluster.all(PriorityClass).values())]
+        if values and (ordinary := _ordinary_classes(cluster, above=min(values))):
+            terms |= dict.fromkeys(_terms(rule))
+            exposed_to.update(ordinary)
+    if terms:
+        first, *others = sorted(exposed_to)
+        more = f" and {len(others)} more" if others else ""
+        yield Mistake(
+            f"without guard, the stock scheduler ignores {', '.join(terms)} when it preempts"
+            f" for CPU, memory or a device plugin's resource, as it may for class {first}{more}",
+            f"add `guard: true` to the rule, or {_TAKE_OVER}",
+        )
+
+
+def _terms(rule: ProtectRule) -> list[str]:
+    stated = {
+        "strictBudget": rule.strict_budget,
+        "`preemptible: false`": rule.preemptible is False,
+        "minRuntime": parse_duration(rule.min_runtime or "0"),
+        "notice": parse_duration(rule.notice or "0"),
+    }
+    return [name for name, value in stated.items() if value]
+
+
+def _covers(wide: Match, narrow: Match) -> bool:
+    """Whether it plainly matches every pod that the other does."""
+    names, own = set(wide.priority_class_names), set(narrow.priority_class_names)
+    return (
+        (not names or (bool(own) and own <= names))
+        and wide.namespace_selector in (None, LabelSelector(), narrow.namespace_selector)
+        and wide.pod_selector in (None, LabelSelector(), narrow.pod_selector)
+    )
+
+
+def _classes(cluster: Cluster, match: Match) -> list[PriorityClass]:
+    classes = cluster.all(PriorityClass)
+    return [classes[name] for name in match.priority_class_names if name in classes]
+
+
+def _ordinary_classes(cluster: Cluster, above: int) -> list[str]:
+    """Those for which the stock scheduler preempts, but for the two that every cluster has."""
+    return [
+        name
+        for name, each in cluster.all(PriorityClass).items()
+        if each.value > above
+        and each.preemption_policy != "Never"
+        and not name.startswith("system-")
+    ]
