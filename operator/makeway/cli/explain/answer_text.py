@@ -11,6 +11,11 @@ from makeway.model.meta import key_of
 from makeway.model.units import format_time
 
 OUTCOME_STYLES = {"Fits": "green", "Preempt": "yellow", "Blocked": "red", "Evicted": "magenta"}
+_VICTIM_HEADINGS = (
+    *("NODE", "ACTION", "TO", "PRIORITY", "FREES", "DEVICE-HOURS"),
+    *("WORKLOAD", "BUDGET", "NOTICE", "STATE"),
+)
+_EVICTIONS_SHOWN = 10
 
 
 def draw_answer(answer: Answer) -> Iterator[Text | Table]:
@@ -18,8 +23,7 @@ def draw_answer(answer: Answer) -> Iterator[Text | Table]:
     rank = [f"priority {subject.priority}"] if subject.priority is not None else []
     rank += [f"class {subject.priority_class}"] if subject.priority_class else []
     yield plain(subject, "bold") + plain(f" ({', '.join(rank)})" if rank else "")
-    outcome = answer.outcome + (" (dry run)" if answer.dry_run else "")
-    yield plain(outcome, f"bold {OUTCOME_STYLES[answer.outcome]}") + plain(f": {answer.summary}")
+    yield _headline(answer) + plain(f": {answer.summary}")
     if answer.policy:
         yield plain(f"Policy: {answer.policy}")
     if record := answer.preemption:
@@ -34,20 +38,24 @@ def draw_answer(answer: Answer) -> Iterator[Text | Table]:
         yield plain("Note: ", "cyan") + plain(note)
 
 
+def _headline(answer: Answer) -> Text:
+    """The outcome is makeway's verdict on the pod's room, which is not always the news."""
+    if answer.to_be_evicted:
+        return plain("About to go", "bold red")
+    if answer.scheduler_victims:
+        return plain("Left to the scheduler", "bold red")
+    outcome = answer.outcome + (" (dry run)" if answer.dry_run else "")
+    return plain(outcome, f"bold {OUTCOME_STYLES[answer.outcome]}")
+
+
 def _tables(answer: Answer) -> Iterator[Table]:
-    if answer.victims:
-        headings = (
-            "VICTIM",
-            "NODE",
-            "MOVE",
-            "PRIORITY",
-            "FREES",
-            "WORKLOAD",
-            "BUDGET",
-            "NOTICE",
-            "STATE",
-        )
-        yield table(headings, map(_victim_cells, answer.victims))
+    for heading, victims, action in (
+        ("SCHEDULER'S VICTIM", answer.scheduler_victims, "Delete"),
+        ("VICTIM", answer.victims, ""),
+        ("COULD MOVE", answer.helpful_moves, ""),
+    ):
+        if victims:
+            yield table((heading, *_VICTIM_HEADINGS), (_victim_cells(v, action) for v in victims))
     if answer.placements:
         members: dict[str, list[str]] = {}
         for pod, node in answer.placements.items():
@@ -57,6 +65,11 @@ def _tables(answer: Answer) -> Iterator[Table]:
         )
     if answer.reasons:
         yield table(("REASON", "NODES", "DETAIL"), _reason_rows(answer.reasons))
+    if answer.evictions:
+        rows = [(each.pod, each.summary) for each in answer.evictions[:_EVICTIONS_SHOWN]]
+        if more := len(answer.evictions) - len(rows):
+            rows.append((f"and {more:,} more", "-o json lists them"))
+        yield table(("LOST POD", "WHY"), rows)
 
 
 def _reason_rows(reasons: Iterable[ReasonRow]) -> Iterator[tuple[Text | str, ...]]:
@@ -65,14 +78,16 @@ def _reason_rows(reasons: Iterable[ReasonRow]) -> Iterator[tuple[Text | str, ...
         yield "", "", plain(f"to unblock: {reason.remedy}", "cyan")
 
 
-def _victim_cells(victim: VictimRow) -> tuple[Text | str, ...]:
+def _victim_cells(victim: VictimRow, action: str) -> tuple[Text | str, ...]:
     overridden = plain(f"{victim.budget} (overridden)", "red")
     return (  # A device in the node's own pool goes by its bare name.
         key_of(victim.namespace, victim.name),
         victim.node,
-        f"{victim.action} to {victim.to}" if victim.to else "",
+        action or victim.action,
+        victim.to,
         "" if victim.priority is None else str(victim.priority),
         ", ".join(item.rpartition(f"/{victim.node}/")[2] for item in victim.frees),
+        f"{victim.device_hours_lost:,}" if victim.device_hours_lost else "",
         victim.workload,
         overridden if victim.overrides_budget else victim.budget,
         f"until {format_time(victim.evict_at.timestamp())}" if victim.evict_at else victim.notice,

@@ -12,7 +12,7 @@ from makeway.cli.drawing import show
 from makeway.cli.explain.answer import Answer
 from makeway.cli.explain.answer_text import draw_answer
 from makeway.cli.explain.documents import Document, read_documents
-from makeway.cli.explain.explanation import explain_named, explain_submission
+from makeway.cli.explain.explanation import explain_named, explain_submission, is_kind
 from makeway.cli.explain.submission import require_pods, submit
 from makeway.cli.output import print_data
 from makeway.cli.snapshot.source import Source
@@ -23,7 +23,9 @@ def command(
     targets: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[POD | workload/NAME]", show_default=False, help="What to explain."
+            metavar="[POD | KIND/NAME]",
+            show_default=False,
+            help="A pod, or a job/, deployment/, statefulset/, workload/ or podgroup/NAME.",
         ),
     ] = None,
     files: Annotated[
@@ -42,7 +44,7 @@ def command(
     context: options.Context = None,
     makeway_namespace: options.MakewayNamespace = keys.NAMESPACE,
 ) -> None:
-    """Show the plan for a pod or Workload, what blocks it, or who evicted it. Writes nothing."""
+    """Show the plan for a pod, owner or gang, what blocks it, or who evicted it. Writes nothing."""
     if bool(targets) == bool(files):
         raise typer.BadParameter("name a pod or workload/NAME, or else give manifests with -f")
     if [*(files or ()), str(snapshot or Path())].count("-") > 1:
@@ -60,9 +62,9 @@ def command(
 
 
 def answer_targets(source: Source, targets: Sequence[str], namespace: str | None) -> list[Answer]:
-    if len(targets) > 1 and targets[0] in ("pod", "pods", "workload", "workloads"):
+    if len(targets) > 1 and targets[0] and is_kind(targets[0]):
         targets = [f"{targets[0]}/{name}" for name in targets[1:]]  # kubectl's `TYPE NAME`
-    view = source.read()
+    view = source.read_at_least(namespace)
     answers = [
         explain_named(view, target, namespace or view.default_namespace) for target in targets
     ]

@@ -9,13 +9,20 @@ from makeway.cli.explain.answer import (
     Answer,
     ReasonRow,
     SubjectRow,
-    planned_row,
     pod_subject,
-    reason_row,
-    record_row,
-    recorded_row,
 )
-from makeway.cli.explain.history import earlier_notes, eviction_of, pending_threats
+from makeway.cli.explain.from_events import answer_from_events
+from makeway.cli.explain.history import (
+    earlier_notes,
+    eviction_of,
+    evictions_from,
+    pending_threats,
+    with_evictions,
+)
+from makeway.cli.explain.new_group import with_group
+from makeway.cli.explain.owners import explain_owner, owner_kind
+from makeway.cli.explain.plans import from_decision, from_record
+from makeway.cli.explain.stock_scheduler import with_scheduler_victims
 from makeway.cli.explain.submission import Submission, Submitted
 from makeway.cli.output import counted, some
 from makeway.cli.snapshot.capture import View
@@ -28,7 +35,7 @@ from makeway.model.gangs.registry import ADAPTERS, adapter_of, gang_from
 from makeway.model.meta import key_of
 from makeway.model.pod import Pod
 from makeway.model.policies.preemption import PreemptionPolicy
-from makeway.model.preemption import Preemption, VictimState
+from makeway.model.preemption import Preemption
 from makeway.model.reasons import Code, Reason
 from makeway.model.workloads import Workload
 from makeway.planning.gangs.admission import admitted_reservations
@@ -40,7 +47,7 @@ from makeway.planning.preemption.authority import (
     limit_reached,
     worth_a_dry_run,
 )
-from makeway.planning.preemption.plan import Decision, Outcome, blocked
+from makeway.planning.preemption.plan import Outcome, blocked
 from makeway.planning.preemption.planner import decide
 from makeway.planning.preemption.preemptor import preemptor_for, preemptor_of
 from makeway.planning.recovery.drains import drain_reservations
@@ -48,17 +55,31 @@ from makeway.planning.snapshot import Snapshot, preemption_owner, recorded_reser
 
 _POD_WORDS = ("", "pod", "pods", "po")
 _WORKLOAD_WORDS = re.compile(r"mwl|wl|(?:workload|podgroup)s?(?P<group>\.[-.\w]+)?")
+_MAKEWAY_STANDS_BACK = (
+    *(Code.SCHEDULER_PREEMPTS, Code.ROOM_COMING, Code.NO_POLICY, Code.DELAY, Code.PAUSED),
+    *(Code.UNREADABLE, Code.BACKOFF, Code.TRIES_EXHAUSTED),
+)
+"""For any other reason, the planner has found that the scheduler cannot make room either."""
+
+
+def is_kind(word: str) -> bool:
+    word = word.lower()
+    return bool(word in _POD_WORDS or _WORKLOAD_WORDS.fullmatch(word) or owner_kind(word))
 
 
 def explain_named(view: View, target: str, namespace: str) -> Answer:
-    """`target` is `NAME`, `pod/NAME`, `workload/NAME` or `podgroup/NAME`."""
+    """`target` is `NAME`, `pod/NAME`, or a gang or an owner as kubectl spells it."""
     word, _, name = target.rpartition("/")
     if word.lower() in _POD_WORDS:
         return explain_pod(view, namespace, name)
+    if kind := owner_kind(word):
+        subject = SubjectRow(kind=kind, namespace=namespace, name=name)
+        return explain_owner(view, subject, lambda pod: explain_pod(view, namespace, pod.name))
     found = _WORKLOAD_WORDS.fullmatch(word.lower())
     if found is None:
         raise MakewayError(
-            f"cannot explain `{target}`: name a POD or workload/NAME, and its namespace with -n"
+            f"cannot explain `{target}`: name a POD, or a job/, deployment/, statefulset/,"
+            " workload/ or podgroup/NAME, and its namespace with -n"
         )
     group = keys.GROUP if word == "mwl" else (found["group"] or "").lstrip(".")
     key = key_of(namespace, name)
@@ -66,9 +87,14 @@ def explain_named(view: View, target: str, namespace: str) -> Answer:
     kind = "PodGroup" if word.lower().startswith("podgroup") else "Workload"
     sources = filter(None, (each.get(view.cluster, key) for each in adapters))
     source = next((s for s in sources if adapter_of(s).reference(s).kind == kind), None)
-    if source is None:
+    evictions = evictions_from(view, namespace, lambda _, owner: owner == (kind, name))
+    if source:
+        answer = explain_gang(view, gang_from(view.cluster, source))
+    elif evictions:
+        answer = from_decision(SubjectRow(kind=kind, namespace=namespace, name=name), blocked())
+    else:
         raise MakewayError(f"there is no {kind} {name} in namespace {namespace}")
-    return explain_gang(view, gang_from(view.cluster, source))
+    return with_evictions(answer, evictions, has_pods=source is not None)
 
 
 def explain_pod(view: View, namespace: str, name: str) -> Answer:
@@ -77,7 +103,7 @@ def explain_pod(view: View, namespace: str, name: str) -> Answer:
     if cause := view.cluster.unreadable.get((Pod, key)):
         subject = SubjectRow(kind="Pod", namespace=namespace, name=name)
         decision = blocked(Reason(Code.UNREADABLE, f"pod {key}"))
-        return _from_decision(subject, decision).noting(cause)
+        return from_decision(subject, decision).noting(cause)
     if (pod is None or not pod.waiting) and (answer := eviction_of(view, namespace, name)):
         return answer
     if pod is None:
@@ -117,6 +143,8 @@ def explain_submission(view: View, submission: Submission) -> list[Answer]:
         first = submitted.pods[0]
         if workload := first.labels.get(keys.WORKLOAD_LABEL):
             gangs.setdefault(key_of(first.namespace, workload), []).append(submitted)
+        elif len(submitted.pods) > 1:
+            answers.append(_for_new_group(view, submitted))
         else:
             answers.append(_for_new_pod(view, submitted))
     answers.extend(_for_new_gang(view, key, parts) for key, parts in gangs.items())
@@ -187,6 +215,13 @@ def _for_new_pod(view: View, submitted: Submitted) -> Answer:
     return _decided(view, pod, uid, subject).noting(*notes)
 
 
+def _for_new_group(view: View, submitted: Submitted) -> Answer:
+    cluster, gang, notes = with_group(view.cluster, submitted)
+    answer = explain_gang(replace(view, cluster=cluster), gang)
+    subject = replace(answer.subject, kind=submitted.kind, name=submitted.name)
+    return replace(answer, subject=subject).noting(*submitted.notes, *notes)
+
+
 def _for_new_gang(view: View, key: str, parts: list[Submitted]) -> Answer:
     source = view.cluster.get(Workload, key)
     if source is None:
@@ -205,9 +240,12 @@ def _for_new_gang(view: View, key: str, parts: list[Submitted]) -> Answer:
 
 
 def _planned(view: View, waiter: Pod | Gang, uid: str, subject: SubjectRow) -> Answer:
+    if view.only_namespace:
+        members = waiter.members if isinstance(waiter, Gang) else ()
+        return answer_from_events(view, subject, {uid, *(pod.uid for pod in members)})
     records = view.cluster.indexed(Preemption, ("preemptor", uid)).values()
     record = next((record for record in records if record.open), None)
-    return _from_record(subject, record) if record else _decided(view, waiter, uid, subject)
+    return from_record(subject, record) if record else _decided(view, waiter, uid, subject)
 
 
 def _decided(view: View, waiter: Pod | Gang, uid: str, subject: SubjectRow) -> Answer:
@@ -219,11 +257,19 @@ def _decided(view: View, waiter: Pod | Gang, uid: str, subject: SubjectRow) -> A
         trial = decide(snapshot, preemptor, mode="DryRun")
         if trial.plan:
             mode, decision = "DryRun", trial
-    answer = _from_decision(subject, decision)
+    answer = from_decision(subject, decision, len(preemptor.pods) if preemptor.gang else 0)
     if decision.plan and view.settings.dry_run:
-        return _as_dry_run(answer, "The operator runs with --dry-run")
-    if decision.plan and mode == "DryRun":
-        return _as_dry_run(answer, f"Policy {answer.policy} is in mode DryRun")
+        answer = _as_dry_run(answer, "The operator runs with --dry-run")
+    elif decision.plan and mode == "DryRun":
+        answer = _as_dry_run(answer, f"Policy {answer.policy} is in mode DryRun")
+    # A guard that is only on trial stops the scheduler in the dry run, and not in the cluster.
+    on_trial = mode == "DryRun" and Policies(view.cluster, mode).guarding
+    if (on_trial and decision.outcome != Outcome.FITS) or decision.blocked_by(
+        *_MAKEWAY_STANDS_BACK
+    ):
+        answer = with_scheduler_victims(snapshot, preemptor, answer)
+    if answer.dry_run:
+        return answer
     only_dry_run = preemptor.pods and not Policies(view.cluster).grants(preemptor.pods)
     if only_dry_run and decision.reasons and not decision.blocked_by(Code.NO_POLICY):
         answer = answer.noting("Only policies in mode DryRun match it. They are counted here.")
@@ -254,7 +300,7 @@ def _held_back(view: View, subject: SubjectRow) -> Answer | None:
     """The answer, if the operator has a plan and cannot begin it."""
     full = full_namespaces(view.cluster, view.settings, {})
     if limit := limit_reached(full, subject.namespace):
-        return _from_decision(subject, limit)
+        return from_decision(subject, limit)
     # Only the operator knows its rate, and which writes were refused. The policies' status tells.
     who = subject.kind, subject.namespace, subject.name
     for policy in view.cluster.all(PreemptionPolicy).values() if view.leader else ():
@@ -263,61 +309,10 @@ def _held_back(view: View, subject: SubjectRow) -> Answer | None:
             if ours and waiter.reason in (Code.LIMIT, Code.WRITE_REFUSED):
                 remedy = Code(waiter.reason).remedy
                 row = ReasonRow(code=waiter.reason, message=waiter.message, nodes=0, remedy=remedy)
-                return replace(_from_decision(subject, blocked()), reasons=(row,))
+                return replace(from_decision(subject, blocked()), reasons=(row,))
     return None
 
 
 def _as_dry_run(answer: Answer, cause: str) -> Answer:
-    note = f"{cause}: the plan is recorded, and nobody is evicted."
+    note = f"{cause}: the plan is recorded, and makeway evicts nobody."
     return replace(answer, dry_run=True).noting(note)
-
-
-def _from_decision(subject: SubjectRow, decision: Decision) -> Answer:
-    plan = decision.plan
-    victims = plan.victims if plan else ()
-    placements = (
-        {assignment.pod.name: assignment.node for assignment in plan.assignments} if plan else {}
-    )
-    nodes = set(placements.values())
-    where = counted(len(nodes), "node") if len(nodes) > 1 else decision.node
-    if decision.outcome == Outcome.FITS:
-        summary = f"There is room on {where}, with no eviction."
-    elif decision.outcome == Outcome.BLOCKED:
-        summary = "makeway evicts nobody for it."
-    elif victims:
-        summary = f"Evicting {counted(len(victims), 'pod')} makes room on {where}."
-    else:
-        summary = f"Pods that are already leaving make room on {where}."
-    answer = Answer(
-        subject=subject,
-        outcome=decision.outcome.value,
-        summary=summary,
-        node=decision.node,
-        placements=dict(sorted(placements.items())) if subject.kind == "Workload" else {},
-        policy=plan.policy if plan else "",
-        victims=tuple(map(planned_row, victims)),
-        reasons=tuple(map(reason_row, decision.reasons)),
-    )
-    if plan and plan.cut_short:
-        return answer.noting("The search hit its bound: none can be spared, but fewer may do.")
-    return answer
-
-
-def _from_record(subject: SubjectRow, record: Preemption) -> Answer:
-    status = record.status
-    victims = [victim for victim in status.victims if victim.state != VictimState.SPARED]
-    done = sum(victim.state != VictimState.PLANNED for victim in victims)
-    nodes = [node.name for node in status.nodes]
-    where = nodes[0] if len(nodes) == 1 else counted(len(nodes), "node")
-    placements = {pod: node.name for node in status.nodes for pod in node.pods}
-    return Answer(
-        subject=subject,
-        outcome="Preempt",
-        summary=f"Under way on {where}: {done} of {counted(len(victims), 'pod')} evicted.",
-        node=nodes[0] if nodes else "",
-        placements=dict(sorted(placements.items())) if subject.kind == "Workload" else {},
-        policy=record.spec.policy,
-        victims=tuple(map(recorded_row, victims)),
-        preemption=record_row(record),
-        reasons=tuple(reason_row(refusal.reason) for refusal in reversed(status.refusals)),
-    )

@@ -1,13 +1,24 @@
 """Who evicted a pod, and who is about to: from Preemption records and Events."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import datetime
 
 from msgspec.structs import replace
 
-from makeway.cli.explain.answer import Answer, SubjectRow, pod_subject, record_row, recorded_row
+from makeway.cli.explain.answer import (
+    Answer,
+    EvictionRow,
+    SubjectRow,
+    at_time,
+    pod_subject,
+    record_row,
+    recorded_row,
+)
+from makeway.cli.explain.from_events import last_event
 from makeway.cli.output import some
-from makeway.cli.snapshot.capture import RemovalEvent, View
+from makeway.cli.snapshot.capture import View
+from makeway.cli.snapshot.events import RemovalEvent
 from makeway.model import keys
 from makeway.model.gangs.registry import ADAPTERS, gang_from
 from makeway.model.meta import epoch, key_of
@@ -16,6 +27,7 @@ from makeway.model.preemption import Phase, Preemption, RecordedVictim, VictimSt
 from makeway.model.units import format_time
 
 _POLICY = re.compile(r"(?:[A-Z][a-z]+Policy|policy) ([a-z0-9](?:[-.a-z0-9]*[a-z0-9])?)")
+_RECORD = re.compile(r"\(Preemption (\S+)\)")
 _DISRUPTERS = {
     "PreemptionByScheduler": "The stock scheduler preempted it, not makeway.",
     "DeletionByTaintManager": "Kubernetes removed it for a NoExecute taint, not makeway.",
@@ -52,22 +64,102 @@ def eviction_of(view: View, namespace: str, name: str) -> Answer | None:
     return None
 
 
-def pending_threats(view: View, pod: Pod, answer: Answer) -> Answer:
-    """Add any plan or notice against a pod that is on a node."""
-    for record, victim in reversed(_as_victim(view, pod.key)):
-        if victim.uid != pod.uid:
-            continue
-        row = record_row(record)
-        if record.open and victim.state == VictimState.PLANNED:
-            at = epoch(victim.evict_at)
-            when = f"at {format_time(at)}" if at else "now"
-            note = f"makeway is to evict it {when}, for {row.preemptor}."
-            return replace(answer, preemption=row, policy=victim.policy).noting(note)
-        if record.status.phase == Phase.DRY_RUN and not answer.notes:
-            answer = answer.noting(f"A dry run chose it as a victim for {row.preemptor}.")
-    if notice := pod.annotations.get(keys.EVICT_AT):
-        return answer.noting(f"It has notice of an eviction at {notice}.")
+def evictions_from(
+    view: View, namespace: str, belongs: Callable[[str, tuple[str, str]], bool]
+) -> list[EvictionRow]:
+    """The latest first. `belongs` gets a pod's name, and its owner's kind and name if known."""
+    rows, accounted = [], set()
+    for record in view.cluster.all(Preemption).values():
+        for victim in record.status.victims:
+            if victim.removed and victim.namespace == namespace:
+                accounted |= {(victim.name, victim.uid), (victim.name, record.name)}
+                owner = (victim.owner.kind, victim.owner.name) if victim.owner else ("", "")
+                if belongs(victim.name, owner):
+                    answer = _by_preemption(_subject(victim.key), record, victim)
+                    rows.append(
+                        _eviction_row(answer, victim.evicted_at or record.status.started_at)
+                    )
+    # One eviction has an Event on the pod, one on its owner, and one that is kept.
+    for event in sorted(view.removals, key=lambda each: (not each.uid, epoch(each.time) or 0)):
+        subject = _subject(event.key)
+        owner = event.owner_kind, event.owner_name
+        if subject.namespace == namespace and belongs(subject.name, owner):
+            record_name = _RECORD.search(event.message)
+            marks = filter(None, (event.uid, record_name and record_name[1]))
+            known = {(subject.name, mark) for mark in marks} or {(subject.name, event.message)}
+            if accounted.isdisjoint(known):
+                rows.append(_eviction_row(_by_event(subject, event, ""), event.time))
+            accounted |= known | {(subject.name, event.message)}
+    return sorted(rows, key=lambda row: (-(epoch(row.time) or 0), row.pod))
+
+
+def with_evictions(answer: Answer, evictions: Sequence[EvictionRow], *, has_pods: bool) -> Answer:
+    """With no pod left, what became of them is the answer."""
+    answer = replace(answer, evictions=tuple(evictions))
+    if evictions and not has_pods:
+        last = evictions[0]
+        summary = f"It has no pod left. Pod {last.pod}: {last.summary}"
+        return Answer(
+            subject=answer.subject,
+            outcome="Evicted",
+            summary=summary,
+            policy=last.policy,
+            evictions=answer.evictions,
+            notes=answer.notes,
+        )
     return answer
+
+
+def is_threatened(view: View, pod: Pod) -> bool:
+    return bool(_plan_against(view, pod)) or keys.EVICT_AT in pod.annotations
+
+
+def pending_threats(view: View, pod: Pod, answer: Answer) -> Answer:
+    """Lead with any plan or notice against a pod that is on a node."""
+    if pod.terminating or pod.finished:
+        return answer
+    sooner = f'Once its work is saved, the annotation {keys.READY_TO_EVICT}: "true" ends the wait.'
+    if against := _plan_against(view, pod):
+        record, victim = against
+        row, verb = record_row(record), "move" if victim.is_move else "evict"
+        due = victim.evict_at or victim.not_before
+        answer = replace(
+            answer,
+            summary=f"makeway will {_what_is_done(victim, 'evict', 'move')}{at_time(due)},"
+            f" for {row.preemptor}.",
+            to_be_evicted=True,
+            victims=(recorded_row(victim),),
+            preemption=row,
+            policy=victim.policy,
+        )
+        note = f"makeway is to {verb} it{at_time(victim.evict_at)}. {sooner}"
+        return answer.noting(note) if victim.evict_at else answer
+    if notice := pod.annotations.get(keys.EVICT_AT):
+        told = last_event(view, {pod.uid}, "PreemptionNotice")
+        summary = f"{told.message}." if told else f"It has notice of an eviction at {notice}."
+        return replace(answer, summary=summary, to_be_evicted=True).noting(sooner)
+    for record, victim in reversed(_as_victim(view, pod.key)):
+        if victim.uid == pod.uid and victim.planned and record.status.still_proposed:
+            return answer.noting(
+                f"A dry run chose it as a victim for {record_row(record).preemptor}."
+            )
+    return answer
+
+
+def _plan_against(view: View, pod: Pod) -> tuple[Preemption, RecordedVictim] | None:
+    named = reversed(_as_victim(view, pod.key))
+    return next(((r, v) for r, v in named if r.open and v.uid == pod.uid and v.planned), None)
+
+
+def _subject(key: str) -> SubjectRow:
+    namespace, _, name = key.rpartition("/")
+    return SubjectRow(kind="Pod", namespace=namespace, name=name)
+
+
+def _eviction_row(answer: Answer, time: datetime | None) -> EvictionRow:
+    return EvictionRow(
+        pod=answer.subject.name, time=time, policy=answer.policy, summary=answer.summary
+    )
 
 
 def earlier_notes(view: View, key: str, uid: str) -> Iterator[str]:
@@ -79,12 +171,13 @@ def earlier_notes(view: View, key: str, uid: str) -> Iterator[str]:
             yield f"In Preemption {own[-1].name}, {refusal.reason.message()}"
     if closed := [r for r in own if r.status.phase in (Phase.SUCCEEDED, Phase.ABANDONED)]:
         record = closed[-1]
-        removed = [victim.key for victim in record.status.victims if victim.removed]
+        removed = [victim for victim in record.status.victims if victim.removed]
         if record.status.phase == Phase.ABANDONED:
             yield f"Preemption {record.name} was abandoned: {record.status.message}"
-        elif removed:
-            names = some(removed)
-            yield f"Preemption {record.name} evicted {names} for it."
+        else:
+            for verb, moved in (("evicted", False), ("moved", True)):
+                if names := some(victim.key for victim in removed if victim.is_move == moved):
+                    yield f"Preemption {record.name} {verb} {names} for it."
     namesakes = [r for r, victim in _as_victim(view, key) if victim.removed and victim.uid != uid]
     events = [event for event in _removals(view, key) if event.uid != uid]
     if namesakes:
@@ -108,11 +201,7 @@ def _refused_writes(view: View, key: str, uid: str, own: Iterable[Preemption]) -
 
 
 def _oldest_first(records: Iterable[Preemption]) -> list[Preemption]:
-    return sorted(records, key=lambda r: (_began(r), r.spec.attempt, r.name))
-
-
-def _began(record: Preemption) -> float:
-    return epoch(record.status.started_at or record.metadata.creation_timestamp) or 0.0
+    return sorted(records, key=lambda r: (r.began, r.spec.attempt, r.name))
 
 
 def _as_victim(view: View, key: str) -> list[tuple[Preemption, RecordedVictim]]:
@@ -127,38 +216,45 @@ def _removals(view: View, key: str) -> list[RemovalEvent]:
 
 def _is_later(event: RemovalEvent, record: Preemption, victim: RecordedVictim) -> bool:
     """Whether the Event is about a later pod of the same name than the record is."""
-    evicted = epoch(victim.evicted_at) or _began(record)
-    return event.uid != victim.uid and (epoch(event.time) or 0.0) > evicted
+    evicted = epoch(victim.evicted_at) or record.began
+    same = event.uid == victim.uid or record.name in event.message
+    return not same and (epoch(event.time) or 0.0) > evicted
 
 
 def _by_preemption(subject: SubjectRow, record: Preemption, victim: RecordedVictim) -> Answer:
-    row, at = record_row(record), epoch(victim.evicted_at)
-    when = f" at {format_time(at)}" if at else ""
+    row = record_row(record)
+    done = f"{_what_is_done(victim, 'evicted', 'moved')}{at_time(victim.evicted_at)}"
     answer = Answer(
         subject=replace(subject, priority=victim.priority),
         outcome="Evicted",
-        summary=f"makeway evicted it from {victim.node}{when}, for {row.preemptor}.",
+        summary=f"makeway {done}, for {row.preemptor}.",
         node=victim.node,
         policy=victim.policy or record.spec.policy,
         victims=(recorded_row(victim),),
         preemption=row,
     )
     if victim.state == VictimState.DELETED:
-        return answer.noting(
+        answer = answer.noting(
             f"Its budget {victim.budget} refused, and allowDisruptionByPriorityGreaterThanOrEqual "
             "let the preemptor override that."
         )
+    if others := set(victim.policies) - {answer.policy}:
+        answer = answer.noting(f"Policy {some(others)} had a say too.")
     return answer
 
 
+def _what_is_done(victim: RecordedVictim, evict: str, move: str) -> str:
+    if victim.is_move:
+        return f"{move} it from {victim.node} to {victim.to}"
+    return f"{evict} it from {victim.node}"
+
+
 def _by_event(subject: SubjectRow, event: RemovalEvent, node: str) -> Answer:
-    at = epoch(event.time)
-    when = f" at {format_time(at)}" if at else ""
     policy = _POLICY.search(event.message) if event.source == "makeway" else None
     return Answer(
         subject=subject,
         outcome="Evicted",
-        summary=f"{event.source or 'Something'} removed it{when}: {event.message}",
+        summary=f"{event.source or 'Something'} removed it{at_time(event.time)}: {event.message}",
         node=node,
         policy=policy[1] if policy else "",
     )

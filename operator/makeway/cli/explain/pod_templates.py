@@ -52,6 +52,9 @@ class Template:
     claim_templates: dict[str, Any] = field(default_factory=dict)
     """The spec of each of a StatefulSet's volume claims, by name."""
     notes: list[str] = field(default_factory=list)
+    added_labels: dict[str, str] = field(default_factory=dict)
+    """By a controller that is not built in, like the next."""
+    added_annotations: dict[str, str] = field(default_factory=dict)
 
     def pod(self, index: int) -> dict[str, Any]:
         """The manifest of the pod with that ordinal."""
@@ -62,7 +65,7 @@ class Template:
             "name": name,
             "namespace": self.namespace,
             "labels": self._labels(name, index),
-            "annotations": self.metadata.get("annotations", {}),
+            "annotations": _joined(self.metadata.get("annotations", {}), self.added_annotations),
         }
         claimed = [
             {"name": volume, "persistentVolumeClaim": {"claimName": f"{volume}-{name}"}}
@@ -90,52 +93,70 @@ class Template:
             },
             "Job": job,
             "CronJob": dict.fromkeys(job, f"{self.name}-{_NEW}"),
-        }.get(self.kind, {})
-        return {**own, **added} if isinstance(own, dict) else own
+        }.get(self.kind, self.added_labels)
+        return _joined(own, added)
 
 
-def makes_pods(document: Document) -> bool:
-    return (document.group, document.kind) in POD_MAKERS
+def _joined(own: Any, added: dict[str, str]) -> Any:
+    """What is no mapping is left for the decoder to name."""
+    return {**own, **added} if isinstance(own, dict) else own
 
 
 def template_of(document: Document, namespace: str) -> Template:
     path = POD_MAKERS[document.group, document.kind]
-    prefix = "".join(f"{step}." for step in path)
-    own, source = document.body["metadata"], _at(document.body, *path)
-    spec, metadata = _at(source, "spec"), _at(source, "metadata") or {}
+    owner = path[:-1]
+    replicas = 1
+    if path:
+        parallelism = count_at(document, *owner, "parallelism")
+        at_once = count_at(document, *owner, "replicas", default=parallelism)
+        replicas = min(at_once, count_at(document, *owner, "completions", default=at_once))
+    template = template_at(document, namespace, path, replicas)
+    for claim in _mappings(at(document.body, *owner), "volumeClaimTemplates") if path else ():
+        template.claim_templates[str(at(claim, "metadata", "name"))] = claim.get("spec", {})
+    return template
+
+
+def template_at(
+    document: Document, namespace: str, path: tuple[str | int, ...], replicas: int
+) -> Template:
+    prefix, source = _spelled(path), at(document.body, *path)
+    spec, metadata = at(source, "spec"), at(source, "metadata") or {}
     for part, value in (("spec", spec), ("metadata", metadata)):
         if not isinstance(value, dict):
             raise document.error(f"{prefix}{part} is missing, or is not a mapping")
-    name = own.get("name") or f"{own.get('generateName', '')}{_NEW}"
-    if document.kind == "Pod" and "uid" in own:
+    if document.kind == "Pod" and "uid" in document.body["metadata"]:
         # Exported from a cluster: leave out what admission and the scheduler filled in.
         spec = {
             k: v for k, v in spec.items() if k not in ("nodeName", "priority", "preemptionPolicy")
         }
-    owner_spec = _at(document.body, *path[:-1]) if path else {}
     return Template(
         kind=document.kind,
-        name=name,
+        name=name_of(document),
         namespace=namespace,
         path=prefix,
         metadata=metadata,
         spec=spec,
-        replicas=_replicas(document, owner_spec),
-        claim_templates={
-            str(_at(claim, "metadata", "name")): claim.get("spec", {})
-            for claim in _mappings(owner_spec, "volumeClaimTemplates")
-        },
+        replicas=replicas,
         notes=list(_notes(spec, f"{prefix}spec")),
     )
 
 
-def _replicas(document: Document, spec: dict[str, Any]) -> int:
-    counts = {key: spec[key] for key in ("replicas", "parallelism", "completions") if key in spec}
-    for key, count in counts.items():
-        if type(count) is not int or count < 0:
-            raise document.error(f"`{key}` is not a whole number of 0 or more")
-    at_once: int = counts.get("replicas", counts.get("parallelism", 1))
-    return min(at_once, int(counts.get("completions", at_once)))
+def name_of(document: Document) -> str:
+    metadata = document.body["metadata"]
+    return metadata.get("name") or f"{metadata.get('generateName', '')}{_NEW}"
+
+
+def count_at(document: Document, *path: str | int, default: int = 1) -> int:
+    count = at(document.body, *path)
+    if count is not None and (type(count) is not int or count < 0):
+        raise document.error(f"`{_spelled(path)[:-1]}` is not a whole number of 0 or more")
+    return default if count is None else count
+
+
+def _spelled(path: tuple[str | int, ...]) -> str:
+    """As a prefix, such as `spec.jobs[0].`."""
+    steps = (f"[{step}]." if isinstance(step, int) else f"{step}." for step in path)
+    return "".join(steps).replace(".[", "[")
 
 
 def _notes(spec: dict[str, Any], path: str) -> Iterator[str]:
@@ -161,12 +182,15 @@ def _unknown_fields(mapping: Any, known: str, path: str) -> Iterator[str]:
         yield f"{path}.{key} is not a known field, and was ignored.{hint}"
 
 
-def _at(value: Any, *path: str) -> Any:
+def at(value: Any, *path: str | int) -> Any:
     for step in path:
-        value = value.get(step) if isinstance(value, dict) else None
+        if isinstance(value, list) and isinstance(step, int):
+            value = value[step]
+        else:
+            value = value.get(step) if isinstance(value, dict) else None
     return value
 
 
 def _mappings(parent: Any, key: str) -> list[dict[str, Any]]:
-    items = _at(parent, key)
+    items = at(parent, key)
     return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []

@@ -10,8 +10,9 @@ from typing import Any, TypeVar
 import msgspec
 
 from makeway.cli.explain.documents import Document
+from makeway.cli.explain.gang_templates import GANG_KINDS, GROUP_INDEX, unpredicted
 from makeway.cli.explain.pod_admission import admit, admit_volume_claim
-from makeway.cli.explain.pod_templates import POD_MAKERS, Template, makes_pods, template_of
+from makeway.cli.explain.pod_templates import POD_MAKERS, Template, name_of, template_of
 from makeway.cli.output import some
 from makeway.model import keys
 from makeway.model.cluster import Cluster
@@ -51,8 +52,10 @@ class Submitted:
     kind: str
     name: str
     pods: list[Pod]
-    """One, unless they are the members of a Workload."""
+    """One, unless they are a gang."""
     notes: list[str] = field(default_factory=list)
+    shared_labels: dict[str, str] = field(default_factory=dict)
+    """For a kind whose pods run together: the labels that tell them from all others."""
 
 
 @dataclass
@@ -86,13 +89,17 @@ def submit(
     return Submission(world, submitted, notes)
 
 
+def makes_pods(document: Document) -> bool:
+    return any((document.group, document.kind) in kinds for kinds in (POD_MAKERS, GANG_KINDS))
+
+
 def require_pods(documents: Sequence[Document]) -> None:
     """Raises unless some document makes pods, and none has a type that only looks like one read."""
     for document in documents:
         _check_type(document)
     if not any(map(makes_pods, documents)):
         found = some({document.kind for document in documents})
-        *most, last = (kind for _, kind in POD_MAKERS)
+        *most, last = (kind for _, kind in (*POD_MAKERS, *GANG_KINDS))
         raise MakewayError(
             f"the input holds {f'only {found}' if found else 'no object'}; "
             f"explain reads {', '.join(most)} and {last}"
@@ -104,7 +111,7 @@ def _check_type(document: Document) -> None:
     read = [KIND_OF[stored] for stored in (*_REPLACED, *_ADDED_IF_NEW)]
     versions = dict.fromkeys(POD_MAKERS, "v1")
     versions |= {(kind.group, kind.name): kind.versions[0] for kind in read}
-    if (document.group, document.kind) in versions:
+    if (document.group, document.kind) in versions or makes_pods(document):
         return
     if document.group not in {group for group, _ in versions}:
         return  # another project's kind, such as Volcano's Job
@@ -179,22 +186,35 @@ def _convert(document: Document, body: Any, shape: type[T], path: str = "") -> T
 
 def _submitted(world: Cluster, document: Document, namespace: str, now: float) -> Submitted:
     _metadata(document)
+    if gang_kind := GANG_KINDS.get((document.group, document.kind)):
+        templates = list(gang_kind.templates(document, namespace))
+        pods = _members(world, document, templates, now)
+        if not pods:
+            raise document.error("it describes no pod")
+        notes = [*(note for each in templates for note in each.notes), *unpredicted(document)]
+        shared = {k: v for k in (gang_kind.label, GROUP_INDEX) if (v := pods[0].labels.get(k))}
+        return Submitted(document.kind, name_of(document), pods, [*dict.fromkeys(notes)], shared)
     template = template_of(document, namespace)
-    first = _pod(world, document, template, 0, now)
-    notes = list(template.notes)
-    if first.labels.get(keys.WORKLOAD_LABEL):
-        if template.replicas > _MAX_MEMBERS:
-            raise document.error(f"it asks for more than {_MAX_MEMBERS:,} members")
-        if template.replicas * len(msgspec.json.encode(template.pod(0))) > _MAX_MEMBER_BYTES:
-            raise document.error(f"its members come to more than {_MAX_MEMBER_BYTES // 2**20} MiB")
-        pods = [
-            first,
-            *(_pod(world, document, template, n, now) for n in range(1, template.replicas)),
-        ]
-        return Submitted(document.kind, template.name, pods, notes)
-    if template.replicas != 1:
+    pods, notes = [_pod(world, document, template, 0, now)], list(template.notes)
+    if pods[0].labels.get(keys.WORKLOAD_LABEL):
+        pods = _members(world, document, [template], now) or pods
+    elif template.replicas != 1:
         notes.append(f"This is the answer for one pod. It asks for {template.replicas}.")
-    return Submitted(document.kind, template.name, [first], notes)
+    return Submitted(document.kind, template.name, pods, notes)
+
+
+def _members(
+    world: Cluster, document: Document, templates: Sequence[Template], now: float
+) -> list[Pod]:
+    if sum(each.replicas for each in templates) > _MAX_MEMBERS:
+        raise document.error(f"it asks for more than {_MAX_MEMBERS:,} members")
+    size = sum(each.replicas * len(msgspec.json.encode(each.pod(0))) for each in templates)
+    if size > _MAX_MEMBER_BYTES:
+        raise document.error(f"its members come to more than {_MAX_MEMBER_BYTES // 2**20} MiB")
+    pods = [_pod(world, document, each, n, now) for each in templates for n in range(each.replicas)]
+    if len({pod.name for pod in pods}) < len(pods):
+        raise document.error("two of its groups of pods have the same name")
+    return pods
 
 
 def _pod(world: Cluster, document: Document, template: Template, index: int, now: float) -> Pod:

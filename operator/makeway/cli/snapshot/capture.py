@@ -15,6 +15,7 @@ from typing import IO, Any
 import msgspec
 
 from makeway.cli.explain.documents import decode_text, read_yaml
+from makeway.cli.snapshot.events import Event, RefusalEvent, RemovalEvent
 from makeway.model import keys
 from makeway.model.cluster import Cluster
 from makeway.model.decoding import decoder
@@ -30,26 +31,6 @@ VERSION = 1
 MAX_SNAPSHOT_BYTES = 2**30
 _CHUNK = 2**20
 _GZIP_MARK = b"\x1f\x8b"
-
-
-class RemovalEvent(msgspec.Struct, frozen=True, kw_only=True):
-    """An Event which says that a pod was made to leave."""
-
-    key: str
-    uid: str = ""
-    source: str
-    message: str
-    time: datetime | None = None
-
-
-class RefusalEvent(msgspec.Struct, frozen=True, kw_only=True):
-    """An Event which says that the API server refused makeway's write to an object."""
-
-    kind: str
-    key: str
-    uid: str = ""
-    message: str
-    time: datetime | None = None
 
 
 class Capture(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
@@ -84,6 +65,10 @@ class View(msgspec.Struct, frozen=True):
     absent: frozenset[Kind] = frozenset()
     """The kinds that the cluster does not serve."""
     refusals: tuple[RefusalEvent, ...] = ()
+    only_namespace: str = ""
+    """Set if the user may read no more than this namespace, so that nothing can be planned."""
+    events: tuple[Event, ...] = ()
+    """Only then: all of that namespace's."""
 
     @property
     def missing_crds(self) -> list[str]:
@@ -91,6 +76,8 @@ class View(msgspec.Struct, frozen=True):
 
     @property
     def caveats(self) -> list[str]:
+        if self.only_namespace:
+            return [f"This is from what you may read in namespace {self.only_namespace}."]
         missing = ", ".join(self.missing_crds)
         found = [f"The cluster lacks these CRDs of makeway: {missing}."] if missing else []
         if warning := version_warning(self.cluster.server_version):

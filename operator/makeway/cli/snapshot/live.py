@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from functools import partial
 from typing import TypeVar
 from urllib.parse import quote
@@ -12,7 +11,8 @@ from urllib.parse import quote
 import msgspec
 
 from makeway.cli.output import warn
-from makeway.cli.snapshot.capture import Capture, RefusalEvent, RemovalEvent, resource_name
+from makeway.cli.snapshot.capture import Capture, resource_name
+from makeway.cli.snapshot.events import REMOVAL_REASONS, Event, refusals_in, removals_in
 from makeway.kube.actions.events import WRITE_REFUSED
 from makeway.kube.client.http import ApiClient, StatusError
 from makeway.kube.client.login import Connection
@@ -31,7 +31,6 @@ from makeway.model.versions import ServerVersion
 T = TypeVar("T")
 
 WEBHOOK_KINDS = ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
-_REMOVAL_REASONS = ("Evicted", "Preempted", "TaintManagerEviction")
 _TRIES = 4
 
 
@@ -45,37 +44,13 @@ class Operator:
     """The holder, if it has renewed the Lease in time."""
 
 
-class _Involved(Shape, frozen=True):
-    kind: str = ""
+class _Name(Shape, frozen=True):
     namespace: str = ""
     name: str = ""
-    uid: str = ""
-
-
-class _Source(Shape, frozen=True):
-    component: str = ""
-
-
-class Event(Shape, frozen=True):
-    involved_object: _Involved = _Involved()
-    reason: str = ""
-    message: str = ""
-    source: _Source = _Source()
-    reporting_component: str = ""
-    last_timestamp: datetime | None = None
-    event_time: datetime | None = None
-
-    @property
-    def reporter(self) -> str:
-        return self.source.component or self.reporting_component
-
-    @property
-    def time(self) -> datetime | None:
-        return self.last_timestamp or self.event_time
 
 
 class _Identity(Shape, frozen=True):
-    metadata: _Involved
+    metadata: _Name
 
 
 def with_client(connection: Connection, work: Callable[[ApiClient], Awaitable[T]]) -> T:
@@ -147,8 +122,9 @@ async def take_capture(
     scopes: dict[str, dict[str, Scope]] = {}
 
     async def read(kind: Kind) -> None:
+        within = namespace if kind.stored is PauseSwitch else ""
         try:
-            listed = await patiently(lambda: _list(client, kind, namespace))
+            listed = await patiently(lambda: list_kind(client, kind, within))
         except StatusError as error:
             if not (kind.dispensable and error.status in (403, 500)):
                 raise
@@ -164,8 +140,8 @@ async def take_capture(
 
     # A Preemption is written before its victims are touched. Read last, it accounts for them all.
     for records in (False, True):
-        await _together(read(kind) for kind in kinds if (kind.plural == "preemptions") == records)
-    found = await read_events(client, *_REMOVAL_REASONS, WRITE_REFUSED) if events else []
+        await together(read(kind) for kind in kinds if (kind.plural == "preemptions") == records)
+    found = await _read_events(client, *REMOVAL_REASONS, WRITE_REFUSED) if events else []
     return Capture(
         taken_at=to_datetime(time.time()),
         settings=operator.settings,
@@ -175,8 +151,8 @@ async def take_capture(
         unreadable=unreadable,
         unreadable_scopes=scopes,
         server_version=await _server_version(client),
-        removals=_removals(found),
-        refusals=_refusals(found),
+        removals=tuple(removals_in(found)),
+        refusals=tuple(refusals_in(found)),
     )
 
 
@@ -208,7 +184,7 @@ async def _server_version(client: ApiClient) -> ServerVersion:
         return ServerVersion()
 
 
-async def _together(calls: Iterable[Awaitable[T]]) -> list[T]:
+async def together(calls: Iterable[Awaitable[T]]) -> list[T]:
     """Let all end before the first failure is raised, so that none outlives the client."""
     results: list[T] = []
     for result in await asyncio.gather(*calls, return_exceptions=True):
@@ -218,15 +194,14 @@ async def _together(calls: Iterable[Awaitable[T]]) -> list[T]:
     return results
 
 
-async def _list(
-    client: ApiClient, kind: Kind, own_namespace: str
+async def list_kind(
+    client: ApiClient, kind: Kind, namespace: str
 ) -> tuple[list[msgspec.Raw], dict[str, tuple[str, Scope | None]]] | None:
     """The objects, cut down to what `kind.manifest` keeps, and those that cannot be."""
     if (kind.optional or kind.group == keys.GROUP) and not await client.discover(kind):
         return None
-    path, params = client.path(kind), {}
+    path, params = client.path(kind, namespace), {}
     if kind.stored is PauseSwitch:
-        path = client.path(kind, own_namespace)
         params = {"fieldSelector": f"metadata.name={keys.PAUSE_CONFIG_MAP}"}
     decode, kept, faults = decoder(kind.manifest), [], {}
     async for page in client.pages(path, params):
@@ -239,46 +214,18 @@ async def _list(
     return kept, faults
 
 
-async def read_events(client: ApiClient, *reasons: str) -> list[Event]:
+async def list_events(client: ApiClient, reason: str = "", *, namespace: str = "") -> list[Event]:
+    scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
+    params = {"fieldSelector": f"reason={reason}"} if reason else {}
+    pages = client.pages(f"/api/v1{scope}/events", params)
+    return [client.decode(bytes(i), Event) async for page in pages for i in page.items or ()]
+
+
+async def _read_events(client: ApiClient, *reasons: str) -> list[Event]:
     """Those of every namespace. None, with a warning, if they may not be read."""
-
-    async def with_reason(reason: str) -> list[Event]:
-        pages = client.pages("/api/v1/events", {"fieldSelector": f"reason={reason}"})
-        return [client.decode(bytes(i), Event) async for page in pages for i in page.items or ()]
-
     try:
-        found = await _together(patiently(partial(with_reason, reason)) for reason in reasons)
+        found = await together(patiently(partial(list_events, client, each)) for each in reasons)
     except StatusError as error:
         warn(f"evictions and refusals that only an Event records are left out: {error}")
         return []
     return [event for events in found for event in events]
-
-
-def _removals(events: Iterable[Event]) -> tuple[RemovalEvent, ...]:
-    return tuple(
-        RemovalEvent(
-            key=key_of(about.namespace, about.name),
-            uid=about.uid,
-            source=event.reporter,
-            message=event.message,
-            time=event.time,
-        )
-        for event in events
-        if event.reason in _REMOVAL_REASONS and (about := event.involved_object).kind == "Pod"
-        # The taint controller uses one reason for an eviction and for calling it off.
-        if not event.message.startswith("Cancelling")
-    )
-
-
-def _refusals(events: Iterable[Event]) -> tuple[RefusalEvent, ...]:
-    return tuple(
-        RefusalEvent(
-            kind=event.involved_object.kind,
-            key=key_of(event.involved_object.namespace, event.involved_object.name),
-            uid=event.involved_object.uid,
-            message=event.message,
-            time=event.time,
-        )
-        for event in events
-        if event.reason == WRITE_REFUSED and event.reporter == "makeway"
-    )

@@ -1,0 +1,95 @@
+"""`makeway explain -f` on the kinds whose pods run together."""
+
+import pytest
+
+from tests.unit.cli.test_cli_manifests import explain, manifest, policy, template, victims
+
+GPUS = template(2)
+NO_GPU = template(resourceClaims=None)
+
+
+def leader_worker_set(size, **fields):
+    spec = {"replicas": 3, "leaderWorkerTemplate": {"size": size, "workerTemplate": GPUS, **fields}}
+    return manifest("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", spec=spec)
+
+
+def job_set(replicas, **job):
+    jobs = [{"name": "w", "replicas": replicas, "template": {"spec": {"template": GPUS, **job}}}]
+    return manifest("jobset.x-k8s.io/v1alpha2", "JobSet", spec={"replicatedJobs": jobs})
+
+
+def kubeflow(kind, field, workers, version="v1"):
+    roles = {"Launcher": {"template": NO_GPU}, "Worker": {"replicas": workers, "template": GPUS}}
+    return manifest(f"kubeflow.org/{version}", kind, spec={field: roles})
+
+
+def ray(kind="RayCluster", field=None, **group):
+    groups = [{"groupName": "g", "template": GPUS, **group}]
+    spec = {"headGroupSpec": {"template": NO_GPU}, "workerGroupSpecs": groups}
+    return manifest("ray.io/v1", kind, spec={field: spec} if field else spec)
+
+
+KINDS = {
+    "lws": (leader_worker_set, 0),
+    "lws-leader": (lambda n: leader_worker_set(n + 1, leaderTemplate=NO_GPU), 1),
+    "jobset": (job_set, 0),
+    "jobset-parallel": (lambda n: job_set(1, parallelism=99, completions=n), 0),
+    "mpi": (lambda n: kubeflow("MPIJob", "mpiReplicaSpecs", n, "v2beta1"), 1),
+    "pytorch": (lambda n: kubeflow("PyTorchJob", "pytorchReplicaSpecs", n), 1),
+    "tf": (lambda n: kubeflow("TFJob", "tfReplicaSpecs", n), 1),
+    "ray": (lambda n: ray(replicas=99, maxReplicas=n), 1),
+    "ray-job": (lambda n: ray("RayJob", "rayClusterSpec", minReplicas=n), 1),
+    "ray-service": (lambda n: ray("RayService", "rayClusterConfig", replicas=1, numOfHosts=n), 1),
+}
+ANY_BUDGET = policy(protect=[{"allowDisruptionByPriorityGreaterThanOrEqual": 1}])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_room_is_made_for_all_members_or_for_none(kind):
+    make, without_gpu = KINDS[kind]
+
+    all_eight_gpus, too_many = explain(make(4), ANY_BUDGET), explain(make(5), ANY_BUDGET)
+
+    subject = all_eight_gpus.json["subject"]
+    assert (subject["kind"], subject["name"], subject["priority"]) == (make(4)["kind"], "new", 1000)
+    assert victims(all_eight_gpus) == ["notebook", "sweep", "train-a", "train-b"]
+    assert len(all_eight_gpus.json["placements"]) == 4 + without_gpu
+    assert (too_many.json["outcome"], victims(too_many)) == ("Blocked", [])
+
+
+def test_it_says_when_the_pods_would_not_be_a_gang_once_applied():
+    label = "jobset.sigs.k8s.io/jobset-name"
+    grouping = policy(name="groups", protect=[{"groupBy": [label]}])
+
+    assert f"`groupBy: [{label}]`" in explain(job_set(2)).json["notes"][0]
+    assert explain(job_set(2), grouping).json["notes"] == []
+    assert explain(leader_worker_set(2)).json["notes"] == [
+        "This is the answer for one group. It asks for 3."
+    ]
+
+
+@pytest.mark.parametrize("alone", [leader_worker_set(1), job_set(1)], ids=["lws", "jobset"])
+def test_a_gang_of_one_is_a_pod(alone):
+    assert victims(explain(alone)) == ["train-a"]
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        (leader_worker_set("8"), "`spec.leaderWorkerTemplate.size` is not a whole number"),
+        (leader_worker_set(0), "size` must be 1 or more"),
+        (leader_worker_set(10**12), "more than 5,000 members"),
+        (job_set(-1), "`spec.replicatedJobs[0].replicas` is not a whole number"),
+        (job_set(1, template=None), "spec.replicatedJobs[0].template.spec.template.spec is miss"),
+        (job_set(0), "it describes no pod"),
+        (manifest("kubeflow.org/v1", "TFJob"), "it describes no pod"),
+        (manifest("jobset.x-k8s.io/v1", "JobSet", spec={"replicatedJobs": [1]}), "not a list of"),
+        (ray("RayJob"), "spec.rayClusterSpec.headGroupSpec.template.spec is missing"),
+        (ray(replicas=1, template=template(priority="absent")), "PriorityClass absent is neither"),
+    ],
+)
+def test_a_fault_is_one_line_with_its_place(given, cause):
+    ran = explain(given)
+
+    assert (ran.status, ran.out, ran.err.count("\n")) == (1, "", 1)
+    assert cause in ran.err
