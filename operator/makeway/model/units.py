@@ -40,6 +40,7 @@ def resource_amount(resource: str, value: Quantity) -> int:
     return math.ceil(parse_quantity(value) * (1000 if resource == "cpu" else 1))
 
 
+@lru_cache(maxsize=1024)
 def format_amount(resource: str, amount: int) -> str:
     """The reverse of `resource_amount`, for people."""
     if resource == "cpu":

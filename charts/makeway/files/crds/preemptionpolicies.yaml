@@ -205,6 +205,24 @@ spec:
                       type: integer
                       minimum: 0
                       maximum: 1000
+                    maxPreemptions:
+                      description: >-
+                        How often makeway may preempt the pod's owner: its gang, or else its Deployment,
+                        Job, StatefulSet or other controller. One Preemption counts once, however many
+                        of the owner's pods it evicts. Binds the stock scheduler only with `guard`.
+                      type: object
+                      required: [count, per]
+                      properties:
+                        count:
+                          description: The most preemptions in any one period.
+                          type: integer
+                          format: int32
+                          minimum: 1
+                        per:
+                          description: The length of the period, such as 24h.
+                          type: string
+                          maxLength: 32
+                          x-kubernetes-validations: *positive-duration
                     groupBy:
                       description: >-
                         Label keys. Matching pods of a namespace that have all of them, with equal values,

@@ -99,6 +99,10 @@ class NodeSearch:
         if not obstacles:
             self.best, self._ceiling = selection, selection.cost
             return
+        if not selection.groups and (forced := self._with_indispensable(selection, obstacles)):
+            if self._ceiling is None or forced.cost < self._ceiling:
+                self._explore(forced, spared)
+            return
         if self._ceiling is None and not spared:
             for obstacle in obstacles:
                 self._explain(obstacle, selection)
@@ -113,6 +117,27 @@ class NodeSearch:
             spared |= {group}
             for _, reliefs in covers:
                 reliefs.pop(group, None)
+
+    def _with_indispensable(
+        self, selection: Selection, obstacles: Sequence[Obstacle]
+    ) -> Selection | None:
+        """With the groups that every set contains, if there are any and all of them may go."""
+        found: dict[VictimGroup, None] = {}
+        for obstacle in obstacles:
+            excess = sum([n for n in obstacle.relief.values() if n > 0]) - obstacle.need
+            if excess < 0:
+                return None
+            for key in sorted([key for key, n in obstacle.relief.items() if n > excess]):
+                groups = self._candidates.groups_with(self._world.pods[key])
+                if not groups:
+                    return None
+                if len(groups) == 1:
+                    found[groups[0]] = None
+        for group in found:
+            if not self._acceptable(group) or selection.overdrawn(group, self._budgets):
+                return None
+            selection = selection.plus(group, self._budgets)
+        return selection if found else None
 
     def _reliefs(
         self, obstacle: Obstacle, selection: Selection, spared: frozenset[VictimGroup]

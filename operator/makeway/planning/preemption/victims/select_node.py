@@ -64,7 +64,7 @@ def choose_victims(
             choice.node, choice.selection = name, search.best
         choice.reasons.update(search.reasons)
 
-    undecided = any(each is UNDECIDED for each in survey.estimates.values())
+    undecided = UNDECIDED in survey.estimates.values()
     if (choice.cut_short or undecided) and choice.selection and choice.selection.cost.violations:
         # A budget may be broken only if no plan does without, and that has not been shown.
         choice.selection = None
