@@ -143,6 +143,7 @@ def _terms(rule: ProtectRule) -> list[str]:
         "`preemptible: false`": rule.preemptible is False,
         "minRuntime": parse_duration(rule.min_runtime or "0"),
         "notice": parse_duration(rule.notice or "0"),
+        "maxPreemptions": rule.max_preemptions,
     }
     return [name for name, value in stated.items() if value]
 

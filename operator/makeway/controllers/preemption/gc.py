@@ -10,6 +10,7 @@ from makeway.model.pod import Pod
 from makeway.model.preemption import Preemption
 from makeway.model.preemption_storage import FinishedPreemption
 from makeway.planning.preemption.preemptor import find_preemptor
+from makeway.planning.preemption.victims.max_preemptions import counts_towards_a_limit
 
 _WHILE_RESERVED = 2.0
 _EXCESS = "/excess"  # no record can have this name
@@ -91,6 +92,8 @@ class RecordSweeper(Controller):
     def _still_counts(self, record: FinishedPreemption) -> bool:
         """A failed try bounds the tries while the preemptor waits. A dry run is closed first."""
         if record.plan or (record.retry_at or 0) > self.runtime.clock.now():
+            return True
+        if counts_towards_a_limit(self.runtime.cluster, record, self.runtime.clock.now()):
             return True
         found = find_preemptor(self.runtime.cluster, record.preemptor) if record.preemptor else None
         return bool(found and found.pods)

@@ -102,4 +102,6 @@ class Guard:
             gang = gang_from(self._snapshot.cluster, source) if source else None
             if self._snapshot.now < terms.of_age(pod, gang, self._snapshot.now):
                 return Reason(Code.MIN_RUNTIME, terms.min_runtime_policy)
+        if terms.limits:
+            return Reason(Code.PREEMPTIONS_COUNTED, terms.limits[0].policy)
         return Reason(Code.NOTICE) if terms.notice else None

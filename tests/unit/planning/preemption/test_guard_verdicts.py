@@ -31,6 +31,7 @@ ALLOW = "allowDisruptionByPriorityGreaterThanOrEqual"
         ({ALLOW: 1001}, [NEEDS_ONE, budget("web", allowed=0)], "DisruptionBudget"),
         ({"preemptible": False}, [NEEDS_ONE], "NotPreemptible"),
         ({"notice": "1s"}, [NEEDS_ONE], "Notice"),
+        ({"maxPreemptions": {"count": 9, "per": "1h"}}, [NEEDS_ONE], "PreemptionsCounted"),
         ({"minRuntime": "11m"}, [NEEDS_ONE], "MinRuntime"),
         ({"minRuntime": "9m"}, [NEEDS_ONE], None),
     ],
