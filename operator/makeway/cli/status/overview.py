@@ -8,39 +8,18 @@ from makeway.cli.explain.answer import ReasonRow, RecordRow, SubjectRow, record_
 from makeway.cli.explain.explanation import explain_gang, explain_pod, waiting_gang
 from makeway.cli.output import Row
 from makeway.cli.snapshot.capture import View
-from makeway.fit.dra import devices_of
-from makeway.model import keys
+from makeway.cli.status.devices import DeviceGroup, dra_groups, extended_groups
 from makeway.model.cluster import Cluster, NodeState
-from makeway.model.devices import ResourceClaim
 from makeway.model.gangs.gang import Gang
 from makeway.model.gangs.registry import gang_from
-from makeway.model.meta import Stored, epoch, key_of
+from makeway.model.meta import Stored, epoch
 from makeway.model.pod import Pod
 from makeway.model.policies.placement import PlacementPolicy
 from makeway.model.policies.preemption import PreemptionPolicy
 from makeway.model.policies.taint import TaintPolicy
-from makeway.model.preemption import Preemption, VictimState
+from makeway.model.preemption import Action, Preemption, RecordedVictim, VictimState
 from makeway.model.workloads import Workload
-
-
-class Holder(Row, frozen=True, kw_only=True):
-    kind: str
-    """Pod, or ResourceClaim for a claim that no running pod has reserved."""
-    namespace: str
-    name: str
-    priority: int | None = None
-    count: int
-    devices: tuple[str, ...] = ()
-    state: str = ""
-
-
-class DeviceGroup(Row, frozen=True, kw_only=True):
-    source: str
-    """A DRA driver, or an extended resource, whose devices have no names."""
-    total: int
-    used: int
-    devices: tuple[str, ...] = ()
-    holders: tuple[Holder, ...]
+from makeway.planning.placement.stranded_devices import DeviceTotals, stranded_devices
 
 
 class NodeRow(Row, frozen=True, kw_only=True):
@@ -58,7 +37,8 @@ class NodeRow(Row, frozen=True, kw_only=True):
 
     @property
     def eventful(self) -> bool:
-        return bool(self.hold or self.draining or self.cordoned or not self.ready)
+        tainted = any(group.tainted for group in self.device_groups)
+        return bool(self.hold or self.draining or tainted or self.cordoned or not self.ready)
 
 
 class WaiterRow(Row, frozen=True, kw_only=True):
@@ -70,10 +50,22 @@ class WaiterRow(Row, frozen=True, kw_only=True):
     reasons: tuple[ReasonRow, ...]
 
 
+class MoveRow(Row, frozen=True, kw_only=True):
+    namespace: str
+    name: str
+    action: Action
+    node: str
+    to: str
+    replacement: str
+    progress: str
+
+
 class OpenPreemption(RecordRow, frozen=True, kw_only=True):
     nodes: tuple[str, ...]
     victims: int
+    """A pod that is moved is none."""
     evicted: int
+    moves: tuple[MoveRow, ...]
 
 
 class DrainRow(Row, frozen=True, kw_only=True):
@@ -99,6 +91,8 @@ class Overview(Row, frozen=True, kw_only=True):
     nodes: tuple[NodeRow, ...]
     shared_devices: tuple[DeviceGroup, ...]
     """Devices that are not tied to one node."""
+    device_totals: tuple[DeviceTotals, ...]
+    """Of the whole cluster, whichever nodes are shown."""
     waiters: tuple[WaiterRow, ...]
     waiters_left_out: int
     preemptions: tuple[OpenPreemption, ...]
@@ -123,7 +117,8 @@ def overview_of(
             for policy in all_policies(cluster)
         ),
         nodes=tuple(_node_row(view, cluster.states[n]) for n in sorted(nodes or cluster.states)),
-        shared_devices=tuple(_dra_groups(cluster, "")),
+        shared_devices=tuple(dra_groups(cluster, "")),
+        device_totals=tuple(stranded_devices(cluster)),
         waiters=tuple(_waiter(view, waiter) for waiter in shown),
         waiters_left_out=len(waiting) - len(shown),
         preemptions=tuple(map(_open_preemption, records)),
@@ -201,7 +196,7 @@ def _node_row(view: View, state: NodeState) -> NodeRow:
         hold=(hold.value or hold.key) if hold else "",
         held_for=tuple(sorted(record.spec.preemptor.key for record in records)) if hold else (),
         draining=tuple(sorted({t.key for t in node.taints if t.blocks} & drained)),
-        device_groups=(*_dra_groups(cluster, node.name), *_extended_groups(cluster, state)),
+        device_groups=(*dra_groups(cluster, node.name), *extended_groups(cluster, state)),
     )
 
 
@@ -210,88 +205,41 @@ def _percent(state: NodeState, resource: str) -> int:
     return round(100 * (total - state.free[resource]) / total) if total else 0
 
 
-def _dra_groups(cluster: Cluster, node: str) -> Iterator[DeviceGroup]:
-    by_driver: dict[str, dict[str, list[ResourceClaim]]] = {}
-    for driver, pool, device, claims in devices_of(cluster, node):
-        name = device if pool == node else f"{pool}/{device}"
-        by_driver.setdefault(driver, {})[name] = list(claims)
-    for driver, devices in sorted(by_driver.items()):
-        held: dict[tuple[str, str], tuple[Pod | ResourceClaim, list[str]]] = {}
-        for name, claims in devices.items():
-            for user in (user for claim in claims for user in _users(cluster, claim)):
-                names = held.setdefault((type(user).__name__, user.key), (user, []))[1]
-                if name not in names:
-                    names.append(name)
-        yield DeviceGroup(
-            source=driver,
-            total=len(devices),
-            used=sum(map(bool, devices.values())),
-            devices=tuple(devices),
-            holders=tuple(
-                _holder(cluster, u, len(names), tuple(names)) for u, names in held.values()
-            ),
-        )
-
-
-def _users(cluster: Cluster, claim: ResourceClaim) -> list[Pod | ResourceClaim]:
-    pods: list[Pod | ResourceClaim] = [
-        pod
-        for consumer in claim.status.reserved_for
-        if (pod := cluster.pod(key_of(claim.namespace, consumer.name), consumer.uid))
-    ]
-    return pods or [claim]
-
-
-def _extended_groups(cluster: Cluster, state: NodeState) -> Iterator[DeviceGroup]:
-    for resource, total in sorted(state.node.allocatable.items()):
-        if "/" not in resource or total <= 0:
-            continue
-        counts = (
-            (pod, pod.needs.requests.get(resource, 0)) for _, pod in sorted(state.pods.items())
-        )
-        holders = tuple(_holder(cluster, pod, count) for pod, count in counts if count)
-        used = sum(holder.count for holder in holders)
-        yield DeviceGroup(source=resource, total=total, used=used, holders=holders)
-
-
-def _holder(
-    cluster: Cluster, user: Pod | ResourceClaim, count: int, devices: tuple[str, ...] = ()
-) -> Holder:
-    return Holder(
-        kind=type(user).__name__,
-        namespace=user.namespace,
-        name=user.name,
-        priority=user.priority if isinstance(user, Pod) else None,
-        count=count,
-        devices=devices,
-        state=_pod_state(cluster, user) if isinstance(user, Pod) else "a claim with no pod",
-    )
-
-
-def _pod_state(cluster: Cluster, pod: Pod) -> str:
-    preemptors = [
-        record.spec.preemptor.key
-        for record in cluster.indexed(Preemption, ("victim", pod.key)).values()
-        for victim in record.status.victims
-        if victim.uid == pod.uid
-        if victim.removed or (record.open and victim.state == VictimState.PLANNED)
-    ]
-    cause = f" for {min(preemptors)}" if preemptors else ""
-    if pod.terminating:
-        return f"leaving{cause}"
-    if notice := pod.annotations.get(keys.EVICT_AT):
-        return f"to go at {notice}{cause}"
-    return f"to go{cause}" if cause else ""
-
-
 def _open_preemption(record: Preemption) -> OpenPreemption:
-    victims = [victim for victim in record.status.victims if victim.state != VictimState.SPARED]
+    listed = [victim for victim in record.status.victims if victim.state != VictimState.SPARED]
+    victims = [victim for victim in listed if victim.action in (None, Action.EVICT)]
     return OpenPreemption(
         **asdict(record_row(record)),
         nodes=tuple(node.name for node in record.status.nodes),
         victims=len(victims),
         evicted=sum(victim.state != VictimState.PLANNED for victim in victims),
+        moves=tuple(
+            MoveRow(
+                namespace=victim.namespace,
+                name=victim.name,
+                action=victim.action,
+                node=victim.node,
+                to=victim.to,
+                replacement=victim.move.replacement if victim.move else "",
+                progress=_progress(victim),
+            )
+            for victim in listed
+            if victim.action and victim.action != Action.EVICT
+        ),
     )
+
+
+def _progress(victim: RecordedVictim) -> str:
+    move, evicted = victim.move, victim.state != VictimState.PLANNED
+    if move and move.failure:
+        return f"failed: {move.failure}"
+    if move and move.ready_at:
+        return "done" if evicted else "the replacement is Ready"
+    if move and move.replacement:
+        return "the replacement is not Ready yet"
+    if move and move.started_at:
+        return "waiting for a replacement"
+    return "gone before its move" if evicted else "not started"
 
 
 def _drains(cluster: Cluster) -> Iterator[DrainRow]:

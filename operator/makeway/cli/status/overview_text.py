@@ -10,16 +10,20 @@ from rich.text import Text
 from makeway.cli.drawing import plain, table
 from makeway.cli.explain.answer import SubjectRow
 from makeway.cli.explain.answer_text import OUTCOME_STYLES
-from makeway.cli.output import counted
-from makeway.cli.status.overview import DeviceGroup, Holder, NodeRow, Overview, WaiterRow
+from makeway.cli.output import counted, some
+from makeway.cli.status.devices import DeviceGroup, Holder, TaintedDevice
+from makeway.cli.status.overview import NodeRow, OpenPreemption, Overview, WaiterRow
 from makeway.model.meta import key_of
 from makeway.model.units import format_duration
 
 Cells = tuple[Text | str, ...]
+Marks = dict[int, tuple[str, str]]
+"""A character and its style, by the position of a device."""
 
 _MOST_MARKS = 16
 _COOL_TO_WARM = ("blue", "cyan", "green", "yellow", "magenta")
 _LEAVING = "red"
+_TAINTED = "bold red"
 
 
 def draw_overview(overview: Overview, limit: int | None) -> Iterator[Text | Table]:
@@ -39,19 +43,11 @@ def draw_overview(overview: Overview, limit: int | None) -> Iterator[Text | Tabl
         yield plain("Nothing is waiting.")
     if overview.preemptions:
         yield Text()
-        yield table(
-            ("PREEMPTION", "FOR", "PHASE", "EVICTED", "HOLDS"),
-            (
-                (
-                    p.name,
-                    _name(p.preemptor),
-                    p.phase,
-                    f"{p.evicted}/{p.victims}",
-                    ", ".join(p.nodes),
-                )
-                for p in overview.preemptions
-            ),
-        )
+        headings = ("PREEMPTION", "FOR", "PHASE", "EVICTED", "HOLDS")
+        yield table(headings, map(_preemption_cells, overview.preemptions))
+    if moves := [cells for each in overview.preemptions for cells in _move_cells(each)]:
+        yield Text()
+        yield table(("MOVE", "ACTION", "FROM", "TO", "FOR", "REPLACEMENT", "PROGRESS"), moves)
     if overview.drains:
         yield Text()
         yield table(
@@ -95,6 +91,11 @@ def _heading(overview: Overview) -> Iterator[Text]:
         totals[group.source] = used + group.used, total + group.total
     devices = [f"{used:,} of {total:,} {name} in use" for name, (used, total) in totals.items()]
     yield plain(", ".join([counted(len(overview.nodes), "node"), *devices]))
+    for each in overview.device_totals:
+        if each.stranded:
+            yield plain("Stranded", "yellow") + plain(
+                f": {each.stranded:,} of the cluster's {each.free:,} free {each.kind}"
+            )
 
 
 class _NodeTable:
@@ -108,10 +109,10 @@ class _NodeTable:
             {h.priority for group in groups for h in group.holders if h.priority is not None}
         )
         unicode = (sys.stdout.encoding or "").lower().startswith("utf")
-        self._used, self._free, self._other = "■□·" if unicode else "#-."
+        self._used, self._free, self._other, self._tainted = "■□·✗" if unicode else "#-.x"
 
     def draw(self) -> Table:
-        headings = ("NODE", "CPU", "MEMORY", "DEVICES", "HOLDER", "PRIORITY", "STATE")
+        headings = ("NODE", "CPU", "MEMORY", "DEVICES", "HOLDER", "PRIORITY", "GANG", "STATE")
         return table(headings, self._rows())
 
     def _rows(self) -> Iterator[Cells]:
@@ -124,19 +125,21 @@ class _NodeTable:
     def _block(self, start: Cells, groups: Sequence[DeviceGroup], state: Text) -> Iterator[Cells]:
         blank = ("", "", "")
         if not groups:
-            yield (*start, "", "", "", state)
+            yield (*start, "", "", "", "", state)
         for group in groups:
             places = _places(group)
-            styles = {
-                n: self._style(h) for h, own in zip(group.holders, places, strict=True) for n in own
+            used = {
+                place: (self._used, self._style(holder))
+                for holder, own in zip(group.holders, places, strict=True)
+                for place in own
             }
-            bar = self._marks(group, styles, self._free)
+            bar = self._marks(group, used | self._taint_marks(group, group.tainted), self._free)
             source = plain(group.source if self._name_sources else "", "dim")
-            yield (*start, bar + plain(f"{group.used}/{group.total}"), source, "", state)
+            yield (*start, bar + plain(f"{group.used}/{group.total}"), source, "", "", state)
             start, state = blank, Text()
             for holder, own in zip(group.holders, places, strict=True):
                 style = self._style(holder)
-                marks = self._marks(group, dict.fromkeys(own, style), self._other)
+                marks = self._marks(group, dict.fromkeys(own, (self._used, style)), self._other)
                 name = key_of(holder.namespace, holder.name)
                 priority = plain("" if holder.priority is None else holder.priority, style)
                 yield (
@@ -144,16 +147,23 @@ class _NodeTable:
                     marks or str(holder.count),
                     name,
                     priority,
+                    holder.gang,
                     plain(holder.state, style),
                 )
+            for taints in sorted({device.taints for device in group.tainted}):
+                devices = [device for device in group.tainted if device.taints == taints]
+                marks = self._marks(group, self._taint_marks(group, devices), self._other)
+                why = f"tainted {', '.join(taints)} ({some(device.name for device in devices)})"
+                yield (*blank, marks or str(len(devices)), "", "", "", plain(why, _TAINTED))
 
-    def _marks(self, group: DeviceGroup, styles: dict[int, str], rest: str) -> Text:
+    def _taint_marks(self, group: DeviceGroup, devices: Iterable[TaintedDevice]) -> Marks:
+        names = {device.name for device in devices}
+        return {n: (self._tainted, _TAINTED) for n, d in enumerate(group.devices) if d in names}
+
+    def _marks(self, group: DeviceGroup, marks: Marks, rest: str) -> Text:
         if group.total > _MOST_MARKS:
             return Text()
-        marks = [
-            (self._used, styles[n]) if n in styles else (rest, "dim") for n in range(group.total)
-        ]
-        return Text.assemble(*marks, " ")
+        return Text.assemble(*(marks.get(n, (rest, "dim")) for n in range(group.total)), " ")
 
     def _style(self, holder: Holder) -> str:
         if holder.priority is None:
@@ -194,6 +204,17 @@ def _node_state(node: NodeRow) -> Text:
 def _name(subject: SubjectRow) -> str:
     suffix = "" if subject.kind == "Pod" else f" ({subject.kind})"
     return key_of(subject.namespace, subject.name) + suffix
+
+
+def _preemption_cells(record: OpenPreemption) -> Cells:
+    evicted = f"{record.evicted}/{record.victims}"
+    return record.name, _name(record.preemptor), record.phase, evicted, ", ".join(record.nodes)
+
+
+def _move_cells(record: OpenPreemption) -> Iterator[Cells]:
+    for move in record.moves:
+        name, preemptor = key_of(move.namespace, move.name), _name(record.preemptor)
+        yield name, move.action, move.node, move.to, preemptor, move.replacement, move.progress
 
 
 def _waiter_cells(waiter: WaiterRow) -> Cells:
