@@ -117,7 +117,7 @@ class Cluster:
         return self._objects.get(kind, _EMPTY)
 
     def get(self, kind: type[S], key: str) -> S | None:
-        return self.all(kind).get(key)
+        return self._objects.get(kind, _EMPTY).get(key)
 
     def indexed(self, kind: type[S], index_key: Hashable) -> Mapping[str, S]:
         """The objects whose `index_keys` include this one."""
@@ -129,11 +129,11 @@ class Cluster:
 
     @property
     def pods(self) -> Mapping[str, Pod]:
-        return self.all(Pod)
+        return self._objects.get(Pod, _EMPTY)  # not through `all`: plans ask very often
 
     @property
     def nodes(self) -> Mapping[str, Node]:
-        return self.all(Node)
+        return self._objects.get(Node, _EMPTY)
 
     @property
     def paused(self) -> bool:

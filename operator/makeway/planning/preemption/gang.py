@@ -12,16 +12,15 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from makeway.fit.fitter import Fitter
 from makeway.fit.obstacle import Exhausted, StepLimit
-from makeway.fit.whatif import assume, vacate
 from makeway.model.cluster import Cluster
 from makeway.model.gangs.gang import Gang
 from makeway.model.pod import Pod
 from makeway.model.reasons import Code, Reason
 from makeway.model.reservations import PodAssignment
-from makeway.planning.gangs.assignment import assign_all, dependable
+from makeway.planning.gangs.assignment import assign_all
 from makeway.planning.gangs.search import Placer, PodSetRequest, domains_of, requests_of
+from makeway.planning.preemption.member_places import MemberPlaces
 from makeway.planning.preemption.reprieve import AssignmentCheck
 from makeway.planning.preemption.victims.candidates import (
     Candidates,
@@ -30,18 +29,16 @@ from makeway.planning.preemption.victims.candidates import (
     pods_of,
 )
 from makeway.planning.preemption.victims.cost import Cost, Selection
-from makeway.planning.preemption.victims.node_pruning import Survey
-from makeway.planning.preemption.victims.select_node import choose_victims
 from makeway.planning.snapshot import world_with
 
 _REASSIGNMENT_LIMIT = 2_000  # members times victims, up to which other nodes are tried
 _EVICT_ALL_LIMIT = 2_000  # pods on its nodes, up to which admission is tried without any of them
-_STEPS_PER_MEMBER = 30  # what placing one costs besides the steps that it counts
 
 
 @dataclass
 class GangChoice:
-    world: Cluster
+    places: MemberPlaces | None = None
+    """Those of the pod set that was placed last."""
     assignments: list[PodAssignment] = field(default_factory=list)
     groups: list[VictimGroup] = field(default_factory=list)
     total: Selection = field(default_factory=Selection)
@@ -59,6 +56,7 @@ class GangSearch(Placer[GangChoice]):
         self._steps = steps
         self._allowance = steps.left
         self._hold_key = candidates.snapshot.settings.hold_taint_key
+        self._world = candidates.snapshot.cluster
         self._ceiling: Cost | None = None
         self._spent = 0
         self._cut_short = False
@@ -67,6 +65,7 @@ class GangSearch(Placer[GangChoice]):
         self.most_assigned = 0
 
     def run(self, world: Cluster) -> GangChoice | None:
+        self._world = world
         requests = [replace(r, within=self._nodes) for r in requests_of(world, self._gang)]
         anywhere = self._plan(world, requests)
         if anywhere is None or all(r.required or not r.preferred for r in requests):
@@ -82,7 +81,7 @@ class GangSearch(Placer[GangChoice]):
     def _plan(self, world: Cluster, requests: Sequence[PodSetRequest]) -> GangChoice | None:
         best = None
         self._ceiling, self._spent = None, 0
-        for best in self.solutions(world, GangChoice(world), requests):
+        for best in self.solutions(world, GangChoice(), requests):
             self._ceiling = best.total.cost
             if not best.groups:
                 break
@@ -105,7 +104,7 @@ class GangSearch(Placer[GangChoice]):
     ) -> Iterator[GangChoice]:
         reasons: Counter[Reason] = Counter()
         choices, ceiling = [], self._ceiling
-        for nodes in _domains(state.world, request):
+        for nodes in _domains(self._world, request):
             if choice := self._assign_all(state, request.pods, nodes, ceiling, reasons):
                 choices.append(choice)
                 if last:
@@ -125,48 +124,30 @@ class GangSearch(Placer[GangChoice]):
         ceiling: Cost | None,
         reasons: Counter[Reason],
     ) -> GangChoice | None:
-        candidates, steps = self._candidates, self._steps
-        world = start.world.fork()
+        world = start.places.world() if start.places else self._world
+        places = MemberPlaces(world, nodes, self._candidates, self._steps, self._allowance)
         choice = GangChoice(
-            world, list(start.assignments), list(start.groups), start.total, start.cut_short
+            places, list(start.assignments), list(start.groups), start.total, start.cut_short
         )
-        survey: Survey | None = None
-        changed: Collection[str] = ()
-        for pod in pods:
-            steps.left = self._allowance
-            view = world.fork()
-            fitter = Fitter(view, pod, steps, ignore_taints=frozenset({self._hold_key}))
-            last, survey = survey, Survey(view, fitter, candidates, steps)
-            if last and last.question is not None and last.question is survey.question:
-                survey.carry_on(last, changed)
-            else:
-                fitter.screen()
-                survey.cover(nodes)
-                changed = nodes
-                self._spent += len(nodes) // 2
-            for name, reason in _soon_evicting(view, nodes.intersection(changed), pod):
-                survey.rule_out(name, reason)
-            spent = Selection(spent=choice.total.spent)
-            found = choose_victims(survey, candidates, steps, start=spent)
-            self._spent += self._allowance - steps.left + _STEPS_PER_MEMBER
-            if found.selection is None:
-                if ceiling is None:
-                    reasons.update(found.reasons + survey.reasons())
-                    self.most_assigned = max(self.most_assigned, len(choice.assignments))
-                return None
-            victims = pods_of(found.selection.groups)
-            choice.total = choice.total.joined(found.selection)
-            if ceiling is not None and choice.total.cost >= ceiling:
-                return None
-            for victim in victims:
-                vacate(world, victim)
-            assignment = PodAssignment(pod, found.node)
-            assume(world, assignment, steps)
-            changed = {found.node, *(victim.node for victim in victims)}
-            choice.assignments.append(assignment)
-            choice.groups += found.selection.groups
-            choice.cut_short |= found.cut_short
-        return choice
+        try:
+            for pod in pods:
+                found = places.cheapest(pod, choice.total)
+                if found.selection is None:
+                    if ceiling is None:
+                        reasons.update(found.reasons + places.reasons())
+                        self.most_assigned = max(self.most_assigned, len(choice.assignments))
+                    return None
+                choice.total = choice.total.joined(found.selection)
+                if ceiling is not None and choice.total.cost >= ceiling:
+                    return None
+                assignment = PodAssignment(pod, found.node)
+                places.take(assignment, pods_of(found.selection.groups))
+                choice.assignments.append(assignment)
+                choice.groups += found.selection.groups
+                choice.cut_short |= found.cut_short
+            return choice
+        finally:
+            self._spent += places.steps_spent
 
     def _after_evicting_all(
         self, world: Cluster, requests: Sequence[PodSetRequest]
@@ -183,7 +164,7 @@ class GangSearch(Placer[GangChoice]):
             for group in dict.fromkeys(map(candidates.group, residents))
             if isinstance(group, VictimGroup) and not self._beyond_budgets([group])
         ]
-        choice = GangChoice(world)
+        choice = GangChoice()
         self._steps.left = self._allowance
         try:
             if not self._reassign(world, choice, groups, requests):
@@ -240,10 +221,3 @@ def _domains(world: Cluster, request: PodSetRequest) -> list[set[str]]:
         return [set(request.nodes(world))]
     domains = domains_of(world, request.nodes(world), request.required)
     return [nodes for value, nodes in domains.items() if request.home in (None, value)]
-
-
-def _soon_evicting(world: Cluster, nodes: set[str], pod: Pod) -> Iterator[tuple[str, Reason]]:
-    for node in map(world.nodes.__getitem__, nodes):
-        if node.taints and node.ready and not dependable(node, pod):
-            taint = next(taint for taint in node.taints if taint.effect == "NoExecute")
-            yield node.name, Reason(Code.TAINT, taint.key)

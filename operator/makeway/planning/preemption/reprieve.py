@@ -1,6 +1,6 @@
 """Whether given pods fit their given nodes once given victims have gone, and who can be spared."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from makeway.fit.fitter import Fitter
@@ -59,6 +59,9 @@ class AssignmentCheck:
 
     def needed(self, groups: Sequence[VictimGroup]) -> list[VictimGroup]:
         """The groups that remain when all that can be spared have been, the costliest first."""
+        indispensable = self._indispensable(groups)
+        if len(indispensable) == len(groups):
+            return list(groups)
         local = is_local(
             self._world, (assignment.pod for assignment in self._assignments), self._steps
         )
@@ -81,9 +84,32 @@ class AssignmentCheck:
             return True
 
         for group in costliest_first(groups):
-            if fits_without(group):
+            if group not in indispensable and fits_without(group):
                 del kept[group]
         return list(kept)
+
+    def _indispensable(self, groups: Sequence[VictimGroup]) -> set[VictimGroup]:
+        """Those without which the rest cannot lift some obstacle, even for one member alone.
+
+        This takes one check for each member, where trying to spare them takes one for each victim.
+        """
+        groups_of: dict[str, list[VictimGroup]] = defaultdict(list)
+        for group in groups:
+            for pod in group.pods:
+                groups_of[pod.key].append(group)
+        found: set[VictimGroup] = set()
+        for assignment in self._assignments if groups else ():
+            for obstacle in self._obstacles_of(self._world, assignment):
+                if obstacle.reason.code in _ORDER_MATTERS:
+                    continue  # another member may lift it
+                excess = -obstacle.need
+                own: Counter[VictimGroup] = Counter()
+                for key in obstacle.relief.keys() & groups_of.keys():
+                    excess += obstacle.relief[key]
+                    if len(groups_of[key]) == 1:
+                        own[groups_of[key][0]] += obstacle.relief[key]
+                found.update(group for group, relief in own.items() if relief > excess)
+        return found
 
 
 def is_local(world: Cluster, pods: Iterable[Pod], steps: StepLimit) -> bool:

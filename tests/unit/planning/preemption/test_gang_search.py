@@ -12,8 +12,9 @@ from makeway.model.gangs.registry import gang_from
 from makeway.planning.gangs.admission import place_gang
 from makeway.planning.preemption.reprieve import AssignmentCheck
 from tests.unit.builders import node, pod
+from tests.unit.device_builders import device_class, holder, request, resource_slice, template
 from tests.unit.gang_builders import member, running_gang, waiting_gang, workload
-from tests.unit.planning.preemption.scene import codes, decision, policy, victims
+from tests.unit.planning.preemption.scene import app, codes, decision, policy, victims
 
 PRIORITY = 1000
 
@@ -81,6 +82,10 @@ def test_a_preferred_domain_is_not_worth_another_victim():
     assert len(victims(decision(racks(a1=1, b1=1, b2=1), policy(), running, gang, name="g-0"))) == 1
 
 
+def apart(role):
+    return {"podAntiAffinity": near(role, "kubernetes.io/hostname")["podAffinity"]}
+
+
 def random_case(rng):
     """CPUs by node, the running units as (priority, CPUs by pod and node), and the gang's sets."""
     sizes = {f"{rng.choice('ab')}{i}": rng.randint(2, 5) for i in range(rng.randint(2, 4))}
@@ -100,6 +105,8 @@ def random_case(rng):
             fields["nodeSelector"] = {"kubernetes.io/hostname": rng.choice(list(sizes))}
         if index and rng.random() < 0.4:
             fields["affinity"] = near("s0")
+        elif rng.random() < 0.25:
+            fields["affinity"] = apart(f"s{index}")
         where = rng.choice(({}, {}, {"required": "rack"}, {"preferred": "rack"}))
         sets.append(
             (f"s{index}", rng.randint(1, 2 if index == 0 or len(sets) < 2 else 1), where, fields)
@@ -115,7 +122,10 @@ def is_valid(sizes, staying, sets, nodes_by_set):
         in_racks = {name[0] for name in nodes}
         if "required" in where and len(in_racks) > 1:
             return False
-        if "affinity" in fields and not in_racks <= {name[0] for name in nodes_by_set[0]}:
+        affinity = fields.get("affinity", ())
+        if "podAffinity" in affinity and not in_racks <= {name[0] for name in nodes_by_set[0]}:
+            return False
+        if "podAntiAffinity" in affinity and len({*nodes}) < len(nodes):
             return False
         if "nodeSelector" in fields and {*nodes} != {*fields["nodeSelector"].values()}:
             return False
@@ -129,20 +139,49 @@ def can_fit(sizes, staying, sets):
     return any(is_valid(sizes, staying, sets, way) for way in itertools.product(*ways))
 
 
-@pytest.mark.parametrize("seed", range(4))
+def in_cpus(sizes, units, sets):
+    """Units of several pods are Workloads."""
+    running = [
+        running_gang(f"u{i}", *nodes, cpu=cpu, priority=priority)
+        if nodes[1:]
+        else pod(f"u{i}-0", on=nodes[0], cpu=cpu, priority=priority)
+        for i, (priority, cpu, nodes) in enumerate(units)
+    ]
+    return racks(**sizes), policy(), *running, gang_of(*sets)
+
+
+def in_devices(sizes, units, sets):
+    """The same amounts as DRA devices. A label makes the units, and a rule protects the highest."""
+    free, running = {name: iter(range(count)) for name, count in sizes.items()}, []
+    for i, (priority, count, nodes) in enumerate(units):
+        labels = {"unit": str(i), "app": "kept" if priority >= PRIORITY else "batch"}
+        for j, name in enumerate(nodes):
+            held = itertools.islice(free[name], count)
+            running += holder(f"u{i}-{j}", held, on=name, priority=priority % 100, labels=labels)
+
+    def claiming(fields):
+        claim = {"name": "gpu", "resourceClaimTemplateName": f"gpus-{fields['cpu']}"}
+        return {**fields, "cpu": 0, "resourceClaims": [claim]}
+
+    return (
+        racks(**sizes),
+        [resource_slice(name, count) for name, count in sizes.items()],
+        [device_class(), *(template(f"gpus-{n}", request(n)) for n in (1, 2, 3))],
+        policy(protect=[{"groupBy": ["unit"]}, {"match": app("kept"), "preemptible": False}]),
+        running,
+        gang_of(*((*rest, claiming(fields)) for *rest, fields in sets)),
+    )
+
+
+@pytest.mark.parametrize("objects", [in_cpus, in_devices])
+@pytest.mark.parametrize("seed", range(3))
 def test_if_the_gang_fits_without_its_permitted_victims_a_plan_is_found_that_spares_all_it_can(
-    seed,
+    seed, objects
 ):
     rng, outcomes = random.Random(seed), Counter()
     for _ in range(100):
         sizes, units, sets = case = random_case(rng)
-        running = [
-            running_gang(f"u{i}", *nodes, cpu=cpu, priority=priority)
-            if nodes[1:]
-            else pod(f"u{i}-0", on=nodes[0], cpu=cpu, priority=priority)
-            for i, (priority, cpu, nodes) in enumerate(units)
-        ]
-        decided = decision(racks(**sizes), policy(), *running, gang_of(*sets), name="s0-0")
+        decided = decision(*objects(*case), name="s0-0")
         outcomes[decided.outcome] += 1
 
         assert (decided.outcome == "Fits") == can_fit(sizes, units, sets), case

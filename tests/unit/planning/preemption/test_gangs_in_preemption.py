@@ -1,6 +1,7 @@
 """Gangs as victims and as preemptors."""
 
-from tests.unit.builders import node, pod
+from makeway.model.gangs.sources.coscheduling import CoschedulingPodGroup
+from tests.unit.builders import build, node, pod
 from tests.unit.gang_builders import (
     kueue_pod,
     kueue_workload,
@@ -98,3 +99,17 @@ def test_a_gang_evicts_nobody_from_a_node_that_would_soon_evict_the_gang():
     briefly = [{"key": "failing", "operator": "Exists", "tolerationSeconds": 60}]
     gang = waiting_gang("big", 1, cpu=4, priority=1000, tolerations=briefly)
     assert codes(decision(failing, policy(), loose("a"), gang, name="big-0")) == ["Taint"]
+
+
+def test_a_node_that_one_member_fills_takes_no_other_when_a_victim_gang_leaves_it_later():
+    running = pod("x", on="a", cpu=2), *running_gang("g", *"abc", cpu=1, priority=5)
+    others = pod("y", on="b", cpu=1, priority=2000), *loose("d", priority=2000)
+    decided = for_gang(running, pod("z", on="c", cpu=1, priority=6), others, count=3, cpu=3)
+    assert sorted(assignment.node for assignment in decided.plan.assignments) == ["a", "b", "c"]
+
+
+def test_members_that_need_more_than_a_group_can_spare_evict_it_whole_and_list_each_pod_once():
+    group = build(CoschedulingPodGroup, "g", spec={"minMember": 3})
+    running = loose(*"abcd", labels={"scheduling.x-k8s.io/pod-group": "g"})
+    assert victims(for_gang(group, running, count=1)) == ["on-d"]
+    assert victims(for_gang(group, running, count=2)) == ["on-a", "on-b", "on-c", "on-d"]
