@@ -5,6 +5,7 @@ from tests.e2e.gang_helpers import (
     RACK,
     gang,
     gated,
+    member,
     names,
     running_gang,
     uids,
@@ -116,3 +117,37 @@ def test_a_gang_that_can_never_fit_evicts_nobody(world):
     assert explained(world, workload)["outcome"] == "Blocked"
     stays(lambda: not world.preemptions() and not world.holds())
     assert world.evicted() == []
+
+
+def test_a_head_gets_the_only_node_that_it_fits_though_workers_would_find_it_cheapest(world):
+    world.node("big", gpus=2)
+    world.nodes(2, gpus=1)
+    victims = loose(world, "node-0", "node-1")
+    victims.append(world.wait_running(world.pod("on-big", node="big", gpus=2, priority=1)))
+    sets = [{"name": "workers", "count": 2}, {"name": "head", "count": 1}]
+    workload = world.workload("train", podSets=sets)
+    world.deployment("workers", 2, **member("train", pod_set="workers", gpus=1, priority=1000))
+    world.deployment("head", 1, **member("train", pod_set="head", gpus=2, priority=1000))
+    world.preemption_policy()
+
+    wait_on(world, "head", "big")
+    wait_on(world, "workers", "node-0", "node-1")
+    world.wait_preemption(workload, "Succeeded")
+    assert world.evicted() == names(victims)
+
+
+def test_members_that_keep_to_one_rack_by_affinity_cost_one_victim(world):
+    for name in ("a1", "a2", "a3", "b1", "b2", "b3"):
+        world.node(name, gpus=1, labels={RACK: name[0]})
+    *_, victim = loose(world, "a2", "a3", "b3")
+    term = {"topologyKey": RACK, "labelSelector": {"matchLabels": {"app": "leader"}}}
+    near = {"affinity": {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}
+    sets = [{"name": "workers", "count": 2}, {"name": "leader", "count": 1}]
+    workload = world.workload("serve", podSets=sets)
+    urgent = {"gpus": 1, "priority": 1000}
+    world.deployment("workers", 2, **member("serve", pod_set="workers", spec=near, **urgent))
+    world.deployment("leader", 1, **member("serve", pod_set="leader", **urgent))
+    world.preemption_policy()
+
+    wait_condition(world, workload, "PodsReady", "Ready")
+    assert world.evicted() == [victim.name]
