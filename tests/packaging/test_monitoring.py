@@ -26,6 +26,8 @@ HEALTHY = {
     "makeway_wasted_evictions_total": "3x400",
     'makeway_waiters{reason="Priority"}': "0x400",
     'makeway_reconcile_errors_total{controller="preemption"}': "2x400",
+    'makeway_refused_writes_total{resource="nodes"}': "0x381 3x18",  # one burst is no trouble
+    "makeway_guard_refusals_total": "0x384 50x15",
     "makeway_unreadable_objects": "0x400",
     'makeway_webhook_errors_total{webhook="guard"}': "0x400",
     'makeway_webhook_seconds_bucket{webhook="guard",le="1.0"}': "0+9x400",
@@ -42,6 +44,10 @@ TROUBLE = {
     "MakewayReconcileErrors": {
         'makeway_reconcile_errors_total{controller="preemption"}': "0+1x400"
     },
+    "MakewayWritesRefused": {
+        'makeway_refused_writes_total{resource="nodes"}': "0x360 1x9 2x9 3x9 4x9"
+    },
+    "MakewayGuardRefusing": {"makeway_guard_refusals_total": "0+60x400"},
     "MakewayUnreadableObjects": {"makeway_unreadable_objects": "1x400"},
     "MakewayWebhookErrors": {'makeway_webhook_errors_total{webhook="guard"}': "0+1x400"},
     "MakewayWebhookSlow": {'makeway_webhook_seconds_bucket{webhook="guard",le="1.0"}': "0+5x400"},
