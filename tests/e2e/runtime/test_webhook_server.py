@@ -101,6 +101,22 @@ def test_a_registration_that_is_edited_or_deleted_is_restored(world):
     world.wait_for(lambda: webhook(world, MUTATING) == wanted)
 
 
+def test_terms_that_a_managed_cluster_adds_to_the_selector_are_kept(world):
+    world.workload("gang")
+    hook = world.wait_for(lambda: webhook(world, MUTATING))
+    term = {"key": "example.com/managed-by", "operator": "NotIn", "values": ["provider"]}
+    hook["namespaceSelector"]["matchExpressions"].append(term)
+    edited = world.api.patch(world.api.get(MUTATING, "makeway"), {"webhooks": [hook]})
+
+    world.wait_for(lambda: is_gated(world))
+    world.stays(lambda: world.api.get(MUTATING, "makeway") == edited)
+    world.placement_policy(preferredFirst=["NodeAffinity"])
+
+    world.wait_for(lambda: webhook(world, MUTATING)["objectSelector"] == {})
+    assert webhook(world, MUTATING)["namespaceSelector"] == hook["namespaceSelector"]
+    world.api.delete(MUTATING, "makeway")
+
+
 def test_the_api_server_would_store_the_service_form_unchanged(world):
     endpoint = Endpoint("makeway", None, ["system:kube-scheduler", 'odd "user"'])
     hooks = {

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,7 @@ from makeway.kube.client.http import ApiClient
 from makeway.kube.informer.single_object import WatchedObject
 from makeway.kube.tls.certificates import Certificates
 from makeway.model import keys
+from makeway.model.backoff import backoff_after
 from makeway.model.meta import Object, Stored
 from makeway.model.policies.placement import PlacementPolicy
 from makeway.model.policies.preemption import PreemptionPolicy
@@ -31,6 +33,9 @@ _IS_PREEMPTION = (
     "object.status.conditions.exists(c, c.type == 'DisruptionTarget' && "
     f"c.status == 'True' && has(c.reason) && c.reason == '{PREEMPTED}')"
 )
+
+_PROMPT_CORRECTIONS = 3
+_LONGEST_PAUSE = 300
 
 Json = dict[str, Any]
 
@@ -112,6 +117,30 @@ def _rule(operation: str, resource: str) -> Json:
     }
 
 
+def _with_added_terms(wanted: Json, stored: Json) -> Json:
+    """Managed clusters, such as AKS, keep webhooks out of their own namespaces. That stands."""
+    selector = stored.get("namespaceSelector") or {}
+    (own,) = wanted["namespaceSelector"]["matchExpressions"]
+    terms = selector.get("matchExpressions") or []
+    covered = any(
+        (term["key"], term["operator"]) == (own["key"], own["operator"])
+        and set(own["values"]) <= set(term.get("values") or ())
+        for term in terms
+    )
+    terms = terms if covered else [own, *terms]
+    return {**wanted, "namespaceSelector": {**selector, "matchExpressions": terms}}
+
+
+@dataclass(frozen=True)
+class _Written:
+    wanted: Json
+    stored: list[Json]
+    """An API server may add to what it is sent; writing again would only repeat that."""
+    at: float
+    corrections: int
+    """How often in a row the same has had to be written again."""
+
+
 def watch_configurations(client: ApiClient) -> dict[str, WatchedObject[Any]]:
     shapes = {GUARD: ValidatingWebhookConfiguration, MUTATE: MutatingWebhookConfiguration}
     return {
@@ -140,7 +169,7 @@ class WebhookRegistrar(Controller):
         self._endpoint = endpoint
         self._certificates = certificates
         self._configurations = configurations
-        self._stored_as: dict[str, tuple[Json, list[Json]]] = {}
+        self._written: dict[str, _Written] = {}
         certificates.on_bundle = self.resync
         for watched in configurations.values():
             watched.on_change = self.resync
@@ -162,17 +191,37 @@ class WebhookRegistrar(Controller):
         all_pods = wanted is not None and not wanted["objectSelector"]
         if key == MUTATE and not (all_pods and current):
             self._announce(sees_new_pods=False)
+        pause = None
         if wanted is None:
+            self._written.pop(key, None)
             if current:
                 await watched.delete(through=client)
                 log.info("removed a webhook that nothing needs")
-        elif not (current and self._agrees(key, wanted, current.webhooks)):
-            metadata = {"labels": {"app.kubernetes.io/name": "makeway"}}
-            body = {"metadata": metadata, "webhooks": [wanted]}
-            self._stored_as[key] = wanted, (await watched.write(body, through=client)).webhooks
-            log.info("registered a webhook")
+        else:
+            pause = await self._register(key, wanted)
         if key == MUTATE:
-            self._announce(sees_new_pods=all_pods)
+            self._announce(sees_new_pods=all_pods and watched.current is not None)
+        return pause
+
+    async def _register(self, hook: str, wanted: Json) -> float | None:
+        """Returns the seconds to wait, if someone keeps undoing the write."""
+        watched, now = self._configurations[hook], self.runtime.clock.monotonic()
+        stored = watched.current.webhooks if watched.current else []
+        webhook = _with_added_terms(wanted, stored[0]) if stored else wanted
+        last = self._written.get(hook)
+        last = last if last and last.wanted == wanted else None
+        if stored == [webhook] or (last and last.stored == stored):
+            return None
+        corrections = last.corrections + 1 if last and now < last.at + 2 * _LONGEST_PAUSE else 0
+        if last and (excess := corrections - _PROMPT_CORRECTIONS) > 0:
+            if (left := last.at + backoff_after(excess, 5, _LONGEST_PAUSE) - now) > 0:
+                return math.ceil(left)
+            log.warning("another controller keeps changing the webhook's configuration")
+        metadata = {"labels": {"app.kubernetes.io/name": "makeway"}}
+        body = {"metadata": metadata, "webhooks": [webhook]}
+        answer = await watched.write(body, through=self.runtime.api.client)
+        self._written[hook] = _Written(wanted, answer.webhooks, now, corrections)
+        log.info("registered a webhook")
         return None
 
     def _announce(self, *, sees_new_pods: bool) -> None:
@@ -191,7 +240,3 @@ class WebhookRegistrar(Controller):
             return None
         all_pods = mutation.wanted_for_all_pods(cluster)
         return self._endpoint.mutating_webhook(bundle, all_pods=all_pods)
-
-    def _agrees(self, hook: str, wanted: Json, stored: list[Json]) -> bool:
-        # An API server may add to what it is sent; writing again would only repeat that.
-        return stored == [wanted] or self._stored_as.get(hook) == (wanted, stored)
