@@ -5,6 +5,7 @@ import signal
 from datetime import datetime
 
 from tests.harness.audit import SCHEDULER
+from tests.harness.command_line import on
 from tests.harness.explaining import explained, explained_victims
 from tests.harness.proxy import Proxy
 
@@ -107,6 +108,12 @@ def serve_a_control(make_world, cluster):
     other.wait_running(other.pod("filler", priority=1, cpu=1))
     other.preemption_policy(take_over=[other.priority_class(2, never=True)])
     served(other, other.pod("control", priority=2, never=True, cpu=1))
+
+
+def doctor(world, check, result):
+    """The findings of one check of `makeway doctor` that have this result."""
+    findings = on(world, "doctor", "-o", "json").json["checks"]
+    return [each for each in findings if (each["check"], each["result"]) == (check, result)]
 
 
 def notices(world):

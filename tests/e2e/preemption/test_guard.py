@@ -9,6 +9,7 @@ from tests.e2e.preemption_helpers import (
     apply_policy,
     budget,
     deleted_by_scheduler,
+    doctor,
     notices,
     refusal,
     running,
@@ -71,6 +72,20 @@ def test_a_guarded_budget_survives_and_the_preemptor_is_told_why(world, allowed)
     assert not deleted_by_scheduler(world)
     assert not world.evicted()
     assert all(pod.running and not pod.is_true("DisruptionTarget") for pod in map(world.get, web))
+
+
+def test_doctor_names_the_pod_for_which_the_scheduler_keeps_asking(world, monkeypatch):
+    monkeypatch.setattr("makeway.cli.doctor.guard._LASTING", -1)
+    two_replicas(world)
+    guard(world)
+    urgent = world.pod("urgent", priority=HIGH, cpu=2)
+
+    (warning,) = world.wait_for(lambda: doctor(world, "guard", "warn"))
+
+    assert f"for {world.namespace}/urgent, and is refused" in warning["message"]
+    assert world.operator.metric("makeway_guard_refusals_total")
+    world.delete(urgent)
+    assert doctor(world, "guard", "ok")
 
 
 def test_makeway_makes_the_room_safely_where_the_scheduler_was_refused(world):

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from cryptography import x509
 
-from makeway.cli.doctor.checks import Finding, failure, passed, warning
+from makeway.cli.doctor.finding import Finding, Install, failure, passed, reinstall, warning
 from makeway.cli.output import some
 from makeway.cli.snapshot.capture import View
 from makeway.cli.snapshot.live import WEBHOOK_KINDS, find, patiently, webhook_path
@@ -109,8 +109,9 @@ def needed_rights() -> Iterator[Right]:
             yield Right(verb, group, resource, name, own)
 
 
-async def check_rbac(client: ApiClient, view: View, account: str) -> list[Finding]:
-    namespace = view.settings.namespace
+async def check_rbac(install: Install) -> list[Finding]:
+    client, account = install.client, install.service_account
+    namespace = install.view.settings.namespace
     who = f"ServiceAccount {namespace}/{account}"
     path = (
         f"/api/v1/namespaces/{quote(namespace, safe='')}/serviceaccounts/{quote(account, safe='')}"
@@ -118,14 +119,14 @@ async def check_rbac(client: ApiClient, view: View, account: str) -> list[Findin
     rights = list(needed_rights())
     try:
         if await find(client, path, Object) is None:
-            return [warning("rbac", f"{who} does not exist", "kubectl apply -f manifests")]
+            return [warning("rbac", f"{who} does not exist", reinstall("manifests"))]
         ask = partial(_allowed, client, namespace, account)
         # One ahead of the rest, which would all be refused alike.
         verdicts = [await ask(rights[0]), *await asyncio.gather(*map(ask, rights[1:]))]
     except StatusError as error:
         return [warning("rbac", f"not checked: {error}")]
     if denied := {str(right) for right, ok in zip(rights, verdicts, strict=True) if not ok}:
-        return [failure("rbac", f"{who} may not {some(denied)}", "kubectl apply -f manifests")]
+        return [failure("rbac", f"{who} may not {some(denied)}", reinstall("manifests"))]
     return [passed("rbac", f"{who} has the {len(rights)} rights that the operator needs")]
 
 
@@ -149,7 +150,8 @@ async def _allowed(client: ApiClient, namespace: str, account: str, right: Right
     return client.decode(answer, _Review).status.allowed
 
 
-async def check_webhooks(client: ApiClient, view: View) -> list[Finding]:
+async def check_webhooks(install: Install) -> list[Finding]:
+    client, view = install.client, install.view
     needs = (
         (mutation.wanted(view.cluster), "a PlacementPolicy or Workload"),
         (guard.wanted(view.cluster), "a rule with `guard: true`"),

@@ -1,9 +1,9 @@
-"""The checks of `makeway doctor` that need only a view of the cluster."""
+"""The checks of `makeway doctor` on the install, the policies, holds and gates."""
 
 from collections.abc import Iterator
-from typing import Literal
 
-from makeway.cli.output import Row, counted, some
+from makeway.cli.doctor.finding import Finding, failure, passed, reinstall, warning
+from makeway.cli.output import counted, some
 from makeway.cli.snapshot.capture import View
 from makeway.cli.status.overview import all_policies
 from makeway.model import keys
@@ -29,33 +29,7 @@ _UNREADABLE_SHOWN = 5
 _SWEEP = "start the operator, which sweeps them, or run `makeway cleanup`"
 
 
-class Finding(Row, frozen=True, kw_only=True):
-    check: str
-    result: Literal["ok", "warn", "fail"]
-    message: str
-    remedy: str = ""
-
-
-def passed(check: str, message: str) -> Finding:
-    return Finding(check=check, result="ok", message=message)
-
-
-def warning(check: str, message: str, remedy: str = "") -> Finding:
-    return Finding(check=check, result="warn", message=message, remedy=remedy)
-
-
-def failure(check: str, message: str, remedy: str = "") -> Finding:
-    return Finding(check=check, result="fail", message=message, remedy=remedy)
-
-
-def check_view(view: View) -> Iterator[Finding]:
-    yield _crds(view)
-    yield from _leader(view)
-    yield _version(view)
-    yield _dra(view)
-    yield from _policies(view)
-    yield _holds(view)
-    yield from _gates(view)
+def check_objects(view: View) -> Iterator[Finding]:
     for (stored, key), cause in sorted(view.cluster.unreadable.items(), key=str)[
         :_UNREADABLE_SHOWN
     ]:
@@ -66,13 +40,14 @@ def check_view(view: View) -> Iterator[Finding]:
         )
 
 
-def _crds(view: View) -> Finding:
+def check_crds(view: View) -> Iterator[Finding]:
     if view.missing_crds:
-        return failure("crds", f"missing: {some(view.missing_crds)}", "kubectl apply -f crds")
-    return passed("crds", "all are served")
+        yield failure("crds", f"missing: {some(view.missing_crds)}", reinstall("crds"))
+    else:
+        yield passed("crds", "all are served")
 
 
-def _leader(view: View) -> Iterator[Finding]:
+def check_leader(view: View) -> Iterator[Finding]:
     namespace = view.settings.namespace
     if view.leader:
         yield passed("leader", f"{view.leader} holds the Lease")
@@ -88,30 +63,35 @@ def _leader(view: View) -> Iterator[Finding]:
         yield warning("leader", "makeway is paused", "makeway resume")
 
 
-def _version(view: View) -> Finding:
+def check_version(view: View) -> Iterator[Finding]:
     server = view.cluster.server_version
     if message := version_warning(server):
-        return warning("version", message, "upgrade makeway")
-    return passed("version", f"Kubernetes {server.git_version or 'of an unknown version'}")
+        yield warning("version", message, "upgrade makeway")
+    else:
+        yield passed("version", f"Kubernetes {server.git_version or 'of an unknown version'}")
 
 
-def _dra(view: View) -> Finding:
+def check_dra(view: View) -> Iterator[Finding]:
     if KIND_OF[ResourceClaim] in view.absent:
-        return warning(
+        yield warning(
             "dra",
             "resource.k8s.io/v1 is not served, so nothing is preempted for DRA devices",
             "use Kubernetes 1.34 or later",
         )
+        return
     classes, slices = view.cluster.all(DeviceClass), view.cluster.all(ResourceSlice)
     devices = sum(len(resource_slice.spec.devices) for resource_slice in slices.values())
     if not devices:
-        return warning("dra", "the API is served, but no driver publishes a device")
-    if not classes:
-        return warning("dra", "no DeviceClass exists, so no device can be claimed", "create one")
-    return passed("dra", f"{counted(devices, 'device')} in {counted(len(slices), 'ResourceSlice')}")
+        yield warning("dra", "the API is served, but no driver publishes a device")
+    elif not classes:
+        yield warning("dra", "no DeviceClass exists, so no device can be claimed", "create one")
+    else:
+        yield passed(
+            "dra", f"{counted(devices, 'device')} in {counted(len(slices), 'ResourceSlice')}"
+        )
 
 
-def _policies(view: View) -> Iterator[Finding]:
+def check_policies(view: View) -> Iterator[Finding]:
     policies = list(all_policies(view.cluster))
     findings = [
         Finding(
@@ -142,7 +122,7 @@ def _reported(policy: PreemptionPolicy | TaintPolicy | PlacementPolicy) -> list[
     return []
 
 
-def _holds(view: View) -> Finding:
+def check_holds(view: View) -> Iterator[Finding]:
     cluster, key = view.cluster, view.settings.hold_taint_key
     held = cluster.indexed(Node, ("taint", key))
     owned = {
@@ -153,13 +133,14 @@ def _holds(view: View) -> Finding:
     }
     values = {(name, taint.value) for name, node in held.items() if (taint := node.taint(key))}
     if orphans := [name for name, _ in values - owned]:
-        return failure("holds", f"no open Preemption owns the hold on {some(orphans)}", _SWEEP)
-    if held and not view.leader:
-        return failure("holds", f"no operator is there to release {some(held)}", _SWEEP)
-    return passed("holds", f"{len(held)} in place, each for a Preemption" if held else "none")
+        yield failure("holds", f"no open Preemption owns the hold on {some(orphans)}", _SWEEP)
+    elif held and not view.leader:
+        yield failure("holds", f"no operator is there to release {some(held)}", _SWEEP)
+    else:
+        yield passed("holds", f"{len(held)} in place, each for a Preemption" if held else "none")
 
 
-def _gates(view: View) -> list[Finding]:
+def check_gates(view: View) -> list[Finding]:
     gated = [pod for pod in view.cluster.indexed(Pod, "waiting").values() if pod.gates]
     stuck = [
         p.key for p in gated if keys.PLACEMENT_GATE in p.gates and view.now - p.created > _SETTLE

@@ -8,8 +8,8 @@ import typer
 from rich.text import Text
 
 from makeway.cli import options
-from makeway.cli.doctor.access_checks import check_rbac, check_webhooks
-from makeway.cli.doctor.checks import Finding, check_view
+from makeway.cli.doctor.finding import Finding, Install
+from makeway.cli.doctor.registry import run_checks
 from makeway.cli.drawing import plain, show, table
 from makeway.cli.output import counted, print_data
 from makeway.cli.snapshot.capture import view_of
@@ -45,12 +45,8 @@ def command(
 
 async def _examine(client: ApiClient, *, namespace: str, service_account: str) -> list[Finding]:
     operator = await read_operator(client, namespace)
-    view = view_of(await take_capture(client, operator, events=False))
-    return [
-        *check_view(view),
-        *await check_rbac(client, view, service_account),
-        *await check_webhooks(client, view),
-    ]
+    view = view_of(await take_capture(client, operator))
+    return await run_checks(Install(client, view, service_account))
 
 
 def _rows(findings: list[Finding]) -> Iterator[tuple[Text | str, ...]]:

@@ -10,6 +10,7 @@ from makeway.model.cluster import Cluster
 from makeway.planning.policy import Policies
 from makeway.planning.preemption.guard import Guard
 
+GUARDED = "Guarded"
 _THREADS = ThreadPoolExecutor(2, "guard")
 """Not the planners' threads: a review that waited for one would time out, and fail open."""
 
@@ -41,5 +42,5 @@ async def refusal(runtime: Runtime, pod_key: str, uid: str, *, dry_run: bool) ->
         return None
     metrics.GUARD_REFUSALS.inc()
     message = f"makeway guards this pod from the scheduler's preemption ({reason.code})"
-    runtime.events.emit(pod, "Guarded", f"{message}: {reason.message(pod.namespace)}")
+    runtime.events.emit(pod, GUARDED, f"{message}: {reason.message(pod.namespace)}")
     return message

@@ -74,6 +74,13 @@ class Guard:
                     return reason, False
         return None, all(self._may_override(pod, contender.priority) for contender, _ in cases)
 
+    def refused_preemptors(self, pod: Pod) -> list[Pod]:
+        """The waiting pods for which the scheduler would ask for this one, and be refused."""
+        state = self._snapshot.cluster.states.get(pod.node)
+        if state is None or self.verdict(pod)[0] is None:
+            return []
+        return [contender for contender, victims in self._cases(pod, state) if pod in victims]
+
     def _cases(self, pod: Pod, state: NodeState) -> Iterable[tuple[Pod, list[Pod]]]:
         cluster = self._snapshot.cluster
         waiting = sorted(cluster.indexed(Pod, "waiting").values(), key=lambda p: -p.created)
