@@ -74,6 +74,11 @@ class WorkQueue:
             lane.debounced.add(key)
         self._schedule(lane, key, priority, delay)
 
+    def has(self, controller: str, key: str) -> bool:
+        """Whether the key is running, or only waits for a worker."""
+        lane = self._lanes.get(controller)
+        return lane is not None and (key in lane.running or key in lane.due)
+
     def waive(self, controller: str, key: str) -> None:
         """Do not count this run of the key against its namespace's share."""
         if (lane := self._lanes.get(controller)) and key in lane.running:

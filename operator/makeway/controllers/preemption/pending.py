@@ -8,6 +8,7 @@ from functools import partial
 
 from makeway.controllers.preemption.blocked_counts import BlockedCounts
 from makeway.controllers.preemption.create import PreemptionCreator
+from makeway.controllers.preemption.planning import PLANNING, POD
 from makeway.controllers.preemption.policy_status import update_policy_status
 from makeway.controllers.preemption.queueing_hints import WATCHED, hints_for
 from makeway.controllers.preemption.unschedulable_queue import (
@@ -61,11 +62,10 @@ _SILENT = (
     Code.INCOMPLETE,
     Code.BACKOFF,
 )
-_POD = "pod"
 
 
 def _key(source: Pod | Object) -> str:
-    return f"{_POD if isinstance(source, Pod) else adapter_of(source).name}/{source.key}"
+    return f"{POD if isinstance(source, Pod) else adapter_of(source).name}/{source.key}"
 
 
 def _scheduling_inputs(pod: Pod) -> object:
@@ -90,7 +90,7 @@ def _costly_rest(group: WaiterGroup) -> float:
 class PendingController(Controller):
     """Keyed by `pod/namespace/name`, or likewise by the name of a gang's adapter."""
 
-    name = "planning"
+    name = PLANNING
     workers = 4
     """They plan one at a time, so each further worker is a further plan ahead of a newcomer."""
     watches = (*WATCHED, PriorityClass)
@@ -218,7 +218,7 @@ class PendingController(Controller):
     def _preemptor(self, key: str) -> Preemptor | None:
         cluster = self.runtime.cluster
         kind, _, name = key.partition("/")
-        source = cluster.pods.get(name) if kind == _POD else ADAPTER_NAMED[kind].get(cluster, name)
+        source = cluster.pods.get(name) if kind == POD else ADAPTER_NAMED[kind].get(cluster, name)
         if source is None:
             return None
         preemptor = preemptor_for(cluster, source)

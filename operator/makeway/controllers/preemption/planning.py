@@ -3,18 +3,30 @@
 import asyncio
 from typing import Any
 
+from makeway.controllers.runtime import Runtime
 from makeway.fit.obstacle import StepLimit
 from makeway.kube import metrics
+from makeway.model.pod import Pod
 from makeway.model.reasons import Code, Reason
 from makeway.planning.preemption.plan import Decision
 from makeway.planning.preemption.planner import FULL_STEPS, decide
 from makeway.planning.preemption.preemptor import Preemptor
 from makeway.planning.snapshot import Snapshot
 
+PLANNING = "planning"
+"""The name of the controller that plans for waiting pods and gangs."""
+POD = "pod"
+"""What the key of a pod that is no gang's member begins with."""
+
 _QUICK_STEPS = 10_000
 """What a search may cost while it keeps all others waiting: about a tenth of a second."""
 _QUICK_MEMBERS = 32
 TOO_LARGE = Reason(Code.TOO_COMPLEX, "a plan that fits into one API object")
+
+
+def is_being_planned_for(runtime: Runtime, pod: Pod) -> bool:
+    """Whether its quick search is due or under way."""
+    return runtime.queue.has(PLANNING, f"{POD}/{pod.key}")
 
 
 async def quick_decision(
