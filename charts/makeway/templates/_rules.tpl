@@ -68,7 +68,7 @@
   resources: [workloads]
   verbs: [get, list, watch, patch]
 - apiGroups: [kueue.x-k8s.io]
-  resources: [workloadpriorityclasses]
+  resources: [resourceflavors, workloadpriorityclasses]
   verbs: [get, list, watch]
 - apiGroups: [kueue.x-k8s.io]
   resources: [workloads/status]

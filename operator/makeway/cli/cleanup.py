@@ -20,6 +20,7 @@ from makeway.cli.snapshot.live import (
     webhook_path,
     with_client,
 )
+from makeway.controllers.kueue.keep_out import release
 from makeway.controllers.preemption.status import save_record
 from makeway.kube.actions.detach import reattach
 from makeway.kube.actions.gates import ungate
@@ -33,6 +34,7 @@ from makeway.model import keys
 from makeway.model.cluster import Cluster
 from makeway.model.errors import MakewayError
 from makeway.model.kinds import KIND_OF
+from makeway.model.kueue import KueueWorkload
 from makeway.model.meta import Object, key_of
 from makeway.model.node import Node
 from makeway.model.pod import Pod
@@ -102,7 +104,7 @@ async def _clean(
         )
     # The webhooks go before the pods are listed, so that no pod is gated behind the list.
     results = await _carry_out([step async for step in _webhook_steps(client)], dry_run)
-    kinds = [KIND_OF[stored] for stored in (Pod, Node, Preemption)]
+    kinds = [KIND_OF[stored] for stored in (Pod, Node, Preemption, KueueWorkload)]
     view = view_of(await take_capture(client, operator, kinds, events=False))
     cluster = view.cluster
     api = Api(client)
@@ -110,6 +112,7 @@ async def _clean(
     holds = list(_hold_steps(api, cluster, hold_keys))
     for steps in (holds, _pod_steps(api, cluster, held={step.key for step in holds})):
         results += await _carry_out(list(steps), dry_run)
+    results += await _carry_out(list(_keep_out_steps(api, view)), dry_run)
     # Last, since a record may be all that tells which key its holds have.
     results += await _carry_out(list(_record_steps(api, view)), dry_run)
     for (stored, key), cause in cluster.unreadable.items():
@@ -162,7 +165,7 @@ def _pod_steps(api: Api, cluster: Cluster, held: set[str]) -> Iterator[_Step]:
         ours = key in nominees or (pod.never_preempts and pod.nominated_node in held)
         if ours and pod.waiting and pod.nominated_node:
             yield _Step("nomination", "Pod", key, partial(nominate, api, pod, ""))
-        for gate in (keys.WORKLOAD_GATE, keys.PLACEMENT_GATE):
+        for gate in (keys.WORKLOAD_GATE, keys.PLACEMENT_GATE, keys.HOLD_GATE):
             if gate in pod.gates:
                 yield _Step(f"gate {gate}", "Pod", key, partial(ungate, api, pod, gate))
         if keys.EVICT_AT in pod.annotations:
@@ -178,6 +181,12 @@ def _replacement(cluster: Cluster, pod: Pod) -> Pod | None:
             if victim.uid == pod.uid:
                 return replacement_of(cluster, victim)
     return None
+
+
+def _keep_out_steps(api: Api, view: View) -> Iterator[_Step]:
+    for key, workload in sorted(view.cluster.indexed(KueueWorkload, "kept-out").items()):
+        let_in = partial(release, api, workload, "`makeway cleanup` was run", view.now)
+        yield _Step("requeue delay", "Workload", key, let_in)
 
 
 def _record_steps(api: Api, view: View) -> Iterator[_Step]:

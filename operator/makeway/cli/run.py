@@ -28,6 +28,11 @@ class LogLevel(StrEnum):
     ERROR = "error"
 
 
+class KueuePriority(StrEnum):
+    POD = "pod"
+    WORKLOAD = "workload"
+
+
 def _flag(flag: str, metavar: str, words: str) -> Any:
     return typer.Option(flag, metavar=metavar, help=words)
 
@@ -84,6 +89,10 @@ def command(
             help="The stock scheduler frees a node's own DRA devices: leave those cases to it.",
         ),
     ] = False,
+    kueue_priority: Annotated[
+        KueuePriority,
+        typer.Option("--kueue-priority", help="Rank a Kueue gang by this one's priority."),
+    ] = KueuePriority.POD,
     release_margin: Annotated[
         str,
         _flag("--release-margin", "DURATION", "How long a victim may outstay its grace period."),
@@ -131,6 +140,8 @@ def command(
         record_ttl=_seconds("--record-ttl", record_ttl),
         max_records=None if max_records is None else _count("--max-records", max_records, least=0),
         scheduler_preempts_devices=scheduler_preempts_devices,
+        kueue_priority="workload" if kueue_priority is KueuePriority.WORKLOAD else "pod",
+        serves_webhooks=webhook_address is not None,
         release_margin=_seconds("--release-margin", release_margin),
         refusal_wait=_seconds("--refusal-wait", refusal_wait),
         backoff=_seconds("--backoff", backoff, least=0.1),

@@ -15,6 +15,7 @@ from makeway.kube.informer.cache import Cache
 from makeway.kube.leader_election import Leadership
 from makeway.kube.workqueue import WorkQueue
 from makeway.model.cluster import Cluster
+from makeway.model.gangs.kueue import ranking_for
 from makeway.model.meta import Stored
 from makeway.model.settings import Settings
 from makeway.planning.snapshot import Snapshot
@@ -41,6 +42,9 @@ class Runtime:
     """Whether the stock scheduler has been seen to preempt for DRA devices."""
     sees_new_pods: bool | None = None
     """Whether the mutating webhook is registered for all pods. None until the registrar knows."""
+
+    def __post_init__(self) -> None:
+        self.cluster.rank_by(ranking_for(self.settings))
 
     @cached_property
     def executor(self) -> EvictionExecutor:

@@ -1,6 +1,6 @@
 """The controllers that a leader runs."""
 
-from makeway.controllers import placement, preemption, recovery, workloads
+from makeway.controllers import kueue, placement, preemption, recovery, workloads
 from makeway.controllers.runtime import Controller
 
 CONTROLLERS: tuple[type[Controller], ...] = (
@@ -8,4 +8,5 @@ CONTROLLERS: tuple[type[Controller], ...] = (
     *workloads.CONTROLLERS,
     *recovery.CONTROLLERS,
     *placement.CONTROLLERS,
+    *kueue.CONTROLLERS,
 )

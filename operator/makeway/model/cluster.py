@@ -6,7 +6,7 @@ out is immutable too, so `is` tells whether anything in it has changed.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from immutables import Map
 
@@ -73,6 +73,16 @@ def _free(state: NodeState) -> dict[str, int]:
     return free
 
 
+class Ranking(Protocol):
+    """Gives pods another priority than the scheduler's, from objects of one kind."""
+
+    @property
+    def kind(self) -> type[Stored]: ...
+    def priority_of(self, cluster: "Cluster", pod: Pod) -> int | None: ...
+    def pods_to_rank(self, cluster: "Cluster", old: Any, new: Any) -> Iterable[Pod]:
+        """The pods whose priority may have changed with an object of that kind."""
+
+
 class Cluster:
     """Objects by type and key. The order of every map is arbitrary: sort where it matters."""
 
@@ -93,6 +103,7 @@ class Cluster:
         """Objects that exist but could not be decoded, by type and key, with the cause."""
         self.unreadable_scopes: Map[tuple[type[Stored], str], Scope] = _EMPTY
         """What each of those concerns. One that is missing here may concern anything."""
+        self.ranking: Ranking | None = None
         self.server_version = ServerVersion()
         self.minor = 0
         """The scheduler is taken to be Kubernetes 1.`minor`: the API server's version, or
@@ -181,6 +192,12 @@ class Cluster:
         namespace = self.get(Namespace, name)
         return namespace.metadata.labels if namespace else {"kubernetes.io/metadata.name": name}
 
+    def rank_by(self, ranking: Ranking | None) -> None:
+        if ranking is not self.ranking:
+            self.ranking = ranking
+            for pod in self.pods.values():
+                self.put(pod.ranked(None))
+
     def set_server_version(self, version: ServerVersion) -> None:
         self.server_version = version
         self._set_minor(version.minor or self.minor)
@@ -216,7 +233,9 @@ class Cluster:
         """Add an object, or replace the one with its key."""
         kind = type(obj)
         if type(obj) is Pod and (obj.needs.requests_by_version or obj.groups):
-            obj = self._as_scheduled(obj)
+            obj = self._as_scheduled(obj.ranked(None))
+        if self.ranking and type(obj) is Pod:
+            obj = obj.ranked(self.ranking.priority_of(self, obj))
         table = self._objects.get(kind, _EMPTY)
         self._objects[kind] = table.set(obj.key, obj)
         self._reindex(kind, obj.key, table.get(obj.key), obj)
@@ -286,6 +305,9 @@ class Cluster:
             self._devices_changed(pools, [])
         elif kind is PreemptionPolicy:
             self._policies_changed()
+        elif self.ranking and kind is self.ranking.kind:
+            for pod in self.ranking.pods_to_rank(self, old, new):
+                self.put(pod)
         else:
             self._declaration_changed(kind, key)
 

@@ -16,6 +16,7 @@ READY_TO_EVICT = "makeway.dev/ready-to-evict"
 CHECKPOINTED_AT = "makeway.dev/checkpointed-at"
 MOVING = "makeway.dev/moving"
 HOLD_TAINT = "makeway.dev/hold"
+HOLD_GATE = "makeway.dev/hold"
 BEFORE_HOLD = "makeway.dev/before-hold"
 SETTINGS = "makeway.dev/settings"
 

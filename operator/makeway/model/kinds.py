@@ -6,7 +6,7 @@ from typing import Any
 
 from makeway.model import core, deployments, devices, keys, owners, quotas, volumes
 from makeway.model.gangs.sources import SOURCES
-from makeway.model.kueue import KueueWorkload
+from makeway.model.kueue import KueueWorkload, ResourceFlavor, WorkloadPriorityClass
 from makeway.model.meta import Object, Stored
 from makeway.model.node import Node, NodeManifest, slim_node
 from makeway.model.pod import Pod, slim_pod
@@ -121,6 +121,20 @@ KINDS: tuple[Kind, ...] = (
         namespaced=True,
         optional=True,
         custom=True,
+    ),
+    *(
+        _kind(
+            stored,
+            f"{plural}.kueue.x-k8s.io",
+            *("v1beta2", "v1beta1"),
+            optional=True,
+            dispensable=True,
+            custom=True,
+        )
+        for stored, plural in (
+            (ResourceFlavor, "resourceflavors"),
+            (WorkloadPriorityClass, "workloadpriorityclasses"),
+        )
     ),
     *(
         _kind(

@@ -1,11 +1,37 @@
-"""Kueue's Workload, in v1beta2 and v1beta1. They differ here only in the topology assignment."""
+"""Kueue's Workload and what it refers to, in v1beta2 and v1beta1."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterator
 
 from makeway.model import keys
-from makeway.model.meta import Condition, Object, Shape, is_true
+from makeway.model.meta import Condition, Metadata, Object, Shape, is_true
+from makeway.model.podspec import PodSpec
+from makeway.model.selectors import Toleration
 from makeway.model.workloads import EVICTED, FINISHED, PodSet, RequeueState, UnhealthyNode
+
+KEPT_OUT = "makeway.dev/KeptOut"
+"""The condition of a Workload that makeway has stopped, and whose requeue it puts off."""
+PRIORITY_CLASS_LABEL = "kueue.x-k8s.io/priority-class"
+
+
+class FlavorSpec(Shape, frozen=True):
+    node_labels: dict[str, str] = {}
+    tolerations: tuple[Toleration, ...] = ()
+    topology_name: str = ""
+
+
+class ResourceFlavor(Object, frozen=True):
+    """Kueue adds its labels and tolerations to the pods that it admits on it."""
+
+    spec: FlavorSpec = FlavorSpec()
+
+    def index_keys(self) -> Iterator[Hashable]:
+        if self.spec.topology_name:
+            yield "topology-aware"
+
+
+class WorkloadPriorityClass(Object, frozen=True):
+    value: int = 0
 
 
 class Domain(Shape, frozen=True):
@@ -70,6 +96,8 @@ class TopologyAssignment(Shape, frozen=True):
 class KueueAssignment(Shape, frozen=True):
     name: str = "main"
     count: int | None = None
+    flavors: dict[str, str] = {}
+    """By resource."""
     topology_assignment: TopologyAssignment | None = None
 
 
@@ -82,9 +110,37 @@ class ReclaimablePods(Shape, frozen=True):
     count: int = 0
 
 
+class KueueTemplate(Shape, frozen=True):
+    metadata: Metadata = Metadata()
+    spec: PodSpec = PodSpec()
+
+
+class KueuePodSet(PodSet, frozen=True):
+    template: KueueTemplate | None = None
+
+
+class PriorityClassRef(Shape, frozen=True):
+    kind: str = ""
+
+
+class AdmissionCheck(Shape, frozen=True):
+    name: str = ""
+
+
 class KueueSpec(Shape, frozen=True):
-    pod_sets: tuple[PodSet, ...] = ()
+    pod_sets: tuple[KueuePodSet, ...] = ()
     active: bool = True
+    priority: int | None = None
+    priority_class_ref: PriorityClassRef | None = None
+    """In v1beta2."""
+    priority_class_source: str = ""
+    """In v1beta1."""
+
+    @property
+    def has_workload_priority_class(self) -> bool:
+        if self.priority_class_ref:
+            return self.priority_class_ref.kind == "WorkloadPriorityClass"
+        return self.priority_class_source == "kueue.x-k8s.io/workloadpriorityclass"
 
 
 class KueueStatus(Shape, frozen=True):
@@ -93,6 +149,7 @@ class KueueStatus(Shape, frozen=True):
     """The nodes that Kueue itself is replacing."""
     reclaimable_pods: tuple[ReclaimablePods, ...] = ()
     requeue_state: RequeueState | None = None
+    admission_checks: tuple[AdmissionCheck, ...] = ()
     conditions: tuple[Condition, ...] = ()
 
 
@@ -118,8 +175,20 @@ class KueueWorkload(Object, frozen=True):
     def topology_aware(self) -> bool:
         return any(assignment.topology_assignment for assignment in self.assignments)
 
+    @property
+    def kept_out(self) -> bool:
+        return is_true(self.status.conditions, KEPT_OUT)
+
+    def unfinished_pods(self, pod_set: PodSet) -> int:
+        done = (each.count for each in self.status.reclaimable_pods if each.name == pod_set.name)
+        return pod_set.count - sum(done)
+
     def index_keys(self) -> Iterator[Hashable]:
         yield ("namespace", self.namespace)
+        if self.kept_out:
+            yield "kept-out"
+        if self.spec.has_workload_priority_class and not self.finished:
+            yield "workload-priority-class"
         for owner in self.metadata.owner_references:
             yield ("owner", self.namespace, owner.uid)
         if self.assignments:

@@ -96,6 +96,22 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """Each group that it names, after the name of the `GroupSource`."""
     as_declared: tuple[int, str, bool, str] | None = None
     """What `in_group` has replaced."""
+    unranked_priority: int | None = None
+    """What `ranked` has replaced."""
+
+    @property
+    def scheduler_priority(self) -> int:
+        """The priority that the stock scheduler goes by. makeway goes by `priority`."""
+        return self.priority if self.unranked_priority is None else self.unranked_priority
+
+    def ranked(self, priority: int | None) -> "Pod":
+        """With that priority in makeway's eyes, or for None with the scheduler's."""
+        if priority is None and self.unranked_priority is None:
+            return self
+        own = self.scheduler_priority
+        if priority is None:
+            return msgspec.structs.replace(self, priority=own, unranked_priority=None)
+        return msgspec.structs.replace(self, priority=priority, unranked_priority=own)
 
     @property
     def terminating(self) -> bool:
@@ -172,6 +188,8 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
             yield "waiting"
             if self.nominated_node:
                 yield "nominated"
+            if keys.HOLD_GATE in self.gates:
+                yield ("gate", keys.HOLD_GATE)
         elif self.occupies:
             if self.terminating:
                 yield "terminating"

@@ -165,12 +165,13 @@ class Code(StrEnum):
     KUEUE_NODE = (
         "KueueAssignedNode",
         "a hold would make Kueue evict a Workload that is assigned to the node",
-        "wait for that Workload's pods to start",
+        "tolerate the hold's taint in Kueue's ResourceFlavor or the pod templates;"
+        " against a victim's replacement, --webhook-address is enough",
     )
     HOLD_NOT_TOLERATED = (
         "HoldNotTolerated",
         "the Kueue Workload has a topology assignment and does not tolerate taint {}",
-        "tolerate that key, with operator Exists, in its pod templates",
+        "tolerate that key, with operator Exists, in its pod templates or its ResourceFlavor",
     )
 
     # Why the pods in the way may not be moved.

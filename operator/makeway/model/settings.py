@@ -1,5 +1,7 @@
 """The flags of `makeway run` that decisions depend on, with their defaults."""
 
+from typing import Literal
+
 import msgspec
 
 from makeway.model import keys
@@ -20,6 +22,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     max_records: int | None = None
     scheduler_preempts_devices: bool = False
     """Whether the stock scheduler frees DRA devices itself, where they are local to a node."""
+    kueue_priority: Literal["pod", "workload"] = "pod"
+    serves_webhooks: bool = False
     release_margin: float = 30
     """How long past its grace period a victim may stay before it counts as overdue."""
     refusal_wait: float = 60

@@ -27,7 +27,7 @@ def cannot_be_honoured(cluster: Cluster, pod: Pod, settings: Settings) -> bool:
     leaving: Set[str] = {
         key
         for key, other in state.pods.items()
-        if other.terminating or (frees_lower and other.priority < pod.priority)
+        if other.terminating or (frees_lower and other.scheduler_priority < pod.scheduler_priority)
     }
     hold = frozenset({settings.hold_taint_key})
     try:

@@ -12,6 +12,7 @@ from makeway.model.policies.preemption import Preempt, PreemptionPolicy, Protect
 from makeway.model.policies.taint import TaintPolicy
 from makeway.model.selectors import LabelSelector
 from makeway.model.units import parse_duration
+from makeway.planning.kueue.priorities import IGNORED_CLASSES, ignores_priority_classes
 from makeway.planning.placement.default_spread import missing_topology_keys
 from makeway.planning.policy import Policies
 
@@ -39,6 +40,8 @@ def mistakes_in(
             yield from _in_take_over(cluster, rule)
             yield from _in_sides(cluster, rule)
             yield from _left_to_scheduler(cluster, policy, rule)
+            if ignores_priority_classes(cluster):
+                yield Mistake(IGNORED_CLASSES, "run makeway with --kueue-priority=workload")
         if relocate := policy.spec.relocate:
             matches += [relocate.for_, relocate.from_]
             yield from _in_relocate(cluster, relocate)

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from makeway.model import keys
 from makeway.model.cluster import Cluster
-from makeway.model.gangs.registry import gang_from, nodes_unsafe_to_hold, workload_of
+from makeway.model.gangs.registry import gang_from, workload_of
 from makeway.model.owners import Job
 from makeway.model.pins import pinned_affinity, stand_in
 from makeway.planning.gangs.unfilled_slots import vacancies
@@ -174,11 +174,3 @@ def test_kueues_members_are_found_through_the_jobs_of_a_job_set():
     gang = gang_of(kueue_workload("w", 1, owners=[owned_by("JobSet", "set")]), child, owned)
 
     assert names(gang.members) == ["owned"]
-
-
-def test_a_node_that_kueue_has_assigned_and_not_yet_filled_is_unsafe_to_hold():
-    source = kueue_workload("w", 2, topology=on_hosts("a", "b"))
-    cluster = Cluster([source, kueue_pod("w", "p", on="a")])
-
-    assert nodes_unsafe_to_hold(cluster) == {"b"}
-    assert nodes_unsafe_to_hold(cluster, but=source.uid) == set()

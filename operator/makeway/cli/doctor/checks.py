@@ -145,6 +145,8 @@ def check_gates(view: View) -> list[Finding]:
     stuck = [
         p.key for p in gated if keys.PLACEMENT_GATE in p.gates and view.now - p.created > _SETTLE
     ]
+    longest = _SETTLE + (view.settings.max_hold if view.leader else 0)
+    held = [p.key for p in gated if keys.HOLD_GATE in p.gates and view.now - p.created > longest]
     homeless = [
         pod.key
         for pod in gated
@@ -154,6 +156,8 @@ def check_gates(view: View) -> list[Finding]:
     findings = []
     if stuck:
         findings.append(failure("gates", f"the placement gate is stuck on {some(stuck)}", _SWEEP))
+    if held:
+        findings.append(failure("gates", f"the hold's gate is stuck on {some(held)}", _SWEEP))
     if homeless:
         findings.append(
             warning(

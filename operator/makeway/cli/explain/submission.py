@@ -29,6 +29,7 @@ from makeway.model.policies.preemption import PreemptionPolicy
 from makeway.model.policies.taint import TaintPolicy
 from makeway.model.volumes import PersistentVolumeClaim, StorageClass
 from makeway.model.workloads import Workload
+from makeway.planning.kueue.priorities import as_ranked
 from makeway.planning.placement.default_spread import default_spread
 
 T = TypeVar("T")
@@ -221,6 +222,7 @@ def _pod(world: Cluster, document: Document, template: Template, index: int, now
     body = template.pod(index)
     try:
         pod = slim_pod(admit(_convert(document, body, PodManifest, template.path), world))
+        pod = as_ranked(world, pod, _metadata(document).get("labels"))
     except ValueError as error:
         raise document.error(str(error)) from error
     for name, spec in template.claim_templates.items():

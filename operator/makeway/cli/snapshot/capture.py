@@ -20,6 +20,7 @@ from makeway.model import keys
 from makeway.model.cluster import Cluster
 from makeway.model.decoding import decoder
 from makeway.model.errors import MakewayError
+from makeway.model.gangs.kueue import ranking_for
 from makeway.model.kinds import KINDS, Kind
 from makeway.model.meta import Object
 from makeway.model.settings import Settings
@@ -110,6 +111,7 @@ def view_of(capture: Capture) -> View:
         scopes = capture.unreadable_scopes.get(name, {})
         for key, cause in capture.unreadable.get(name, {}).items():
             cluster.mark_unreadable(kind.stored, key, cause, scopes.get(key))
+    cluster.rank_by(ranking_for(capture.settings))
     return View(
         cluster=cluster,
         now=capture.taken_at.timestamp(),

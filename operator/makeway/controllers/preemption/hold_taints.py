@@ -12,11 +12,13 @@ from makeway.kube import metrics
 from makeway.kube.actions.holds import set_hold, tolerate
 from makeway.model import keys
 from makeway.model.cluster import Cluster
-from makeway.model.meta import Stored
+from makeway.model.gangs.registry import GANG_KINDS, adapter_of
+from makeway.model.meta import Object, Stored
 from makeway.model.node import Node
 from makeway.model.pod import Pod
 from makeway.model.reservations import Reservation, hold_taint
 from makeway.model.selectors import tolerated
+from makeway.planning.kueue.taints import any_hold, may_taint
 from makeway.planning.preemption.validation import could_use
 
 _SETTLE = 0.1
@@ -63,8 +65,17 @@ def changed_beyond_hold(old: Stored | None, new: Stored | None, key: str) -> boo
     return essence(old) != essence(new)
 
 
-async def apply_hold(runtime: Runtime, name: str) -> None:
-    """Taint the node if anyone holds it, and untaint it if nobody does."""
+async def apply_hold(runtime: Runtime, name: str) -> bool:
+    """Taint the node if anyone holds it and no gang would fail for it, or else untaint it.
+
+    False if the taint was left off for the sake of a gang.
+    """
+    harmless = True
+
+    def checked() -> bool:
+        nonlocal harmless
+        harmless = may_taint(runtime.cluster, name, runtime.settings)
+        return harmless
 
     def wanted() -> str:
         return next(
@@ -72,7 +83,8 @@ async def apply_hold(runtime: Runtime, name: str) -> None:
         )
 
     if node := runtime.cluster.nodes.get(name):
-        await set_hold(runtime.api, node, runtime.settings.hold_taint_key, wanted)
+        await set_hold(runtime.api, node, runtime.settings.hold_taint_key, wanted, checked)
+    return harmless
 
 
 def _turned_away(pod: Stored | None) -> bool:
@@ -84,11 +96,13 @@ class HoldController(Controller):
 
     name = "holds"
     runs_in_dry_run = False
-    watches = (Node, Pod)
+    watches = (Node, Pod, *GANG_KINDS)
 
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime)
         self._key = runtime.settings.hold_taint_key
+        self._untainted: set[str] = set()
+        """The held nodes that a gang has just stopped keeping the taint from."""
 
     def changed(self, old: Stored | None, new: Stored | None) -> None:
         if isinstance(new or old, Node):
@@ -101,6 +115,8 @@ class HoldController(Controller):
                     self.enqueue(new.key, delay=_SETTLE)
         elif isinstance(new, Pod) and _turned_away(new) and not _turned_away(old):
             self._make_way_for(new)
+        elif isinstance(gang := old or new, GANG_KINDS):
+            self._gang_changed(gang)
 
     def look_at(self, kind: type[Stored], key: str) -> None:
         if kind is Node and key in self._held():
@@ -116,9 +132,15 @@ class HoldController(Controller):
         runtime = self.runtime
         sharers = [reservation for _, reservation in holders(runtime.reservations, key)]
         node = runtime.cluster.nodes.get(key)
-        if not sharers or node is None:
-            await apply_hold(runtime, key)
+        if not sharers or node is None or not may_taint(runtime.cluster, key, runtime.settings):
+            self._untainted.discard(key)
+            if not sharers or (node and node.taint(self._key)):
+                await apply_hold(runtime, key)
             return None
+        if key in self._untainted:
+            self._untainted.discard(key)
+            await apply_hold(runtime, key)
+            return _SETTLE
         hold = hold_taint(self._key, sharers[0].holds[key])
         if (present := node.taint(self._key)) is None or present.value != hold.value:
             return None  # the Preemption adds it, once the preemptor tolerates it
@@ -143,6 +165,24 @@ class HoldController(Controller):
             ):
                 await tolerate(runtime.api, pod, [hold])
         return 5
+
+    def _gang_changed(self, before: Object) -> None:
+        """Neither can wait for the Preemption's next step.
+
+        A gang that was assigned just as the taint came must lose no pod to it. And once a victim
+        that kept the taint off is stopped, its room may come free at any moment.
+        """
+        cluster, settings = self.runtime.cluster, self.runtime.settings
+        adapter = adapter_of(before)
+        if adapter.admitted_by_makeway:
+            return
+        for name, node in cluster.indexed(Node, ("annotation", keys.BEFORE_HOLD)).items():
+            if node.taint(self._key):
+                if not may_taint(cluster, name, settings):
+                    self.enqueue(name)
+            elif adapter.fails_under(cluster, before, any_hold(settings), name):
+                self._untainted.add(name)
+                self.enqueue(name)
 
     def _held(self) -> Mapping[str, Node]:
         return self.runtime.cluster.indexed(Node, ("taint", self._key))

@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from itertools import compress
 
-from makeway.controllers.preemption.failed_writes import writing
+from makeway.controllers.preemption.failed_writes import WriteFailed, writing
 from makeway.controllers.preemption.hold_taints import apply_hold, holders, rotate
 from makeway.controllers.runtime import Runtime
 from makeway.kube.actions.holds import nominate, tolerate
@@ -12,6 +13,7 @@ from makeway.model.backoff import backoff_after
 from makeway.model.pod import Pod
 from makeway.model.preemption import Phase, Preemption, Write
 from makeway.model.reservations import hold_taint
+from makeway.planning.kueue.taints import may_taint
 from makeway.planning.preemption.preemptor import Preemptor
 from makeway.planning.preemption.validation import too_soon_to_tolerate
 from makeway.planning.snapshot import preemption_owner
@@ -50,8 +52,11 @@ class NodeHold:
         now = runtime.clock.monotonic()
         due = [node.name for node in nodes if now >= self._place_again_at.get(node.name, now)]
         self._leaving.difference_update(node.name for node in nodes)
-        await gather_bounded(self._apply(name, Write.HOLD) for name in due)
-        self._placed.update(due)
+        tainted = await gather_bounded(self._apply(name, Write.HOLD) for name in due)
+        self._placed.difference_update(due)
+        self._placed.update(compress(due, tainted))
+        if not all(tainted) and record.status.phase == Phase.EVICTING:
+            await self._nominate_first(record, preemptor)
         await self.leave(self.nodes - {node.name for node in nodes}, preemptor)
 
     def in_place(self) -> bool:
@@ -63,6 +68,10 @@ class NodeHold:
         nodes, key = self._runtime.cluster.nodes, self._runtime.settings.hold_taint_key
         removed = sorted(n for n in self._placed if n in nodes and not nodes[n].taint(key))
         self._placed.difference_update(removed)
+        # makeway itself takes the taint off for a gang that has been assigned to the node since.
+        removed = [
+            n for n in removed if may_taint(self._runtime.cluster, n, self._runtime.settings)
+        ]
         self._removals.update(removed)
         for name in removed:
             # Once may be a slip. To answer every removal at once would be a write loop.
@@ -109,10 +118,19 @@ class NodeHold:
         found = (self._runtime.cluster.pod(pod.key, pod.uid) for pod in preemptor.pods)
         return [pod for pod in found if pod and pod.waiting]
 
-    async def _apply(self, name: str, write: Write) -> None:
+    async def _apply(self, name: str, write: Write) -> bool:
         if node := self._runtime.cluster.nodes.get(name):
             with writing(write, node):
-                await apply_hold(self._runtime, name)
+                return await apply_hold(self._runtime, name)
+        return True
+
+    async def _nominate_first(self, record: Preemption, preemptor: Preemptor) -> None:
+        """Without a taint the nomination keeps the room, so nobody is evicted until it is made."""
+        try:
+            await self.nominate(record, preemptor)
+        except WriteFailed:
+            self._nominated = {}
+            raise
 
     async def _nominate(self, pod: Pod, node: str) -> None:
         with writing(Write.NOMINATION, pod):

@@ -13,6 +13,7 @@ from makeway.model.podspec import PodManifest
 from makeway.model.policies.placement import PlacementPolicy, winning_policy
 from makeway.model.policies.preemption import PreemptionPolicy
 from makeway.model.workloads import Workload
+from makeway.planning.kueue.rivals import rooms_open_to
 from makeway.planning.placement.default_spread import default_spread
 from makeway.planning.placement.node_scoring import PLUGINS, preference_of
 from makeway.planning.relocation.replacements import is_being_moved
@@ -51,6 +52,9 @@ def mutate(runtime: Runtime, body: dict[str, Any]) -> Mutation:
     spread = default_spread(cluster, pod, policy) if policy else ()
     replaces = runtime.leadership.leader_alive and is_being_moved(cluster, pod)
     gates = _gates(pod, steered or replaces)
+    may_wait = runtime.leadership.leader_alive and not replaces  # a move waits for its replacement
+    if may_wait and rooms_open_to(cluster, pod, runtime.settings):
+        gates = tuple(dict.fromkeys((*gates, keys.HOLD_GATE)))
 
     patch: dict[str, Any] = {}
     if gates != pod.gates:
@@ -76,7 +80,9 @@ def _gates(pod: Pod, steered: bool) -> tuple[str, ...]:
     if pod.node:
         # The API server refuses a gate beside `nodeName`, which another webhook may have set
         # since this one added the gate.
-        return tuple(gate for gate in pod.gates if gate != keys.PLACEMENT_GATE)
+        return tuple(
+            gate for gate in pod.gates if gate not in (keys.PLACEMENT_GATE, keys.HOLD_GATE)
+        )
     if pod.labels.get(keys.WORKLOAD_LABEL) and not pod.belongs_to_node:
         gate = keys.WORKLOAD_GATE
     elif steered:

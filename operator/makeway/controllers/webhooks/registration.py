@@ -18,10 +18,12 @@ from makeway.kube.informer.single_object import WatchedObject
 from makeway.kube.tls.certificates import Certificates
 from makeway.model import keys
 from makeway.model.backoff import backoff_after
+from makeway.model.kueue import ResourceFlavor
 from makeway.model.meta import Object, Stored
 from makeway.model.policies.placement import PlacementPolicy
 from makeway.model.policies.preemption import PreemptionPolicy
 from makeway.model.workloads import Workload
+from makeway.planning.kueue.rivals import gate_wanted
 
 log = structlog.get_logger()
 
@@ -156,7 +158,7 @@ def watch_configurations(client: ApiClient) -> dict[str, WatchedObject[Any]]:
 
 class WebhookRegistrar(Controller):
     name = "webhooks"
-    watches = (PreemptionPolicy, PlacementPolicy, Workload)
+    watches = (PreemptionPolicy, PlacementPolicy, Workload, ResourceFlavor)
 
     def __init__(
         self,
@@ -236,7 +238,7 @@ class WebhookRegistrar(Controller):
         cluster, bundle = self.runtime.cluster, self._certificates.bundle
         if hook == GUARD:
             return self._endpoint.guard_webhook(bundle) if guard.wanted(cluster) else None
-        if not mutation.wanted(cluster):
+        if not (mutation.wanted(cluster) or gate_wanted(cluster)):
             return None
-        all_pods = mutation.wanted_for_all_pods(cluster)
+        all_pods = mutation.wanted_for_all_pods(cluster) or gate_wanted(cluster)
         return self._endpoint.mutating_webhook(bundle, all_pods=all_pods)

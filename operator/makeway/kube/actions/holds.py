@@ -37,8 +37,16 @@ async def nominate(api: Api, pod: Pod, node: str) -> None:
         await api.patch(pod, {"status": {"nominatedNodeName": node or None}}, subresource="status")
 
 
-async def set_hold(api: Api, node: Node, key: str, wanted: Callable[[], str]) -> None:
+async def set_hold(
+    api: Api,
+    node: Node,
+    key: str,
+    wanted: Callable[[], str],
+    may_taint: Callable[[], bool] = lambda: True,
+) -> None:
     """Give the node's hold the value that `wanted` returns, or remove it for an empty one.
+
+    While `may_taint` is false, a held node gets only the annotations.
 
     Taints can only be written as a whole list, so the write is conditional on the node's version,
     and `wanted` is asked again after each conflict: another preemptor may have joined or left.
@@ -47,6 +55,7 @@ async def set_hold(api: Api, node: Node, key: str, wanted: Callable[[], str]) ->
     async def write(latest: Node) -> None:
         value, present = wanted(), latest.taint(key)
         annotations = _annotations(latest, held=bool(value))
+        value = value if value and may_taint() else ""
         if (present.value if present else "") == value and not annotations:
             return
         taints = [taint for taint in latest.taints if taint.key != key]

@@ -13,6 +13,7 @@ from makeway.model.meta import Object, Stored
 from makeway.model.node import Node
 from makeway.model.pod import Pod
 from makeway.model.preemption import PreemptorRef
+from makeway.model.selectors import Taint
 
 _INDEX_LABELS = (
     "batch.kubernetes.io/job-completion-index",
@@ -204,9 +205,13 @@ class GangAdapter(ABC):
         """About its priority, without listing its members. It only orders a queue."""
         return 0
 
-    def nodes_unsafe_to_hold(self, cluster: Cluster, but: str) -> set[str]:
-        """Nodes on which a hold would make its controller stop a gang, other than UID `but`."""
-        return set()
+    def fails_under(self, cluster: Cluster, source: Object, taint: Taint, node: str = "") -> bool:
+        """Whether its controller would take the taint for a failure of that node, or of any."""
+        return False
+
+    def stays_out(self, gang: Gang) -> bool:
+        """Whether, once it is stopped, no new pod of it comes until the preemptor is bound."""
+        return False
 
     def stop_patch(
         self, gang: Gang, reason: str, message: str, now: float

@@ -4,29 +4,31 @@ from collections.abc import Iterable
 from typing import Any
 
 from makeway.model import keys
-from makeway.model.cluster import Cluster
+from makeway.model.cluster import Cluster, Ranking
 from makeway.model.gangs.gang import Gang, GangAdapter, GangSet
+from makeway.model.gangs.kueue_keep_out import outlives_its_pods, stop_and_keep_out
 from makeway.model.gangs.members import (
     admitted_since,
     by_pod_set,
-    evicted_condition,
     is_live,
     job_of,
     live_outside,
     seniority,
 )
-from makeway.model.kueue import KueueWorkload
+from makeway.model.kueue import KueueAssignment, KueueWorkload, ResourceFlavor
 from makeway.model.meta import Object, epoch, is_true, key_of
 from makeway.model.node import Node
 from makeway.model.owners import Job
 from makeway.model.pod import Pod
+from makeway.model.selectors import Taint, tolerated
+from makeway.model.settings import Settings
 from makeway.model.workloads import ADMITTED, EVICTED
 
 
 class KueueAdapter(GangAdapter):
     """Evicting the members would count as failures of their Job, so Kueue is asked to stop them.
 
-    It requeues a Workload that was evicted for `Preempted` or `NodeFailures`.
+    It requeues a Workload that was evicted for `Preempted` or `NodeFailures`, at its `requeueAt`.
     """
 
     name = "kueue"
@@ -42,18 +44,27 @@ class KueueAdapter(GangAdapter):
         return _kueue_gang(self, cluster, source)
 
     def assigned_to(self, cluster: Cluster, node: Node) -> Iterable[Object]:
-        host = node.labels.get(keys.HOSTNAME, node.name)
-        return cluster.indexed(KueueWorkload, ("host", host)).values()
+        return cluster.indexed(KueueWorkload, ("host", _hostname(cluster, node.name))).values()
 
-    def nodes_unsafe_to_hold(self, cluster: Cluster, but: str) -> set[str]:
-        """Kueue takes a taint for a node failure where a Workload is assigned, with no live pod."""
-        unsafe: set[str] = set()
-        for workload in cluster.indexed(KueueWorkload, "topology-aware").values():
-            if workload.uid != but:
-                live = {pod.node for pod in _kueue_pods(cluster, workload) if is_live(pod)}
-                for nodes in _kueue_assignment(cluster, workload).values():
-                    unsafe.update(nodes.keys() - live)
-        return unsafe
+    def fails_under(self, cluster: Cluster, source: Object, taint: Taint, node: str = "") -> bool:
+        """Under a taint that it does not tolerate, a topology-aware Workload loses the node.
+
+        Kueue acts once no pod of it runs there, and fails its pods that wait for the node at once.
+        """
+        assert isinstance(source, KueueWorkload)
+        if is_true(source.status.conditions, EVICTED):
+            return False
+        host = _hostname(cluster, node)
+        return any(
+            not _tolerates(cluster, source, assignment, taint)
+            for assignment in source.assignments
+            if (topology := assignment.topology_assignment)
+            and (not node or host in topology.hosts())
+        )
+
+    def stays_out(self, gang: Gang) -> bool:
+        assert isinstance(gang.source, KueueWorkload)
+        return outlives_its_pods(gang.source)
 
     def is_active(self, source: Object) -> bool:
         return isinstance(source, KueueWorkload) and source.active
@@ -68,15 +79,50 @@ class KueueAdapter(GangAdapter):
 
     def stop_patch(self, gang: Gang, reason: str, message: str, now: float) -> dict[str, Any]:
         assert isinstance(gang.source, KueueWorkload)
-        return evicted_condition(gang.source, reason, message, now)
+        return stop_and_keep_out(gang.source, reason, message, now)
+
+
+class WorkloadRanking:
+    """`--kueue-priority=workload`: a pod ranks by the priority of its Kueue Workload."""
+
+    kind = KueueWorkload
+
+    def priority_of(self, cluster: Cluster, pod: Pod) -> int | None:
+        if not pod.uid and pod.unranked_priority is not None:
+            return pod.priority  # it is only imagined, and was ranked then
+        workload = kueue_workload_of(cluster, pod)
+        if workload is None or workload.finished or not _may_own(workload, pod):
+            return None
+        return workload.spec.priority
+
+    def pods_to_rank(self, cluster: Cluster, old: Any, new: Any) -> Iterable[Pod]:
+        if old and new and _standing(old) == _standing(new):
+            return ()
+        return _pods_near(cluster, new or old)
+
+
+def ranking_for(settings: Settings) -> Ranking | None:
+    return _BY_WORKLOAD if settings.kueue_priority == "workload" else None
+
+
+_BY_WORKLOAD = WorkloadRanking()
+
+
+def _standing(workload: KueueWorkload) -> object:
+    return workload.uid, workload.spec.priority, workload.finished, bool(workload.assignments)
 
 
 def kueue_workload_of(cluster: Cluster, pod: Pod) -> KueueWorkload | None:
-    """By the pod's annotation, or else by an owner that the two share."""
+    """By the pod's annotation, or else by an owner that the two share.
+
+    A Job that is resized gets a new Workload, while its pods go on naming the first.
+    """
     if not cluster.all(KueueWorkload):
         return None
-    if name := pod.annotations.get(keys.KUEUE_WORKLOAD):
-        return cluster.get(KueueWorkload, key_of(pod.namespace, name))
+    name = pod.annotations.get(keys.KUEUE_WORKLOAD)
+    named = cluster.get(KueueWorkload, key_of(pod.namespace, name)) if name else None
+    if named and not named.finished:
+        return named
     owners = [pod.uid]
     if owner := pod.controller:
         owners.append(owner.uid)
@@ -88,7 +134,7 @@ def kueue_workload_of(cluster: Cluster, pod: Pod) -> KueueWorkload | None:
         for uid in owners
         for workload in cluster.indexed(KueueWorkload, ("owner", pod.namespace, uid)).values()
     )
-    return min(found, key=lambda w: (not w.assignments, w.finished, w.name), default=None)
+    return min(found, key=lambda w: (not w.assignments, w.finished, w.name), default=named)
 
 
 def _kueue_gang(adapter: GangAdapter, cluster: Cluster, workload: KueueWorkload) -> Gang:
@@ -96,7 +142,6 @@ def _kueue_gang(adapter: GangAdapter, cluster: Cluster, workload: KueueWorkload)
     pods = sorted(_kueue_pods(cluster, workload), key=lambda pod: (not pod.node, *seniority(pod)))
     by_set = by_pod_set(workload.spec.pod_sets, pods, keys.KUEUE_POD_SET)
     admitted = {a.name: a.count for a in workload.assignments if a.count is not None}
-    reclaimed = {entry.name: entry.count for entry in status.reclaimable_pods}
     # No set has a topology: Kueue has chosen the domain, and put it in the node selectors.
     sets = []
     for spec in workload.spec.pod_sets:
@@ -105,7 +150,7 @@ def _kueue_gang(adapter: GangAdapter, cluster: Cluster, workload: KueueWorkload)
         sets.append(
             GangSet(
                 name=spec.name,
-                count=max(min(count, spec.count - reclaimed.get(spec.name, 0)), len(members)),
+                count=max(min(count, workload.unfinished_pods(spec)), len(members)),
                 members=members,
                 former=tuple(pod for pod in by_set[spec.name] if not is_live(pod)),
             )
@@ -126,6 +171,24 @@ def _kueue_gang(adapter: GangAdapter, cluster: Cluster, workload: KueueWorkload)
 
 
 def _kueue_pods(cluster: Cluster, workload: KueueWorkload) -> list[Pod]:
+    return [
+        pod
+        for pod in _pods_near(cluster, workload)
+        if _may_own(workload, pod)
+        and (kueue_workload_of(cluster, pod) or workload).uid == workload.uid
+    ]
+
+
+def _may_own(workload: KueueWorkload, pod: Pod) -> bool:
+    """A Job's Workload has no pods but the Job's, whatever others claim."""
+    owner = workload.metadata.controller
+    if owner and owner.kind == "Job" and not (pod.controller and pod.controller.uid == owner.uid):
+        return False
+    return pod.namespace == workload.namespace and not pod.belongs_to_node
+
+
+def _pods_near(cluster: Cluster, workload: KueueWorkload) -> Iterable[Pod]:
+    """Those that name the Workload, or share an owner with it."""
     namespace = workload.namespace
     found = dict(cluster.indexed(Pod, ("kueue-workload", namespace, workload.name)))
     for owner in workload.metadata.owner_references:
@@ -134,20 +197,29 @@ def _kueue_pods(cluster: Cluster, workload: KueueWorkload) -> list[Pod]:
                 found[pod.key] = pod
             continue
         owned = cluster.indexed(Pod, ("controller", owner.uid))
-        if owner.kind == "Job" and owner.controller:
-            found = {}  # A Job's Workload has no pods but the Job's, whatever others claim.
-        elif not owned:
+        if not owned and owner.kind != "Job":
             for job in cluster.in_namespace(Job, namespace).values():
                 if job.metadata.controller and job.metadata.controller.uid == owner.uid:
                     found.update(cluster.indexed(Pod, ("controller", job.uid)))
         found.update(owned)
-    return [
-        pod
-        for pod in found.values()
-        if pod.namespace == namespace
-        and not pod.belongs_to_node
-        and (kueue_workload_of(cluster, pod) or workload).uid == workload.uid
-    ]
+    return found.values()
+
+
+def _tolerates(
+    cluster: Cluster, workload: KueueWorkload, assignment: KueueAssignment, taint: Taint
+) -> bool:
+    """As Kueue sees it: by the template and the flavors, and not by what a webhook gave a pod."""
+    specs = workload.spec.pod_sets
+    template = next((spec.template for spec in specs if spec.name == assignment.name), None)
+    if template and tolerated(taint, template.spec.tolerations):
+        return True
+    flavors = [cluster.get(ResourceFlavor, name) for name in set(assignment.flavors.values())]
+    if flavors and all(flavors):
+        return any(flavor and tolerated(taint, flavor.spec.tolerations) for flavor in flavors)
+    # Flavors that cannot be read still show in the pods.
+    pods = by_pod_set(specs, _kueue_pods(cluster, workload), keys.KUEUE_POD_SET)[assignment.name]
+    live = [pod for pod in pods if is_live(pod)]
+    return bool(live) and all(tolerated(taint, pod.needs.tolerations) for pod in live)
 
 
 def _kueue_assignment(cluster: Cluster, workload: KueueWorkload) -> dict[str, dict[str, int]]:
@@ -156,6 +228,11 @@ def _kueue_assignment(cluster: Cluster, workload: KueueWorkload) -> dict[str, di
         for entry in workload.assignments
         if (topology := entry.topology_assignment)
     }
+
+
+def _hostname(cluster: Cluster, name: str) -> str:
+    node = cluster.nodes.get(name)
+    return node.labels.get(keys.HOSTNAME, name) if node else name
 
 
 def _node_name(cluster: Cluster, hostname: str) -> str:

@@ -58,8 +58,3 @@ def workload_of(cluster: Cluster, pod: Pod) -> Object | None:
 def stopping_gangs(cluster: Cluster) -> Iterator[Gang]:
     """Those that have been told to stop, and are still admitted."""
     return (each.gang(cluster, source) for each in ADAPTERS for source in each.stopping(cluster))
-
-
-def nodes_unsafe_to_hold(cluster: Cluster, but: str = "") -> set[str]:
-    """Nodes on which a hold would cost a gang its work. The gang with the UID `but` is left out."""
-    return {node for adapter in ADAPTERS for node in adapter.nodes_unsafe_to_hold(cluster, but)}

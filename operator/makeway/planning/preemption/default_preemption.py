@@ -32,13 +32,15 @@ def stock_victims(
     for_devices = any(obstacle.reason.code in DEVICE_CODES for obstacle in obstacles)
     if for_devices and not snapshot.settings.scheduler_preempts_devices:
         return []
-    lower = [pod for pod in state.pods.values() if pod.priority < fitter.pod.priority]
+    lower = [
+        pod for pod in state.pods.values() if pod.scheduler_priority < fitter.pod.scheduler_priority
+    ]
     if for_devices:
         lower = [pod for pod in lower if not holds_remote_devices(snapshot.cluster, pod)]
     gone = frozenset(pod.key for pod in lower)
     if fitter.obstacles(state, gone):
         return []
-    lower.sort(key=lambda pod: (-pod.priority, start_of(pod), pod.key))
+    lower.sort(key=lambda pod: (-pod.scheduler_priority, start_of(pod), pod.key))
     spent: Counter[str] = Counter()
     violating = set()
     for pod in lower:
@@ -66,7 +68,7 @@ def preempted_for_devices(cluster: Cluster, victim: Pod) -> Pod | None:
     if state is None or victim.disruption != SCHEDULER_DISRUPTION:
         return None
     for pod in cluster.indexed(Pod, "nominated").values():
-        if pod.nominated_node == victim.node and pod.priority > victim.priority:
+        if pod.nominated_node == victim.node and pod.scheduler_priority > victim.scheduler_priority:
             with suppress(Refused, Exhausted):
                 obstacles = Fitter(cluster, pod, StepLimit(_STEPS)).obstacles(state)
                 only_devices = all(each.reason.code in DEVICE_CODES for each in obstacles)
@@ -82,6 +84,6 @@ def scheduler_victims_leaving(snapshot: Snapshot, pod: Pod) -> list[Pod]:
         for other in snapshot.cluster.pods_on(pod.nominated_node).values()
         if other.terminating
         and other.disruption == SCHEDULER_DISRUPTION
-        and other.priority < pod.priority
+        and other.scheduler_priority < pod.scheduler_priority
         and not snapshot.overdue(other)
     ]

@@ -87,7 +87,9 @@ class Guard:
         contenders = (
             other
             for other in waiting
-            if other.priority > pod.priority and not other.never_preempts and not other.gates
+            if other.scheduler_priority > pod.scheduler_priority
+            and not other.never_preempts
+            and not other.gates
         )
         for contender in islice(contenders, _CONTENDERS):
             try:

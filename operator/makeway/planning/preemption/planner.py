@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import msgspec
 from msgspec.structs import replace
@@ -14,13 +14,13 @@ from makeway.fit.pod_affinity import retried_late
 from makeway.model.cluster import Cluster
 from makeway.model.devices import ResourceSlice
 from makeway.model.gangs.gang import Gang
-from makeway.model.gangs.registry import nodes_unsafe_to_hold
 from makeway.model.pod import Pod
 from makeway.model.policies.common import Mode
 from makeway.model.reasons import Code, Reason
 from makeway.model.reservations import PodAssignment
 from makeway.model.units import parse_duration
 from makeway.planning.gangs.admission import missing_claim, place_gang
+from makeway.planning.kueue.room_keeping import RoomKeeping, on_nodes_that_keep_room
 from makeway.planning.policy import Grant, Policies, after
 from makeway.planning.preemption.authority import (
     permitted,
@@ -76,10 +76,13 @@ def decide(
     steps = steps or StepLimit(FULL_STEPS)
     allowance = steps.left
 
-    def plan(patience: float) -> Decision:
-        steps.left = allowance
-        planner = _Planner(snapshot, preemptor, policies, steps, replanning, avoided or {})
+    def plan_without(patience: float, nodes: Mapping[str, Reason]) -> Decision:
+        steps.left, nodes = allowance, {**nodes, **(avoided or {})}
+        planner = _Planner(snapshot, preemptor, policies, steps, replanning, nodes)
         return planner.decide(refused, patience, moves_made)
+
+    def plan(patience: float) -> Decision:
+        return on_nodes_that_keep_room(snapshot, partial(plan_without, patience))
 
     try:
         decision = plan(0)
@@ -159,6 +162,7 @@ class _Planner:
             patience,
             preemptor.source.uid,
         )
+        self._keeping = RoomKeeping(snapshot, preemptor, self._candidates)
         self._assignments = snapshot.assignments(preemptor.priority, mine=preemptor.pods)
         self._leaving = [*snapshot.leaving(), *snapshot.planned_victims(preemptor.priority)]
         self._fully_reserved: set[str] = set()
@@ -188,7 +192,7 @@ class _Planner:
         if snapshot.cluster.paused:
             return grants, blocked(Reason(Code.PAUSED))
         reason = unreadable_policy(snapshot.cluster)
-        if reason := reason or preemptor.cannot_be_held_for(snapshot.settings):
+        if reason := reason or preemptor.cannot_be_held_for(snapshot.cluster, snapshot.settings):
             return grants, blocked(reason)
         return grants, None if self._replanning else backing_off(snapshot, preemptor.reference())
 
@@ -225,9 +229,7 @@ class _Planner:
 
     def _cannot_hold(self) -> dict[str, Reason]:
         """The nodes on which a hold would do harm, or would not last."""
-        unsafe = nodes_unsafe_to_hold(self._snapshot.cluster, but=self._preemptor.source.uid)
-        found = dict.fromkeys(unsafe, Reason(Code.KUEUE_NODE))
-        found |= {n: Reason(Code.HOLD_REMOVED, n) for n in nodes_that_lose_holds(self._snapshot)}
+        found = {n: Reason(Code.HOLD_REMOVED, n) for n in nodes_that_lose_holds(self._snapshot)}
         return {n: why for n, why in {**found, **self._avoided}.items() if n in self._world.states}
 
     def _for_pod(self, veto: Decision | None) -> Decision:
@@ -290,6 +292,8 @@ class _Planner:
 
     def _stays_away(self, group: VictimGroup) -> bool:
         """Whether the hold keeps a victim's replacement from taking the devices back."""
+        if not self._keeping.accepts(group):
+            return False
         if not self._preemptor.uses_devices or group.workload:
             return True
         cluster, pod = self._snapshot.cluster, group.pods[0]
@@ -410,7 +414,9 @@ class _Planner:
                 return blocked(obstacles[0].reason, wake_at=snapshot.now + _MOMENT)
         if not gone and not self._replanning and not self._worth_holding(assignments):
             return blocked(Reason(Code.ROOM_COMING), wake_at=snapshot.now + _MOMENT)
-        victims = (*moves, *list_victims(preemptor, groups, candidates))
+        nodes = (assignment.node for assignment in assignments)
+        giving_way = self._keeping.giving_way(nodes, groups, [move.pod for move in moves])
+        victims = (*moves, *list_victims(preemptor, [*groups, *giving_way], candidates))
         going = [*gone, *self._leaving]
         kinds = preemptor.distinct_pods if preemptor.meets_the_scheduler else ()
         plan = Plan(

@@ -84,10 +84,10 @@ class Preemptor(msgspec.Struct, frozen=True):
                 return Reason(Code.GATED, gates[0])
         return None
 
-    def cannot_be_held_for(self, settings: Settings) -> Reason | None:
+    def cannot_be_held_for(self, cluster: Cluster, settings: Settings) -> Reason | None:
         """A controller that has assigned its nodes takes an untolerated taint for a failure."""
-        assigned = self.gang and self.meets_the_scheduler and self.gang.assignment
-        if assigned and not all(tolerates_any_hold(pod, settings) for pod in self.pods):
+        gang, hold = self.gang, hold_taint(settings.hold_taint_key, "*")
+        if gang and gang.adapter.fails_under(cluster, gang.source, hold):
             return Reason(Code.HOLD_NOT_TOLERATED, settings.hold_taint_key)
         return None
 

@@ -1,6 +1,6 @@
 """Whether a recorded plan still holds on the cluster as it is now."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import msgspec
 
@@ -8,7 +8,6 @@ from makeway.fit.dra import release_orphans
 from makeway.fit.fitter import Fitter
 from makeway.fit.obstacle import Exhausted, Obstacle, Refused, StepLimit
 from makeway.model.cluster import Cluster
-from makeway.model.gangs.registry import nodes_unsafe_to_hold
 from makeway.model.meta import epoch
 from makeway.model.pod import Pod
 from makeway.model.preemption import Preemption, RecordedVictim
@@ -16,6 +15,8 @@ from makeway.model.reasons import Code, Reason
 from makeway.model.reservations import PodAssignment, Reservation, hold_taint
 from makeway.model.selectors import tolerated
 from makeway.planning.gangs.admission import missing_claim
+from makeway.planning.kueue.room_keeping import RoomKeeping, RoomNotKept
+from makeway.planning.kueue.taints import assigned_by_others
 from makeway.planning.policy import Policies
 from makeway.planning.preemption.authority import permitted, unreadable_policy
 from makeway.planning.preemption.planner import FULL_STEPS
@@ -99,7 +100,7 @@ class _Recheck:
         if obstacles := check.obstacles(pods_of(groups)):
             return Validity(obstacles[0].reason, self._newcomers(world, obstacles))
         if not groups:
-            return Validity()
+            return Validity(self._keep_room((), set(), ()))
 
         # A selector error on any node would abort the scheduler's attempt.
         Fitter(snapshot.cluster, preemptor.pods[0], self._steps).screen()
@@ -110,6 +111,8 @@ class _Recheck:
                 self._world(others, None), self._assignments, self._hold_key, self._steps
             )
             kept.update(check.needed(groups))
+        if reason := self._keep_room(groups, kept, moved):
+            return Validity(reason)
         needed = [group for group in groups if group in kept]
         needless = frozenset(pod.uid for pod in pods_of(u for u in groups if u not in kept))
         targets = self._new_targets(world, [moved[g] for g in needed if g in moved], needed)
@@ -146,8 +149,31 @@ class _Recheck:
             return reason
         if preemptor.gang and (reason := missing_claim(preemptor.pods)):
             return reason
-        if self._nodes & nodes_unsafe_to_hold(cluster, but=preemptor.source.uid):
-            return Reason(Code.KUEUE_NODE)
+        return None
+
+    def _keep_room(
+        self, groups: Sequence[VictimGroup], kept: set[VictimGroup], moved: Collection[VictimGroup]
+    ) -> Reason | None:
+        """Adds those that give way to `kept`. Tells why the room would be lost, if it would."""
+        snapshot, preemptor = self._snapshot, self._preemptor
+        if not any(any(assigned_by_others(snapshot.cluster, node)) for node in self._nodes):
+            return None
+        policies = Policies(snapshot.cluster)
+        if isinstance(grants := permitted(policies, preemptor), Reason):
+            grants = []
+        # Those that were spared or refused have been considered already.
+        past = {v.uid for v in self._record.status.victims if not v.planned}
+        candidates = Candidates(snapshot, policies, grants, preemptor.priority, past)
+        keeping = RoomKeeping(snapshot, preemptor, candidates)
+        evicted = [group for group in groups if group in kept and group not in moved]
+        try:
+            giving = keeping.giving_way(self._nodes, evicted, pods_of(kept.intersection(moved)))
+        except RoomNotKept as refusal:
+            return next(iter(refusal.nodes.values()))
+        planned = {pod.uid: group for group in groups for pod in group.pods}
+        if any(pod.uid not in planned for pod in pods_of(giving)):
+            return _CHANGED
+        kept.update(planned[pod.uid] for pod in pods_of(giving))
         return None
 
     def _groups(self, planned: Sequence[RecordedVictim]) -> list[VictimGroup] | Reason:

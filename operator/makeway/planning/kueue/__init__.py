@@ -1,0 +1,1 @@
+"""Decisions that a cluster with Kueue needs, beyond those about any gang."""

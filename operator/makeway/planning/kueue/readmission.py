@@ -1,0 +1,130 @@
+"""When a Workload that makeway has stopped may go back into its queue."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from makeway.fit.obstacle import Exhausted, Refused
+from makeway.model.cluster import Cluster
+from makeway.model.core import PriorityClass
+from makeway.model.gangs.gang import Gang, GangSet
+from makeway.model.gangs.kueue_keep_out import PREEMPTED, last_flavors
+from makeway.model.gangs.registry import gang_from
+from makeway.model.kueue import KEPT_OUT, KueuePodSet, KueueWorkload, ResourceFlavor
+from makeway.model.meta import epoch, find_condition, is_true
+from makeway.model.pod import Pod, slim_pod
+from makeway.model.podspec import PodManifest
+from makeway.model.policies.taint import TaintPolicy
+from makeway.model.preemption import Preemption
+from makeway.model.workloads import EVICTED
+from makeway.planning.gangs.admission import place_gang, step_limit_for
+from makeway.planning.preemption.planner import decide
+from makeway.planning.snapshot import Snapshot, world_with
+
+
+def awaits_preemptor(workload: KueueWorkload) -> bool:
+    """Whether it is kept out for a preemption, and not for a lost node."""
+    condition = find_condition(workload.status.conditions, KEPT_OUT)
+    return condition is not None and condition.reason == PREEMPTED
+
+
+def requeue_time(workload: KueueWorkload) -> float:
+    state = workload.status.requeue_state
+    return (state and epoch(state.requeue_at)) or 0.0
+
+
+def needless_keep_out(cluster: Cluster, workload: KueueWorkload, now: float) -> str:
+    """Why it is no longer to be kept out, whatever room there is. Empty if it still is."""
+    if cluster.paused:
+        return "makeway is paused"
+    if not workload.active:
+        return "it is not active"
+    if not is_true(workload.status.conditions, EVICTED) or requeue_time(workload) <= now:
+        return "its requeueAt has passed, or was removed"
+    if not awaits_preemptor(workload):
+        enforced = any(p.spec.mode == "Enforce" for p in cluster.all(TaintPolicy).values())
+        return "" if enforced else "no TaintPolicy is enforced"
+    victims = (v for r in cluster.indexed(Preemption, "open").values() for v in r.status.victims)
+    if any((v.namespace, v.workload) == (workload.namespace, workload.name) for v in victims):
+        return ""
+    return "the preemption has ended"
+
+
+def room_for(snapshot: Snapshot, workload: KueueWorkload) -> str:
+    """Why Kueue's admitting it would now be of use. Empty if some pod would be left waiting."""
+    cluster = snapshot.cluster
+    stopped = gang_from(cluster, workload)
+    snapshot = replace(snapshot, cluster=world_with(cluster, stopped.members))
+    try:
+        gang = _as_readmitted(snapshot, workload, stopped)
+        if not gang.members or _fits(snapshot, gang, ()):
+            return "all its pods would fit"
+        if _scheduler_preempts_for(gang) and _fits(snapshot, gang, _lower(cluster, gang)):
+            return "all its pods would fit once the scheduler has preempted for them"
+    except (Refused, Exhausted, ValueError):
+        return "whether its pods would fit cannot be predicted"
+    return "all its pods would fit after a preemption" if decide(snapshot, gang).plan else ""
+
+
+def _fits(snapshot: Snapshot, gang: Gang, gone: Sequence[Pod]) -> bool:
+    world = world_with(snapshot.cluster, [*snapshot.leaving(), *gone], snapshot.assignments())
+    return place_gang(world, gang, step_limit_for(gang)) is not None
+
+
+def _scheduler_preempts_for(gang: Gang) -> bool:
+    return not any(pod.never_preempts or pod.needs.claims for pod in gang.members)
+
+
+def _lower(cluster: Cluster, gang: Gang) -> list[Pod]:
+    priority = min(pod.scheduler_priority for pod in gang.members)
+    occupants = (pod for state in cluster.states.values() for pod in state.pods.values())
+    return [pod for pod in occupants if pod.scheduler_priority < priority]
+
+
+def _as_readmitted(snapshot: Snapshot, workload: KueueWorkload, stopped: Gang) -> Gang:
+    """Its pods as they would be created on the same flavors, which Kueue would choose again."""
+    flavors, sets = last_flavors(workload), []
+    for pod_set in workload.spec.pod_sets:
+        pod = _pod_of(snapshot.cluster, workload, pod_set, flavors.get(pod_set.name, ()))
+        members = tuple(
+            replace(pod, key=f"{pod.key}-{index}", name=f"{pod.name}-{index}")
+            for index in range(workload.unfinished_pods(pod_set))
+        )
+        required = pod_set.topology_request.required
+        sets.append(
+            GangSet(name=pod_set.name, count=len(members), members=members, required=required)
+        )
+    return Gang(
+        adapter=stopped.adapter,
+        source=workload,
+        sets=tuple(sets),
+        active=True,
+        admitted_at=snapshot.now,
+        evicting=False,
+        assignment={},
+    )
+
+
+def _pod_of(
+    cluster: Cluster, workload: KueueWorkload, pod_set: KueuePodSet, flavors: Sequence[str]
+) -> Pod:
+    if pod_set.template is None:
+        raise ValueError("no template")
+    spec = replace(pod_set.template.spec, scheduling_gates=(), node_name="")
+    for flavor in filter(None, (cluster.get(ResourceFlavor, name) for name in flavors)):
+        spec = replace(
+            spec,
+            node_selector=spec.node_selector | flavor.spec.node_labels,
+            tolerations=spec.tolerations + flavor.spec.tolerations,
+        )
+    classes = cluster.all(PriorityClass)
+    default = next((each for each in classes.values() if each.global_default), None)
+    if named := classes.get(spec.priority_class_name, default):
+        policy = named.preemption_policy
+        spec = replace(
+            spec, priority=named.value, priority_class_name=named.name, preemption_policy=policy
+        )
+    name = f"{workload.name}:{pod_set.name}"  # no real pod can have such a name
+    metadata = replace(pod_set.template.metadata, name=name, namespace=workload.namespace, uid="")
+    pod = slim_pod(PodManifest(metadata=metadata, spec=spec))
+    return pod.ranked(workload.spec.priority) if cluster.ranking else pod

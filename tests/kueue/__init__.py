@@ -1,0 +1,1 @@
+"""makeway beside a real Kueue controller."""

@@ -1,0 +1,118 @@
+"""Which pods are a Workload's, how they rank, and what stopping them costs."""
+
+from tests.harness.explaining import explained, explained_victims
+from tests.harness.waiting import stays
+
+ZONE = "topology.kubernetes.io/zone"
+FLAG = "--kueue-priority=workload"
+
+
+def test_a_resized_job_is_stopped_through_its_current_workload(world, kueue):
+    world.node("a", gpus=3)
+    kueue.queue()
+    elastic = {"annotations": {"kueue.x-k8s.io/elastic-job": "true"}}
+    job = kueue.job("train", 2, gpus=1, priority=10, metadata=elastic)
+    world.wait_replicas(job)
+    first = kueue.workload(job)
+    pods = world.wait_replicas(world.patch(job, {"spec": {"parallelism": 3}}))
+    world.wait_for(lambda: world.get(first).is_true("Finished"))
+    assert first.name in {pod.annotations["kueue.x-k8s.io/workload"] for pod in pods}
+    world.preemption_policy()
+
+    world.wait_running(world.pod("urgent", gpus=1, priority=1000))
+
+    assert kueue.stops(job) == ["Preempted"]
+    assert world.evicted() == []
+    assert not world.get(job).is_true("Failed")
+
+
+def test_a_budget_protects_a_workload_and_is_debited_when_it_goes(world, kueue):
+    world.nodes(2, gpus=1)
+    kueue.queue()
+    job = kueue.job("train", 2, gpus=1, priority=10)
+    pods = world.wait_replicas(job)
+    budget = world.wait_budget(world.pdb("train", min_available=1), 1)
+    world.preemption_policy()
+    urgent = world.pod("urgent", gpus=1, priority=1000)
+    world.wait_event(urgent, containing="PodDisruptionBudget")
+    assert kueue.untouched(job)
+
+    world.patch(budget, {"spec": {"minAvailable": 0}})
+
+    world.wait_running(urgent)
+    debit = next(call for call in world.writes("poddisruptionbudgets/status") if call.ok)
+    assert set(debit.body["status"]["disruptedPods"]) == {pod.name for pod in pods}
+    assert not world.get(job).is_true("Failed")
+
+
+def test_a_workload_preempts_only_if_all_of_it_then_fits(world, kueue):
+    world.node("a", gpus=2)
+    kueue.queue()
+    world.wait_running(*(world.pod(f"victim-{index}", gpus=1, priority=10) for index in range(2)))
+    world.preemption_policy()
+    huge = kueue.job("huge", 3, gpus=1, priority=1000)
+    world.wait_event(kueue.workload(huge), containing="2 of 3")
+    assert world.evicted() == []
+    kueue.delete(huge)
+
+    world.wait_replicas(kueue.job("fitting", 2, gpus=1, priority=1000))
+
+    assert world.evicted() == ["victim-0", "victim-1"]
+
+
+def test_a_deployment_under_kueue_is_spread(world, kueue):
+    for zone in "ab":
+        world.node(zone, labels={ZONE: zone})
+    kueue.queue()
+    spread = {"topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
+    policy = world.placement_policy(defaultSpread=[spread])
+    world.wait_for(lambda: world.get(policy).is_true("Ready"))
+
+    pods = world.wait_replicas(kueue.deployment("serve", 4))
+
+    assert all(pod.at("spec.topologySpreadConstraints.0.topologyKey") == ZONE for pod in pods)
+    assert sorted(pod.node[-1] for pod in pods) == [*"aabb"]
+
+
+def test_a_pod_of_a_deployment_under_kueue_is_a_victim_alone(world, kueue):
+    world.node("a", gpus=2)
+    kueue.queue()
+    pods = world.wait_replicas(kueue.deployment("serve", 2, gpus=1, priority=10))
+    world.preemption_policy()
+
+    world.wait_running(world.pod("urgent", gpus=1, priority=1000))
+
+    assert len([pod for pod in pods if (now := world.get(pod)) and now.running]) == 1
+
+
+def test_priority_classes_that_are_ignored_are_warned_of(world, kueue):
+    world.node("a", gpus=1)
+    kueue.queue()
+    policy = world.preemption_policy()
+
+    kueue.job("train", gpus=1, queue_labels=kueue.priority_class(10_000))
+
+    world.wait_for(lambda: FLAG in world.get(policy).condition("Ready").get("message", ""))
+    assert FLAG in " ".join(world.makeway("doctor").stdout.split())
+
+
+def test_workloads_rank_by_their_own_priority_on_both_sides(operators, world, kueue):
+    operators.start(FLAG)
+    world.node("a", gpus=1)
+    kueue.queue()
+    job = kueue.job("train", gpus=1, queue_labels=kueue.priority_class(10_000))
+    world.wait_replicas(job)
+    policy = world.preemption_policy()
+
+    pod = world.wait_unschedulable(world.pod("modest", gpus=1, priority=10))
+    assert explained(world, pod)["outcome"] == "Blocked"
+    stays(lambda: kueue.untouched(job))
+    assert FLAG not in world.get(policy).condition("Ready")["message"]
+
+    kueue.delete(job)
+    world.wait_running(pod)
+    labels = kueue.priority_class(5000)
+    assert explained_victims(world, world.pod_manifest("new", gpus=1, labels=labels)) == {"modest"}
+    again = kueue.job("again", gpus=1, queue_labels=labels)
+    world.wait_replicas(again)
+    assert world.wait_preemption(kueue.workload(again)).at("spec.preemptor.priority") == 5000
