@@ -82,7 +82,7 @@ rules:
   resources: [workloads]
   verbs: [get, list, watch, patch]
 - apiGroups: [kueue.x-k8s.io]
-  resources: [workloadpriorityclasses]
+  resources: [resourceflavors, workloadpriorityclasses]
   verbs: [get, list, watch]
 - apiGroups: [kueue.x-k8s.io]
   resources: [workloads/status]

@@ -20,6 +20,7 @@ flags: {}
   # record-ttl: "168h"  # How long a finished Preemption is kept.
   # max-records:  # The most finished Preemptions to keep. Default: no limit.
   # scheduler-preempts-devices: false  # The stock scheduler frees a node's own DRA devices: leave those cases to it.
+  # kueue-priority: "pod"  # Rank a Kueue gang by this one's priority.
   # release-margin: "30s"  # How long a victim may outstay its grace period.
   # refusal-wait: "1m"  # How long a hold outlasts a refusal that ends a plan.
   # backoff: "30s"  # The wait after a failed try. Doubles, up to 20 times.
