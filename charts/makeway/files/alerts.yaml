@@ -44,6 +44,23 @@ spec:
       annotations:
         summary: makeway's {{ $labels.controller }} controller keeps failing.
         description: Read the leader's log.
+    - alert: MakewayWritesRefused
+      # A refused preemption backs off for up to 10 minutes, so the window is longer than that.
+      expr: sum by (resource) (increase(makeway_refused_writes_total[15m])) > 0
+      for: 20m
+      labels: {severity: warning}
+      annotations:
+        summary: The API server keeps refusing makeway's writes to {{ $labels.resource }}.
+        description: >-
+          `kubectl get events -A --field-selector reason=WriteRefused` gives its answers.
+          Look for a missing permission, or an admission webhook or policy.
+    - alert: MakewayGuardRefusing
+      expr: sum(rate(makeway_guard_refusals_total[5m])) > 0
+      for: 15m
+      labels: {severity: warning}
+      annotations:
+        summary: For 15 minutes, the scheduler has kept asking for pods that makeway's guard refuses.
+        description: Run `makeway doctor`, which names the waiting pods and what would help.
     - alert: MakewayUnreadableObjects
       expr: max(makeway_unreadable_objects) > 0
       for: 15m

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
+from makeway.controllers.preemption.planning import is_being_planned_for
 from makeway.controllers.reservations import Reservations
 from makeway.controllers.runtime import Controller, Runtime
 from makeway.kube import metrics
@@ -160,10 +161,14 @@ class HoldController(Controller):
                 and pod.key not in assigned
                 and not tolerated(hold, pod.needs.tolerations)
             ]
+            # A toleration cannot be taken back, and a plan may yet send the pod elsewhere.
+            decided = [pod for pod in kept_out if not is_being_planned_for(runtime, pod)]
             for pod in await asyncio.to_thread(
-                self._usable_by, runtime.cluster.fork(), kept_out, key
+                self._usable_by, runtime.cluster.fork(), decided, key
             ):
                 await tolerate(runtime.api, pod, [hold])
+            if len(decided) < len(kept_out):
+                return _SETTLE
         return 5
 
     def _gang_changed(self, before: Object) -> None:

@@ -28,6 +28,7 @@ from makeway.planning.preemption.authority import (
 )
 from makeway.planning.preemption.backoff import backing_off, nodes_that_lose_holds
 from makeway.planning.preemption.default_preemption import holds_remote_devices
+from makeway.planning.preemption.displacement import sparing_lower_plans
 from makeway.planning.preemption.eligibility import LEFT_TO_SCHEDULER, LOOK_AGAIN, Trigger
 from makeway.planning.preemption.gang import GangSearch
 from makeway.planning.preemption.plan import Decision, Outcome, Plan, Victim, blocked
@@ -76,16 +77,20 @@ def decide(
     steps = steps or StepLimit(FULL_STEPS)
     allowance = steps.left
 
-    def plan_without(patience: float, nodes: Mapping[str, Reason]) -> Decision:
+    def plan_without(patience: float, view: Snapshot, nodes: Mapping[str, Reason]) -> Decision:
         steps.left, nodes = allowance, {**nodes, **(avoided or {})}
-        planner = _Planner(snapshot, preemptor, policies, steps, replanning, nodes)
+        planner = _Planner(view, preemptor, policies, steps, replanning, nodes)
         return planner.decide(refused, patience, moves_made)
 
-    def plan(patience: float) -> Decision:
-        return on_nodes_that_keep_room(snapshot, partial(plan_without, patience))
+    def plan(patience: float, view: Snapshot = snapshot) -> Decision:
+        return on_nodes_that_keep_room(view, partial(plan_without, patience, view))
 
     try:
         decision = plan(0)
+        if not replanning:
+            decision = sparing_lower_plans(
+                snapshot, preemptor.priority, decision, lambda view: plan(0, view)
+            )
         if not decision.blocked_by(Code.MIN_RUNTIME) or decision.wake_at is None:
             return decision
         patience = snapshot.settings.max_hold
