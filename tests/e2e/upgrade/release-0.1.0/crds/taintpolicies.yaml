@@ -1,0 +1,192 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: taintpolicies.makeway.dev
+spec:
+  group: makeway.dev
+  scope: Cluster
+  names:
+    kind: TaintPolicy
+    plural: taintpolicies
+    singular: taintpolicy
+    categories: [makeway]
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - {name: Mode, type: string, jsonPath: .spec.mode}
+    - {name: Precedence, type: integer, jsonPath: .spec.precedence}
+    - {name: Recovery, type: string, jsonPath: .spec.recovery}
+    - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
+    - {name: Message, type: string, priority: 1, jsonPath: '.status.conditions[?(@.type=="Ready")].message'}
+    - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Says what happens to a Workload, makeway's or Kueue's, that loses a node. One policy
+          applies to a Workload: the highest precedence wins, then the first name.
+        type: object
+        required: [spec]
+        properties:
+          apiVersion: {type: string}
+          kind: {type: string}
+          metadata: {type: object}
+          spec:
+            description: Which Workloads it covers, and how they recover.
+            type: object
+            required: [mode]
+            x-kubernetes-validations:
+            - rule: "!has(self.drainTaints) || !has(self.ignoreTaints) || !self.drainTaints.exists(key, key in self.ignoreTaints)"
+              message: a key cannot be in both drainTaints and ignoreTaints
+            properties:
+              mode:
+                description: >-
+                  Enforce acts. DryRun says what it would do, in Events and in its status, and never
+                  hides an enforced policy.
+                type: string
+                enum: [Enforce, DryRun]
+              precedence:
+                description: Of the policies that match a Workload, the highest wins.
+                type: integer
+                format: int32
+                default: 0
+              match:
+                description: The Workloads all of whose pods match. Left out, every Workload.
+                type: object
+                properties:
+                  namespaceSelector:
+                    description: Selects by the labels of the pod's namespace.
+                    type: object
+                    properties: &selector
+                      matchLabels:
+                        description: Labels that must all be present, with these values.
+                        type: object
+                        additionalProperties: {type: string}
+                      matchExpressions:
+                        description: Requirements that must all hold.
+                        type: array
+                        maxItems: 64
+                        items:
+                          type: object
+                          required: [key, operator]
+                          properties:
+                            key: {description: The label's key., type: string, minLength: 1}
+                            operator:
+                              description: How the label relates to the values.
+                              type: string
+                              enum: [In, NotIn, Exists, DoesNotExist]
+                            values:
+                              description: The values, for In and NotIn.
+                              type: array
+                              items: {type: string}
+                          x-kubernetes-validations:
+                          - rule: "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)"
+                            message: values must be given for In and NotIn, and only for them
+                  podSelector:
+                    description: Selects by the pod's labels.
+                    type: object
+                    properties: *selector
+                  priorityClassNames:
+                    description: The pod's PriorityClass is one of these. Leave it out for any class.
+                    type: array
+                    minItems: 1
+                    items: {type: string, minLength: 1}
+              delay:
+                description: How long to wait from the moment a node is lost to the Workload. 0s if left out.
+                type: string
+                maxLength: 32
+                x-kubernetes-validations: &duration
+                - rule: "self.matches('^(0|(([0-9]{1,6}([.][0-9]*)?|[.][0-9]+)(ns|us|µs|ms|s|m|h))+)$')"
+                  message: must be a duration that is not negative, such as 90s, 10m or 1h30m
+              recovery:
+                description: >-
+                  HotSwap replaces the lost nodes and keeps the healthy members, and evicts the
+                  Workload whole when no replacement exists. Evict always evicts it whole.
+                type: string
+                enum: [HotSwap, Evict]
+                default: HotSwap
+              drainTaints:
+                description: >-
+                  Keys of NoSchedule taints that move even running Workloads off a node, within
+                  their PodDisruptionBudgets. Pods that tolerate the taint stay.
+                type: array
+                maxItems: 32
+                x-kubernetes-list-type: set
+                items: {type: string, minLength: 1, maxLength: 317}
+              notice:
+                description: >-
+                  Time to checkpoint before a drain. The pods are annotated makeway.dev/evict-at, and
+                  may end the wait with makeway.dev/ready-to-evict "true". 0s if left out.
+                type: string
+                maxLength: 32
+                x-kubernetes-validations: *duration
+              ignoreTaints:
+                description: Keys of taints that never make a node lost. The hold is always ignored.
+                type: array
+                maxItems: 32
+                x-kubernetes-list-type: set
+                items: {type: string, minLength: 1, maxLength: 317}
+          status:
+            description: What the operator is doing under the policy, or in DryRun would do.
+            type: object
+            properties:
+              drains:
+                description: Progress, for each key in drainTaints that some node has.
+                type: array
+                items:
+                  type: object
+                  required: [taint, nodes, workloadsRemaining, podsRemaining]
+                  properties:
+                    taint: {description: The taint's key., type: string}
+                    nodes: {description: How many nodes have it., type: integer}
+                    workloadsRemaining: {description: Workloads that still have pods there., type: integer}
+                    podsRemaining: {description: "Their pods there, those that are stopping included.", type: integer}
+                    message: {description: What the drain is waiting for., type: string}
+              workloads:
+                description: >-
+                  The Workloads that have lost a node and not yet recovered. The operator resumes
+                  its delays, notices and backoffs from here.
+                type: array
+                items:
+                  type: object
+                  required: [namespace, name, uid]
+                  properties:
+                    namespace: {description: The Workload's namespace., type: string}
+                    name: {description: The Workload's name., type: string}
+                    uid: {description: The Workload's UID., type: string}
+                    kueue: {description: Whether it is Kueue's Workload., type: boolean}
+                    dryRun: {description: Whether this only says what would be done., type: boolean}
+                    nodes:
+                      description: The nodes that it has lost.
+                      type: array
+                      items:
+                        type: object
+                        required: [name, cause, since]
+                        properties:
+                          name: {description: The node's name., type: string}
+                          cause: {description: Why it is lost., type: string}
+                          since: {description: When the operator first found it lost., type: string, format: date-time}
+                    reason: {description: What happens next as a fixed code., type: string}
+                    message: {description: What happens next in words., type: string}
+                    evictAt: {description: When the notice of a drain ends., type: string, format: date-time}
+                    noticed: {description: The UIDs of the pods that were given that notice., type: array, items: {type: string}}
+                    evictions: {description: How often in a row a Kueue Workload has been evicted., type: integer}
+                    evictedAt: {description: When it was last evicted., type: string, format: date-time}
+              conditions:
+                description: Ready is true once the operator applies this generation.
+                type: array
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys: [type]
+                items:
+                  type: object
+                  required: [type, status]
+                  properties:
+                    type: {description: What the condition is about., type: string}
+                    status: {description: Whether it holds., type: string, enum: ["True", "False", Unknown]}
+                    reason: {description: The cause as a fixed code., type: string}
+                    message: {description: The cause in words., type: string}
+                    lastTransitionTime: {description: When the status last changed., type: string, format: date-time}
+                    observedGeneration: {description: The generation that it speaks of., type: integer, format: int64}
