@@ -104,7 +104,8 @@ class VirtualCluster:
     def get(self, kind, name=None):
         """`get("Pod", "a")`, or `get(obj)` for its current state."""
         kind, name = (kind, name) if name else (kind["kind"], kind.name)
-        return next((obj for obj in self.all(kind) if obj.name == name), None)
+        stored = self.server.objects[_BY_NAME[kind].group, _BY_NAME[kind].plural]
+        return next((Obj(obj, kind=kind) for key, obj in stored.items() if key[1] == name), None)
 
     def patch(self, obj, **change):
         found = _BY_NAME[obj["kind"]]
