@@ -167,6 +167,10 @@ class Builders(Scope):
         }
         return self._owner("apps/v1", "StatefulSet", name, merged(spec, owner_spec), options)
 
+    def daemon_set(self, name, **options):
+        spec = {"selector": {"matchLabels": {"app": name}}}
+        return self._owner("apps/v1", "DaemonSet", name, spec, options)
+
     def job(self, name, pods=1, *, indexed=False, backoff_limit=None, owner_spec=None, **options):
         spec = present(
             parallelism=pods,

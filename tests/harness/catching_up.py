@@ -17,8 +17,13 @@ class CatchingUp:
         self._api = api
         self._operators = operators
         self._seen = set()
+        self._queues = []
 
     def __call__(self):
+        return self.has_seen_all() and bool(self._queues) and not any(self._queues)
+
+    def has_seen_all(self):
+        """The cache alone, for when a test keeps the operator busy."""
         leader = next((each for each in self._operators if each.metric("makeway_leader")), None)
         if leader is None:
             return False
@@ -31,8 +36,8 @@ class CatchingUp:
             # A deletion leaves no version in a list, so it shows only in the count.
             if versions[kind] >= max(listed, default=0) and counts[kind] <= len(listed):
                 self._seen.add(kind)
-        queues = [each.value for each in samples if each.name == "makeway_queue_unfinished"]
-        return watched <= self._seen and bool(queues) and not any(queues)
+        self._queues = [s.value for s in samples if s.name == "makeway_queue_unfinished"]
+        return watched <= self._seen
 
     def _list(self, kind):
         """The resource version of each object."""

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.harness import report, waiting
+from tests.harness.admission import AdmissionWebhook
 from tests.harness.cluster import named_cluster, sandbox_cluster
 from tests.harness.proxy import Proxy
 from tests.harness.world import World
@@ -124,6 +125,17 @@ def operators(cluster, make_world):
     if "kube-apiserver" not in cluster.plane.children:
         cluster.plane.start_api_server()
     cluster.operators.stop_all()
+
+
+@pytest.fixture
+def admission(world, tmp_path):
+    """A webhook of somebody else's. Set its `judge` to delay or refuse the operator's writes."""
+    if not world.cluster.sandbox:
+        pytest.skip("the API server must reach this machine's loopback")
+    with contextlib.closing(AdmissionWebhook(world, tmp_path)) as webhook:
+        configuration = webhook.register()
+        yield webhook
+        world.delete(configuration)
 
 
 @pytest.fixture
