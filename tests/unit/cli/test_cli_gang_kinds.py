@@ -57,6 +57,16 @@ def test_room_is_made_for_all_members_or_for_none(kind):
     assert (too_many.json["outcome"], victims(too_many)) == ("Blocked", [])
 
 
+@pytest.mark.parametrize(("nodes", "outcome"), [(2, "Fits"), (200, "Blocked")])
+def test_a_train_job_is_read_without_its_runtime(nodes, outcome):
+    trainer = {"numNodes": nodes, "resourcesPerNode": {"limits": {"cpu": 1}}}
+
+    ran = explain(manifest("trainer.kubeflow.org/v1alpha1", "TrainJob", spec={"trainer": trainer}))
+
+    assert ran.json["outcome"] == outcome
+    assert any(note.startswith("Only numNodes and resourcesPerNode") for note in ran.json["notes"])
+
+
 def test_it_says_when_the_pods_would_not_be_a_gang_once_applied():
     label = "jobset.sigs.k8s.io/jobset-name"
     grouping = policy(name="groups", protect=[{"groupBy": [label]}])
@@ -81,6 +91,7 @@ def test_a_gang_of_one_is_a_pod(alone):
         (leader_worker_set(10**12), "more than 5,000 members"),
         (job_set(-1), "`spec.replicatedJobs[0].replicas` is not a whole number"),
         (job_set(1, template=None), "spec.replicatedJobs[0].template.spec.template.spec is miss"),
+        (manifest("trainer.kubeflow.org/v1alpha1", "TrainJob"), "its runtime is not read"),
         (job_set(0), "it describes no pod"),
         (manifest("kubeflow.org/v1", "TFJob"), "it describes no pod"),
         (manifest("jobset.x-k8s.io/v1", "JobSet", spec={"replicatedJobs": [1]}), "not a list of"),

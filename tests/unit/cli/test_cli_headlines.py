@@ -8,9 +8,12 @@ import pytest
 from makeway.cli.drawing import show
 from makeway.cli.explain.answer import SubjectRow
 from makeway.cli.explain.answer_text import draw_answer
-from makeway.cli.explain.explanation import explain_named
+from makeway.cli.explain.documents import Document
+from makeway.cli.explain.explanation import explain_named, explain_submission
 from makeway.cli.explain.plans import from_decision
+from makeway.cli.explain.submission import submit
 from makeway.cli.snapshot.capture import View
+from makeway.model.core import PriorityClass
 from makeway.model.owners import Job
 from makeway.model.preemption import Action, Preemption
 from makeway.model.reasons import Code, Reason
@@ -112,6 +115,30 @@ def test_a_tie_is_owned_up_to():
     answer = explain("urgent", node("a"), node("b"), service(), service(4, "b", "db"), ORDINARY)
 
     assert "may choose victims there" in answer.notes[0]
+
+
+def test_a_gang_that_exists_is_replaced_and_the_scheduler_takes_its_pods_one_by_one():
+    template = {
+        "spec": {
+            "priorityClassName": "high",
+            "containers": [{"name": "c", "resources": {"requests": {"cpu": 4}}}],
+        }
+    }
+    spec = {"mpiReplicaSpecs": {"Worker": {"replicas": 2, "template": template}}}
+    job = {
+        "apiVersion": "kubeflow.org/v1",
+        "kind": "MPIJob",
+        "metadata": {"name": "j"},
+        "spec": spec,
+    }
+    own = pod("j-0", on="b", cpu=4, priority=1000, labels={"training.kubeflow.org/job-name": "j"})
+    cluster = snapshot(*SERVICE, node("b"), own, build(PriorityClass, "high", value=1000)).cluster
+
+    submission = submit([Document("input", job)], cluster, "default", now=NOW, named=False)
+    (answer,) = explain_submission(View(cluster, NOW), submission)
+
+    assert names(answer.scheduler_victims) == names(service())
+    assert "It has pods already" in " ".join(answer.notes)
 
 
 def record(phase="Notifying", **victim):

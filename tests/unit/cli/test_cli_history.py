@@ -179,3 +179,18 @@ def test_a_dry_run_outlives_the_ttl_while_its_pod_waits_and_then_expires(cluster
     assert len(cluster.records()) == 1
     cluster.run(20)
     assert (cluster.records(), bool(report(cluster).expired_before)) == ([], True)
+
+
+@pytest.mark.parametrize(("most", "kept"), [(None, 3), (3, 3), (2, 2)])
+def test_records_beyond_max_records_go_oldest_first_and_the_report_says_so(cluster, most, kept):
+    cluster.policy()
+    start(cluster, max_records=most)
+    for number in range(3):
+        cluster.pod(f"batch-{number}", on="a")
+        waiter = cluster.urgent(f"urgent-{number}")
+        cluster.run(10)
+        cluster.delete(waiter)
+
+    names = [record["victimNames"] for record in cluster.records()]
+    assert names == [f"default/batch-{number}" for number in range(3 - kept, 3)]
+    assert bool(report(cluster).expired_before) == bool(most)

@@ -10,6 +10,7 @@ from makeway.cli.explain.pod_templates import Template, at, count_at, name_of, t
 _LWS = "leaderworkerset.sigs.k8s.io"
 GROUP_INDEX = f"{_LWS}/group-index"
 _JOB_SET = "jobset.sigs.k8s.io"
+_JOB_SET_NAME = f"{_JOB_SET}/jobset-name"
 _KUBEFLOW = "training.kubeflow.org"
 _KUBEFLOW_JOBS = ("MPIJob", "PyTorchJob", "TFJob", "XGBoostJob", "PaddleJob", "JAXJob", "MXJob")
 _RAY_SPECS = {"RayCluster": (), "RayJob": ("rayClusterSpec",), "RayService": ("rayClusterConfig",)}
@@ -70,6 +71,28 @@ def _kubeflow_job(document: Document, namespace: str) -> Iterator[Template]:
             yield _role(document, namespace, (*path, "template"), role, replicas, labels)
 
 
+def _train_job(document: Document, namespace: str) -> Iterator[Template]:
+    """Its pod template is in a runtime, which is not read. The job says how large the pods are."""
+    resources = at(document.body, "spec", "trainer", "resourcesPerNode")
+    if resources is None:
+        raise document.error("it has no spec.trainer.resourcesPerNode, and its runtime is not read")
+    name = name_of(document)
+    yield Template(
+        kind=document.kind,
+        name=f"{name}-node",
+        namespace=namespace,
+        path="",
+        metadata={},
+        spec={"containers": [{"name": "node", "resources": resources}]},
+        replicas=count_at(document, "spec", "trainer", "numNodes"),
+        notes=[
+            "Only numNodes and resourcesPerNode are read. A priority class, node selector or"
+            " toleration from its runtime or its overrides is not counted."
+        ],
+        added_labels={_JOB_SET_NAME: name},
+    )
+
+
 def _ray_cluster(document: Document, namespace: str) -> Iterator[Template]:
     base = ("spec", *_RAY_SPECS[document.kind])
     head = (*base, "headGroupSpec", "template")
@@ -93,7 +116,8 @@ def _items(document: Document, *path: str) -> Iterator[tuple[tuple[str | int, ..
 
 GANG_KINDS = {
     ("leaderworkerset.x-k8s.io", "LeaderWorkerSet"): GangKind(_leader_worker_set, f"{_LWS}/name"),
-    ("jobset.x-k8s.io", "JobSet"): GangKind(_job_set, f"{_JOB_SET}/jobset-name"),
+    ("jobset.x-k8s.io", "JobSet"): GangKind(_job_set, _JOB_SET_NAME),
+    ("trainer.kubeflow.org", "TrainJob"): GangKind(_train_job, _JOB_SET_NAME),
     **{
         ("kubeflow.org", k): GangKind(_kubeflow_job, f"{_KUBEFLOW}/job-name")
         for k in _KUBEFLOW_JOBS
