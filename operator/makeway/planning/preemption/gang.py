@@ -43,6 +43,8 @@ class GangChoice:
     groups: list[VictimGroup] = field(default_factory=list)
     total: Selection = field(default_factory=Selection)
     cut_short: bool = False
+    minimal: bool = False
+    """Whether it is known that no victim can be spared with the members where they are."""
 
 
 class GangSearch(Placer[GangChoice]):
@@ -145,6 +147,7 @@ class GangSearch(Placer[GangChoice]):
                 choice.assignments.append(assignment)
                 choice.groups += found.selection.groups
                 choice.cut_short |= found.cut_short
+            choice.minimal = not choice.cut_short and places.filled_nodes == len(choice.assignments)
             return choice
         finally:
             self._spent += places.steps_spent
@@ -189,8 +192,10 @@ class GangSearch(Placer[GangChoice]):
         members = max(len(choice.assignments), 1)
         self._steps.left = self._allowance * members
         while True:
-            check = AssignmentCheck(world, choice.assignments, self._hold_key, self._steps)
-            groups = choice.groups = check.needed(choice.groups)
+            if not choice.minimal:
+                check = AssignmentCheck(world, choice.assignments, self._hold_key, self._steps)
+                choice.groups, choice.minimal = check.needed(choice.groups), True
+            groups = choice.groups
             if len(groups) * members > _REASSIGNMENT_LIMIT:
                 return
             fewer = ([g for g in groups if g is not spared] for spared in costliest_first(groups))
@@ -211,7 +216,7 @@ class GangSearch(Placer[GangChoice]):
         """Make those the victims, if admission then finds room."""
         found = assign_all(world_with(world, pods_of(groups)), requests, self._steps)
         if found:
-            choice.groups = groups
+            choice.groups, choice.minimal = groups, False
             choice.assignments = [PodAssignment(each.pod, each.node) for each in found]
         return bool(found)
 

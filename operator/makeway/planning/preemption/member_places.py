@@ -74,6 +74,11 @@ class MemberPlaces:
         else:
             self._apply(assignment, victims)
 
+    @property
+    def filled_nodes(self) -> int:
+        """How many members, all alike, each have a node and its victims to themselves."""
+        return len(self._deferred)
+
     def world(self) -> Cluster:
         """With every place taken so far."""
         self._apply_deferred()
@@ -94,6 +99,8 @@ class MemberPlaces:
     def _survey_for(self, pod: Pod) -> Survey:
         view, last = self._world.fork(), self._survey
         fitter = Fitter(view, pod, self._steps, ignore_taints=self._ignored)
+        if last and self._deferred and not self._changed and _same_answers(fitter, last.fitter):
+            return last
         survey = Survey(view, fitter, self._candidates, self._steps)
         alike = last is not None and last.question is not None and last.question is survey.question
         if self._deferred and not alike:
@@ -134,3 +141,9 @@ class MemberPlaces:
         if any(0 < allocatable.get(name, 0) < 2 * amount for name, amount in requests.items()):
             return True
         return 2 * self._fewest_devices > device_total(self._world, assignment.node)
+
+
+def _same_answers(a: Fitter, b: Fitter) -> bool:
+    if a.context is None or b.context is None:
+        return False
+    return a.shape == b.shape and list(map(id, a.context)) == list(map(id, b.context))

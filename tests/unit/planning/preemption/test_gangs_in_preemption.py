@@ -104,7 +104,7 @@ def test_a_gang_evicts_nobody_from_a_node_that_would_soon_evict_the_gang():
 def test_a_node_that_one_member_fills_takes_no_other_when_a_victim_gang_leaves_it_later():
     running = pod("x", on="a", cpu=2), *running_gang("g", *"abc", cpu=1, priority=5)
     others = pod("y", on="b", cpu=1, priority=2000), *loose("d", priority=2000)
-    decided = for_gang(running, pod("z", on="c", cpu=1, priority=6), others, count=3, cpu=3)
+    decided = for_gang(running, pod("z", on="c", cpu=2, priority=6), others, count=3, cpu=3)
     assert sorted(assignment.node for assignment in decided.plan.assignments) == ["a", "b", "c"]
 
 
