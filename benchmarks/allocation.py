@@ -9,9 +9,7 @@ In the paper the policy places every pod, as `packAllPods` does. With `pack` alo
 GPU goes where the scheduler's LeastAllocated and BalancedAllocation scores put it.
 """
 
-import argparse
 import statistics
-import sys
 import time
 from random import Random
 
@@ -29,7 +27,8 @@ from makeway.planning.placement.nomination import PlacementCache, PlacementPlann
 from makeway.planning.snapshot import Snapshot
 from tests.unit import builders, device_builders
 
-SEEDS = 10
+SEEDS = (3, 4, 5)
+"""The weights of `pack` were tuned on seeds 1 and 2."""
 KUBERNETES_MINOR = 36
 """Earlier schedulers have faults in allocating shares, which the planner would predict."""
 MODEL = "example.com/gpu-model"
@@ -39,8 +38,8 @@ CASES = (("default", True), ("gpuspec33", True), ("default", False))
 """The pod list, and `packAllPods`."""
 
 
-def allocation(scale, traces):
-    seeds, nodes, rows = range(scaled(SEEDS, scale)), openb.read_nodes(traces), []
+def allocation(scale, traces, seeds=SEEDS):
+    seeds, nodes, rows = seeds[: scaled(len(seeds), scale)], openb.read_nodes(traces), []
     for pod_list, all_pods in CASES:
         pods = openb.read_pods(traces, pod_list)
         shares = [allocated(nodes, pods, seed, all_pods=all_pods) for seed in seeds]
@@ -118,20 +117,3 @@ def _schedulers_choice(cluster, pod):
     fitting = (state for state in cluster.states.values() if has_room(requests.items(), state))
     best = max(fitting, key=score, default=None)
     return best and best.node.name
-
-
-def main():
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.allocation", description=__doc__)
-    parser.add_argument("traces", metavar="FOLDER", help="the folder with the openb CSV files")
-    parser.add_argument("--seeds", type=int, default=SEEDS, choices=range(1, 101), metavar="N")
-    arguments = parser.parse_args()
-    try:
-        rows = allocation(arguments.seeds / SEEDS, arguments.traces)
-    except openb.TraceError as error:
-        return str(error)
-    report.print_results(report.hardware(), rows)
-    return 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())

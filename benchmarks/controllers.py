@@ -28,7 +28,7 @@ from makeway.controllers.eviction.rate_limit import RateLimit
 from makeway.controllers.reservations import Reservations
 from makeway.controllers.runtime import Runtime
 from makeway.handlers import logs
-from makeway.handlers.term import Term
+from makeway.handlers.term import LeaderTerm
 from makeway.handlers.wiring import CONTROLLERS
 from makeway.kube.actions.events import Events
 from makeway.kube.client.api import Api
@@ -110,7 +110,7 @@ def _run(scenario, nodes, size):
             leadership=SimpleNamespace(leading=True, leader_alive=True),
             webhook_api=api,
         )
-        async with _beside(Term(standby, CONTROLLERS).run(since=0)):
+        async with _beside(LeaderTerm(standby, CONTROLLERS).run(since=0)):
             await _idle()
             return await scenario(view, client, size)
 

@@ -40,6 +40,17 @@ LATENCY_SAMPLES = 300
 
 
 @dataclass
+class Feature:
+    name: str
+    title: str
+    stock_spec: dict
+    spec: dict
+    """Like `stock_spec`, what is added to each pod's spec."""
+    policy: dict
+    at_least: float
+
+
+@dataclass
 class Result:
     per_second: float
     latencies: list[float]
@@ -125,51 +136,45 @@ def measure(cluster, namespace, size, preferred, spec, policy=None):
 
 
 def placement(scale):
-    nodes, pods = scaled(5000, scale), scaled(2000, scale)
-    with sandbox_cluster(audit=False, alpha_dra=False, kubelets=False) as cluster:
-        preferred = add_nodes(cluster.plane.client, nodes)
-
-        def case(namespace, spec, policy=None, size=pods):
-            return measure(cluster, namespace, size, preferred, spec, policy)
-
-        case("warm-up", {}, size=scaled(pods, 0.25))
-        by_hand = case("by-hand", BY_HAND)
-        scored = case("scored", PREFERENCE)
-        unpacked = case("unpacked", ONE_GPU)
-        cluster.operators.start()
-        spread = case("spread", {}, {"defaultSpread": [SPREAD]})
-        first = case("first", PREFERENCE, {"preferredFirst": ["NodeAffinity"]})
-        packed = case("packed", ONE_GPU, {"pack": True})
-    print_usage(
-        f"{pods:,} pods on {nodes:,} nodes",
-        by_hand=by_hand.usage,
-        defaultSpread=spread.usage,
-        scored=scored.usage,
-        preferredFirst=first.usage,
-        unpacked=unpacked.usage,
-        pack=packed.usage,
+    spread = {"defaultSpread": [SPREAD]}
+    return _compare(
+        scale,
+        Feature("spread", "`defaultSpread` against constraints by hand", BY_HAND, {}, spread, 0.8),
+        Feature("pack", "`pack` against stock placement", ONE_GPU, ONE_GPU, {"pack": True}, 0.8),
     )
 
-    def rows(feature, stock, ours, at_least):
-        case = f"Pods bound a second on {nodes:,} nodes, {feature}"
-        return [
-            report.beside(case, stock.per_second, ours.per_second, count, at_least=at_least),
-            report.beside("  one creation, median", stock.median, ours.median, seconds),
-            report.beside("  one creation, 99th percentile", stock.p99, ours.p99, seconds),
-        ]
 
-    return [
-        *rows("`defaultSpread` against constraints by hand", by_hand, spread, 0.8),
-        *rows("`preferredFirst` against scoring", scored, first, 0.6),
-        report.Row(
-            f"  of {pods:,} pods, on a preferred node",
-            count(first.on_preferred),
-            count(scored.on_preferred),
-        ),
-        *rows("`pack` against stock placement", unpacked, packed, 0.8),
-        report.Row(
-            f"  nodes of 8 GPUs that {pods:,} pods of one GPU use",
-            count(packed.nodes_used),
-            count(unpacked.nodes_used),
-        ),
-    ]
+def preferred_first(scale):
+    title, policy = "`preferredFirst` against scoring", {"preferredFirst": ["NodeAffinity"]}
+    return _compare(scale, Feature("first", title, PREFERENCE, PREFERENCE, policy, 0.6))
+
+
+def _compare(scale, *features):
+    nodes, pods = scaled(5000, scale), scaled(2000, scale)
+    rows, usages = [], {}
+    with sandbox_cluster(audit=False, alpha_dra=False, kubelets=False) as cluster:
+        preferred = add_nodes(cluster.plane.client, nodes)
+        measure(cluster, "warm-up", scaled(pods, 0.25), preferred, {})
+        stock = [
+            measure(cluster, f"{each.name}-stock", pods, preferred, each.stock_spec)
+            for each in features
+        ]
+        cluster.operators.start()
+        for each, theirs in zip(features, stock, strict=True):
+            ours = measure(cluster, each.name, pods, preferred, each.spec, each.policy)
+            usages |= {f"{each.name}, stock": theirs.usage, each.name: ours.usage}
+            rows += _rows(each, nodes, theirs, ours)
+    print_usage(f"{pods:,} pods on {nodes:,} nodes", **usages)
+    return rows
+
+
+def _rows(feature, nodes, stock, ours):
+    case = f"Pods bound a second on {nodes:,} nodes, {feature.title}"
+    yield report.beside(case, stock.per_second, ours.per_second, count, at_least=feature.at_least)
+    yield report.beside("  one creation, median", stock.median, ours.median, seconds)
+    yield report.beside("  one creation, 99th percentile", stock.p99, ours.p99, seconds)
+    if "pack" in feature.policy:
+        yield report.Row("  nodes used", count(ours.nodes_used), count(stock.nodes_used))
+    if "preferredFirst" in feature.policy:
+        on_preferred = count(ours.on_preferred), count(stock.on_preferred)
+        yield report.Row("  pods on a preferred node", *on_preferred)

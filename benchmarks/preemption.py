@@ -19,6 +19,7 @@ from makeway.sandbox import objects
 NODES = 500
 BURST = 200
 ROUNDS = 21
+PAIRS = 3
 STOCK_DEVICE_PATIENCE = 10
 AFTERMATH = 2  # longer than makeway waits before it sends the Events that it has put off
 
@@ -51,15 +52,15 @@ def single(scale):
             medians[side] = statistics.median(times)
     print_usage(f"{ROUNDS} single preemptors, with the pauses between them", **usages)
     case = f"One preemptor on {nodes:,} full nodes, creation to bind, median"
-    return [report.beside(case, medians["stock"], medians["makeway"], seconds, at_most=3)]
+    return [report.beside(case, medians["stock"], medians["makeway"], seconds, at_most=1.5)]
 
 
 def burst(scale):
-    return _burst_rows(scale, qps=500, at_most=1.5)
+    return _burst_rows(scale, qps=500, at_most=1.25, pairs=PAIRS)
 
 
 def burst_at_default_qps(scale):
-    return _burst_rows(scale, qps=50, at_most=0.8)
+    return _burst_rows(scale, qps=50, at_most=0.8, pairs=1)
 
 
 def device_burst(scale):
@@ -97,13 +98,20 @@ def fewest_victims(scale):
     return [report.exactly(case, ours.victims, 5, stock=stock.victims)]
 
 
-def _burst_rows(scale, *, qps, at_most):
+def _burst_rows(scale, *, qps, at_most, pairs):
+    """The sides alternate, since a machine's speed drifts. The pair of the median ratio counts."""
     size = scaled(BURST, scale)
-    stock, ours = (_cpu_burst(scale, qps, makeway=side) for side in (False, True))
+    runs = [[_cpu_burst(scale, qps, makeway=side) for side in (False, True)] for _ in range(pairs)]
+    stock, ours = sorted(runs, key=lambda pair: pair[1].seconds / pair[0].seconds)[pairs // 2]
     case = f"{size} preemptors at once, until all are bound; scheduler at {qps} QPS"
     print_usage(case, stock=stock.usage, makeway=ours.usage)
     return [
         report.beside(case, stock.seconds, ours.seconds, seconds, at_most=at_most),
+        *(
+            report.beside(f"  pair {number}", first.seconds, second.seconds, seconds)
+            for number, (first, second) in enumerate(runs, 1)
+            if pairs > 1
+        ),
         report.exactly("  victims", ours.victims, 3 * size, stock=stock.victims),
         report.beside(
             "  CPU of all processes, until idle", stock.cpu_until_idle, ours.cpu_until_idle, seconds
@@ -111,7 +119,6 @@ def _burst_rows(scale, *, qps, at_most):
     ]
 
 
-@functools.cache
 def _cpu_burst(scale, qps, *, makeway):
     layout = [[1] * 4] * scaled(NODES, scale)
     return _run(layout, scaled(BURST, scale), cpu=3, qps=qps, makeway=makeway)

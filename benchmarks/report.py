@@ -12,6 +12,8 @@ from rich.table import Table
 
 from makeway.sandbox.binaries import KUBERNETES_VERSION
 
+_console = Console(width=200, markup=False, highlight=False, record=True)
+
 
 @dataclass(frozen=True)
 class Row:
@@ -78,9 +80,13 @@ def print_table(title, columns, rows):
     table = Table(*columns, box=box.MARKDOWN)
     for row in rows:
         table.add_row(*row)
-    console = Console(width=200, markup=False, highlight=False)
-    console.print(title)
-    console.print(table)
+    _console.print(title)
+    _console.print(table)
+
+
+def save_tables(path):
+    """Those that were printed since the last call."""
+    _console.save_text(str(path))
 
 
 def print_results(title, rows):
