@@ -239,7 +239,9 @@ spec:
             type: object
             properties:
               waiting:
-                description: How many preemptors that `for` matches cannot be helped now.
+                description: >-
+                  How many preemptors that `for` matches cannot be helped now. A preemptor that more
+                  than three policies match is counted by the first three, by name.
                 type: integer
               blocked:
                 description: >-
