@@ -15,7 +15,7 @@ from makeway.model.kinds import KINDS
 from makeway.model.owners import Job
 from makeway.model.pod import fingerprint
 from makeway.model.units import format_time
-from makeway.planning.preemption.planner import decide
+from makeway.planning.preemption.planner import decide, prepare
 from makeway.planning.snapshot import world_with
 from tests.unit.builders import NOW, build, node, pod
 from tests.unit.device_builders import (
@@ -238,6 +238,8 @@ def test_the_victims_are_the_optimum_and_the_input_is_unchanged(batch):
     for seed in range(batch * 150, (batch + 1) * 150):
         case = Case(seed, ("Pods", "WorkLost")[batch % 2])
         before = case.contents()
+        if seed % 2:  # with the full bounds from the start, and otherwise with the quick ones
+            prepare(case.snapshot)
         decided = check_against_brute_force(case, seed)
         assert case.contents() == before, seed
         outcomes.add(decided.outcome)

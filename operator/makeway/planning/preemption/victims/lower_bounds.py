@@ -75,6 +75,30 @@ def build_table(
     return _packed(amounts), (*bounds, NEVER if complete else None)
 
 
+def _table_without_work(
+    victims: Iterable[tuple[Pod, int]], free: int, reach: int, candidates: Candidates
+) -> BoundTable:
+    """Like `build_table`, as if no work were lost: looser, and several times as quick."""
+    by_priority = sorted([victim for victim in victims if victim[1] > 0], key=_priority)
+    amounts: list[int] = [free]
+    bounds: list[Bound | None] = [NO_VICTIMS]
+    sizes: list[int] = []
+    prices: list[int] = []
+    for top, level in groupby(by_priority, _priority):
+        if amounts[-1] >= reach:
+            break
+        pods, added = zip(*level, strict=True)
+        of_top, *others = sorted([candidates.price_with(pod, top, work=0) for pod in pods])
+        sizes, prices = sorted([*sizes, *added], reverse=True), sorted(prices + others)
+        sums = accumulate(prices, initial=of_top)
+        for freed, price in zip(accumulate(sizes), sums, strict=True):
+            if free + freed > amounts[-1]:
+                amounts.append(free + freed)
+                bounds.append((top, price, 0, 0))
+        prices.append(of_top)
+    return _packed(amounts), (*bounds, NEVER if len(sizes) == len(by_priority) else None)
+
+
 def _priority(victim: tuple[Pod, int]) -> int:
     return victim[0].priority
 
@@ -134,7 +158,15 @@ def bound_in(table: BoundTable, amount: int) -> Bound | None:
 class NodeSummary:
     """A node's pods that the policies allow as victims, for a preemptor of any priority."""
 
-    __slots__ = ("_devices_held", "all_eligible", "eligible", "free", "free_devices", "tables")
+    __slots__ = (
+        "_devices_held",
+        "_quick_tables",
+        "all_eligible",
+        "eligible",
+        "free",
+        "free_devices",
+        "tables",
+    )
 
     def __init__(self, state: NodeState, candidates: Candidates) -> None:
         pods = [pod for pod in state.pods.values() if not pod.belongs_to_node]
@@ -144,6 +176,7 @@ class NodeSummary:
         self.free = dict(state.free)
         self.tables: dict[str, BoundTable] = {}
         """Each is replaced whole, since plans on other threads may be reading it."""
+        self._quick_tables: dict[str, BoundTable] = {}
         self.free_devices: int | None = None
         self._devices_held: dict[str, int] = {}
 
@@ -152,19 +185,30 @@ class NodeSummary:
         table = self.tables.get(resource)
         if bound := table and bound_in(table, amount):
             return bound
-        victims = (
-            (pod, self._devices_held.get(pod.key, 0))
-            if resource == ANY_DEVICE
-            else (pod, pod.needs.requests.get(resource, 0))
-            for pod in self.eligible
-        )
         free = self.free.get(resource, 0)
         if amount <= free:
             table = _only_free(free)
         else:
-            table = build_table(victims, free, amount, candidates)
+            table = build_table(self._victims(resource), free, amount, candidates)
         self.tables[resource] = table
         return bound_in(table, amount) or NEVER
+
+    def quick_bound(self, resource: str, amount: int, candidates: Candidates) -> Bound:
+        """A looser `bound`. Most nodes that have changed are ruled out before their work counts."""
+        free = self.free.get(resource, 0)
+        if amount <= free:
+            return self.bound(resource, amount, candidates)
+        table = self._quick_tables.get(resource)
+        if bound := table and bound_in(table, amount):
+            return bound
+        table = _table_without_work(self._victims(resource), free, amount, candidates)
+        self._quick_tables[resource] = table
+        return bound_in(table, amount) or NEVER
+
+    def _victims(self, resource: str) -> list[tuple[Pod, int]]:
+        if resource == ANY_DEVICE:
+            return [(pod, self._devices_held.get(pod.key, 0)) for pod in self.eligible]
+        return [(pod, pod.needs.requests.get(resource, 0)) for pod in self.eligible]
 
     def drop_stale_tables(self, now: int) -> None:
         for resource, (_, bounds) in list(self.tables.items()):

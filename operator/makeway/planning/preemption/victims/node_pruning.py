@@ -83,8 +83,15 @@ class NodeBounds(NamedTuple):
 
 
 def floors(
-    world: Cluster, nodes: Iterable[str], requests: Mapping[str, int], candidates: Candidates
+    world: Cluster,
+    nodes: Iterable[str],
+    requests: Mapping[str, int],
+    candidates: Candidates,
+    *,
+    quick: bool = False,
 ) -> NodeBounds:
+    """With `quick`, a node whose tables are not built yet gets a looser bound instead."""
+    missing = NodeSummary.quick_bound if quick else NodeSummary.bound
     key, priority, states = _token(candidates.cache_key), candidates.priority, world.states
     amounts, devices, now = tuple(requests.items()), requests.get(ANY_DEVICE), candidates.now
     named = states.items() if nodes is states else [(name, states[name]) for name in nodes]
@@ -100,7 +107,9 @@ def floors(
         bound = NO_VICTIMS
         for resource, amount in amounts:
             limits, rows = tables.get(resource, _UNBUILT)
-            least = rows[bisect_left(limits, amount)] or summary.bound(resource, amount, candidates)
+            least = rows[bisect_left(limits, amount)] or missing(
+                summary, resource, amount, candidates
+            )
             if least > bound:
                 bound = least
         if bound[0] < priority:
@@ -213,7 +222,7 @@ class Survey:
         return {ANY_DEVICE: devices, **amounts} if devices else amounts
 
     def _bounds_of(self, nodes: Iterable[str]) -> NodeBounds:
-        return floors(self.world, nodes, self._amounts, self._candidates)
+        return floors(self.world, nodes, self._amounts, self._candidates, quick=True)
 
     def _keep(self, name: str, estimate: Estimate) -> Estimate:
         self.estimates[name] = estimate
