@@ -256,7 +256,9 @@ def test_counting_devices_gives_the_decisions_and_reasons_that_allocating_them_d
 
     def gist(decided):
         victims = decided.plan and [victim.pod.name for victim in decided.plan.victims]
-        return decided.outcome, decided.node, decided.reasons, victims
+        # Fragmented is said only of devices that can be counted, so the patch below removes it.
+        reasons = [reason for reason in decided.reasons if reason.code != "Fragmented"]
+        return decided.outcome, decided.node, reasons, victims
 
     counted = decisions()
     monkeypatch.setattr(DeviceFitter, "by_headcount", lambda *_: None)
