@@ -1,12 +1,15 @@
 """What the controllers that touch a gang share: its lock, reservation, triggers and status."""
 
-from collections.abc import Sequence
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from makeway.controllers.eviction.request import PodResult, Result
-from makeway.controllers.locks import gang_lock
+from makeway.controllers.locks import gang_lock, named_lock
 from makeway.controllers.runtime import Runtime
+from makeway.model import keys
 from makeway.model.conditions import stamped, with_condition
 from makeway.model.devices import ResourceClaim
 from makeway.model.gangs.gang import Gang
@@ -14,9 +17,21 @@ from makeway.model.gangs.registry import current_gang
 from makeway.model.meta import Object, Stored
 from makeway.model.node import Node
 from makeway.model.pod import Pod
-from makeway.model.workloads import ADMITTED, EVICTED, Admission, Workload, WorkloadStatus
-from makeway.planning.gangs.reassignment import Move, assignment_after, some_of
-from makeway.planning.gangs.unfilled_slots import reservation_for, workload_owner
+from makeway.model.reservations import Reservation
+from makeway.model.units import to_datetime
+from makeway.model.workloads import (
+    ADMITTED,
+    EVICTED,
+    Admission,
+    PodSetAssignment,
+    Workload,
+    WorkloadStatus,
+)
+from makeway.planning.gangs.reassignment import Move, assignment_after, assignments_of, some_of
+from makeway.planning.gangs.unfilled_slots import reservation_for, reserve_moves, workload_owner
+from makeway.planning.snapshot import Snapshot
+
+Plan = TypeVar("Plan")
 
 BLOCKED_REASONS = {
     Result.BUDGET: "DisruptionBudget",
@@ -36,6 +51,36 @@ def update_reservation(runtime: Runtime, workload: Object) -> None:
         runtime.reservations.reserve(owner, reservation)
     else:
         runtime.reservations.release(owner)
+
+
+async def plan_moves(
+    runtime: Runtime,
+    gang: Gang,
+    plan: Callable[[Snapshot, Reservation | None], Plan],
+    moves_of: Callable[[Plan], Sequence[Move]],
+) -> tuple[Plan, float]:
+    """Plan for an admitted gang, and reserve the room of its moves. Also returns the seconds taken.
+
+    A namespace has one plan running at a time, and only a plan that takes room needs the
+    reservations' lock. So a costly gang that fits nowhere holds up no other tenant.
+    """
+    owner, reservations = workload_owner(gang.source.uid), runtime.reservations
+
+    async def attempt() -> Plan:
+        snapshot = runtime.snapshot(without=(owner,))
+        return await asyncio.to_thread(plan, snapshot, reservations.get(owner))
+
+    async with named_lock(f"planning/{gang.source.namespace}"):
+        began, seen = runtime.clock.monotonic(), reservations.all((owner,))
+        result = await attempt()
+        took = runtime.clock.monotonic() - began
+    if assignments_of(moves_of(result)):
+        async with reservations.lock:
+            if reservations.all((owner,)) != seen:
+                result = await attempt()
+            if assignments := assignments_of(moves_of(result)):
+                reservations.reserve(owner, reserve_moves(reservations.get(owner), assignments))
+    return result, took
 
 
 def member_changed(old: Pod | None, new: Pod | None) -> bool:
@@ -97,18 +142,36 @@ async def write_moves(
     """
     workload = gang.source
     assert isinstance(workload, Workload) and workload.status.admission
-    admission = Admission(
-        pod_set_assignments=assignment_after(gang, moves),
+    moved = (move.place.pod for move in moves)
+    through = [pod for pod in moved if pod and pod.uid and keys.WORKLOAD_GATE not in pod.gates]
+    admission = replace(
+        workload.status.admission,
         moves=workload.status.admission.moves + count,
-        last_move=why,
+        last_move=why if through or not gang.strays else workload.status.admission.last_move,
+        leaving=tuple(sorted(pod.uid for pod in (*gang.strays, *through))),
     )
     left = {move.place.node for move in moves}
     unhealthy = tuple(node for node in workload.status.unhealthy_nodes if node.name not in left)
     status = replace(workload.status, admission=admission, unhealthy_nodes=unhealthy)
-    nodes = {node.name for entry in admission.pod_set_assignments for node in entry.nodes}
-    message = f"admitted on {some_of(nodes)}"
-    status = set_condition(workload, status, ADMITTED, True, "Admitted", message)
+    status = reassigned(workload, status, assignment_after(gang, moves), runtime.clock.now())
     await write_status(runtime, workload, status)
+
+
+def reassigned(
+    workload: Workload, status: WorkloadStatus, assignment: tuple[PodSetAssignment, ...], now: float
+) -> WorkloadStatus:
+    """With another assignment, and an Admitted condition that names its nodes."""
+    before: Admission | None = status.admission
+    assert before is not None
+    since = before.released_at or to_datetime(int(now))
+    released = any(entry.released for entry in assignment)
+    admission = replace(
+        before, pod_set_assignments=assignment, released_at=since if released else None
+    )
+    nodes = {node.name for entry in assignment for node in entry.nodes}
+    message = f"admitted on {some_of(nodes) or 'no node'}"
+    status = replace(status, admission=admission)
+    return set_condition(workload, status, ADMITTED, True, "Admitted", message)
 
 
 async def report_not_stopped(runtime: Runtime, gang: Gang, obstacle: PodResult) -> None:

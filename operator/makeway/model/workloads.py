@@ -9,9 +9,14 @@ ADMITTED = "Admitted"
 PODS_READY = "PodsReady"
 EVICTED = "Evicted"
 FINISHED = "Finished"
+STUCK = "Stuck"
+PROVISIONING = "ProvisioningRequested"
+EXTRA_PODS = "ExtraPods"
 
 MEMBERS_MISSING = "MembersMissing"
 """The reason of PodsReady once room is no longer kept for members that nobody recreates."""
+CANNOT_BIND = "CannotBind"
+"""The reason of PodsReady while a member has no room, and none can be found or made."""
 
 
 class TopologyRequest(Shape, frozen=True):
@@ -22,6 +27,7 @@ class TopologyRequest(Shape, frozen=True):
 class PodSet(Shape, frozen=True):
     name: str = "main"
     count: int = 1
+    min_count: int | None = None
     topology_request: TopologyRequest = TopologyRequest()
 
 
@@ -39,6 +45,8 @@ class PodSetAssignment(Shape, frozen=True):
     name: str
     count: int = 0
     nodes: tuple[AssignedNode, ...] = ()
+    released: int = 0
+    """Places that the set needs, and has given up so as to preempt for new ones."""
 
 
 class Admission(Shape, frozen=True):
@@ -47,6 +55,10 @@ class Admission(Shape, frozen=True):
     """How often members that could not bind have been moved, since all were last ready."""
     last_move: str = ""
     """Why members were last moved. The pods that lost their places are evicted with these words."""
+    leaving: tuple[str, ...] = ()
+    """The UIDs of those pods. The nodes alone do not tell two members on one node apart."""
+    released_at: datetime | None = None
+    """Since when some pod set has `released` places."""
 
 
 class UnhealthyNode(Shape, frozen=True):

@@ -3,12 +3,15 @@
 from makeway.controllers.gang_state import member_changed
 from makeway.controllers.recovery import drain
 from makeway.controllers.recovery.eviction_order import EvictionOrder
-from makeway.controllers.recovery.reconciler import Memory, RecoveryReconciler
+from makeway.controllers.recovery.memory import Memory
+from makeway.controllers.recovery.reconciler import RecoveryReconciler
 from makeway.controllers.recovery.status import Journal, save, subject_key
 from makeway.controllers.runtime import Controller, Runtime
+from makeway.kube import metrics
 from makeway.kube.client.http import StatusError
 from makeway.model.cluster import Cluster
 from makeway.model.core import PauseSwitch, PodDisruptionBudget
+from makeway.model.devices import DeviceTaintRule, ResourceSlice
 from makeway.model.gangs.gang import GangAdapter
 from makeway.model.gangs.registry import (
     ADAPTER_NAMED,
@@ -21,6 +24,7 @@ from makeway.model.meta import Object, Stored
 from makeway.model.node import Node
 from makeway.model.pod import Pod
 from makeway.model.policies.taint import TaintPolicy
+from makeway.planning.recovery.shortfall import Stuck
 
 _SECONDS_PER_MEMBER = 0.0005
 _STATUS_DELAY = 0.1
@@ -31,12 +35,23 @@ class RecoveryController(Controller):
 
     name = "taints"
     workers = 8
-    watches = (Node, Pod, *GANG_KINDS, TaintPolicy, PodDisruptionBudget, PauseSwitch)
+    watches = (
+        Node,
+        Pod,
+        *GANG_KINDS,
+        TaintPolicy,
+        PodDisruptionBudget,
+        PauseSwitch,
+        ResourceSlice,
+        DeviceTaintRule,
+    )
 
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime)
         self._journal: Journal | None = None
         self._memories: dict[str, Memory] = {}
+        self._idle_devices: dict[str, float] = {}
+        """Those of each gang that is stuck."""
         self._order = EvictionOrder(runtime.clock)
 
     @property
@@ -57,6 +72,11 @@ class RecoveryController(Controller):
         elif isinstance(obj, Node):
             if _health(old) != _health(new):
                 self._node_changed(obj)
+        elif isinstance(obj, ResourceSlice):
+            if _device_taints(old) != _device_taints(new):
+                self._device_taints_changed(self.runtime.cluster.nodes.get(obj.spec.node_name))
+        elif isinstance(obj, DeviceTaintRule):
+            self._device_taints_changed(None)
         elif isinstance(obj, TaintPolicy):
             self.enqueue(f"policy:{obj.key}")
             if not (isinstance(old, TaintPolicy) and new and old.spec == obj.spec):
@@ -89,7 +109,7 @@ class RecoveryController(Controller):
         kind, _, name = key.partition(":")
         try:
             if kind != "policy":
-                return await self._rescue(key, ADAPTER_NAMED[kind], name)
+                return await self._look_at_gang(key, ADAPTER_NAMED[kind], name)
             if policy := runtime.cluster.get(TaintPolicy, name):
                 await save(runtime, policy, self.journal)
         except StatusError as error:
@@ -97,22 +117,40 @@ class RecoveryController(Controller):
                 raise
         return None
 
-    async def _rescue(self, key: str, adapter: GangAdapter, name: str) -> float | None:
+    async def _look_at_gang(self, key: str, adapter: GangAdapter, name: str) -> float | None:
         memory = self._memories.pop(key, None) or Memory()
-        rescue = RecoveryReconciler(
+        look = RecoveryReconciler(
             self.runtime, self.journal.entries.get(key, {}), memory, self._order
         )
         try:
-            return await rescue.run(adapter, name)
+            return await look.run(adapter, name)
         finally:
             if upcoming := self._order.upcoming():
                 self.enqueue(upcoming[0], delay=upcoming[1])
+            self._count_stuck(key, look.stuck)
             if memory.trail.members:
                 self._memories[key] = memory
-            behind = self.journal.put(key, rescue.entries)
+            behind = self.journal.put(key, look.entries)
             for policy in self.runtime.cluster.all(TaintPolicy).values():
                 if policy.name in behind or any(d.pods_remaining for d in policy.status.drains):
                     self.enqueue(f"policy:{policy.name}", delay=_STATUS_DELAY)
+
+    def _count_stuck(self, key: str, stuck: Stuck | None) -> None:
+        before = self._idle_devices.pop(key, None)
+        if stuck:
+            self._idle_devices[key] = stuck.devices
+        if stuck or before is not None:
+            metrics.STUCK_GANGS.set(len(self._idle_devices))
+            metrics.IDLE_DEVICES.set(sum(self._idle_devices.values()))
+
+    def _device_taints_changed(self, node: Node | None) -> None:
+        if node:
+            self._node_changed(node)
+            return
+        for key, memory in self._memories.items():
+            if memory.devices:
+                self.enqueue(key)
+        self._enqueue_draining_policies()
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         pod, cluster = new or old, self.runtime.cluster
@@ -131,10 +169,13 @@ class RecoveryController(Controller):
         for key in self.journal.entries:
             self.enqueue(key, delay=_STATUS_DELAY)
         for key, memory in self._memories.items():
-            if memory.short and node.name in memory.trail.left:
+            if memory.short_since is not None and node.name in memory.trail.left:
                 self.enqueue(key)
-        for policy in cluster.all(TaintPolicy).values():
-            if policy.spec.drain_taints:
+        self._enqueue_draining_policies()
+
+    def _enqueue_draining_policies(self) -> None:
+        for policy in self.runtime.cluster.all(TaintPolicy).values():
+            if policy.spec.drain_taints or policy.spec.drain_conditions:
                 self.enqueue(f"policy:{policy.name}", delay=_STATUS_DELAY)
 
     def _enqueue_all_gangs(self) -> None:
@@ -155,4 +196,13 @@ def _assigned_to(cluster: Cluster, node: Node) -> list[Object]:
 
 
 def _health(node: Stored | None) -> object:
-    return (node.taints, node.cordoned, node.ready) if isinstance(node, Node) else None
+    return (
+        (node.taints, node.cordoned, node.ready, node.conditions)
+        if isinstance(node, Node)
+        else None
+    )
+
+
+def _device_taints(found: Stored | None) -> object:
+    devices = found.spec.devices if isinstance(found, ResourceSlice) else ()
+    return [(device.name, device.taints) for device in devices if device.taints]

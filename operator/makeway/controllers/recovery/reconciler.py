@@ -1,9 +1,7 @@
-"""One look at one gang: find the nodes that it has lost, and do what its TaintPolicy says."""
+"""One look at one gang: find the members that it has lost, and do what its TaintPolicy says."""
 
-import asyncio
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 
 import structlog
 from msgspec.structs import replace
@@ -16,6 +14,7 @@ from makeway.controllers.eviction.request import (
 )
 from makeway.controllers.gang_state import (
     BLOCKED_REASONS,
+    plan_moves,
     report_not_stopped,
     set_condition,
     update_reservation,
@@ -25,61 +24,35 @@ from makeway.controllers.gang_state import (
 from makeway.controllers.locks import gang_lock
 from makeway.controllers.recovery import drain
 from makeway.controllers.recovery.eviction_order import EvictionOrder
+from makeway.controllers.recovery.memory import Memory
 from makeway.controllers.recovery.status import subject_key
+from makeway.controllers.recovery.stuck import find_stuck, with_stuck
 from makeway.controllers.runtime import Runtime
 from makeway.kube import metrics
 from makeway.kube.client.http import StatusError
+from makeway.model.backoff import backoff_after
 from makeway.model.gangs.gang import Gang, GangAdapter
 from makeway.model.gangs.registry import current_gang
 from makeway.model.meta import find_condition
 from makeway.model.policies.taint import LostNode, Recovery, TaintPolicy
 from makeway.model.units import to_datetime
-from makeway.model.workloads import EVICTED, UnhealthyNode, Workload
-from makeway.planning.gangs.unfilled_slots import reserve_moves, workload_owner
-from makeway.planning.recovery.node_failures import (
-    Loss,
-    Trail,
-    deadlines,
-    follow,
-    foreign_vacancies,
-    losses,
-    own_vacancies,
-    policy_for,
-    taint_rules,
-)
+from makeway.model.workloads import EVICTED, STUCK, UnhealthyNode, Workload
+from makeway.planning.recovery.node_failures import Loss, policy_for
 from makeway.planning.recovery.planner import Action, RecoveryStep, describe_losses, plan_recovery
+from makeway.planning.recovery.shortfall import STUCK_AFTER, Stuck
+from makeway.planning.snapshot import Snapshot
 
 log = structlog.get_logger()
 
 _LOOK_AGAIN = 5.0
-_FORGIVEN_AFTER = 600.0
-"""A gang that is whole this long after an eviction starts its count afresh."""
+_COSTLY = 0.1
+"""A gang whose plan takes longer than this rests longer each time."""
+_LONGEST_REST = 120.0
+_LISTED_FOR = 600.0
+"""How long after its eviction a gang that has recovered stays in the policy's status."""
 _LIMIT, _REFUSED = "Limit", "Refused"
 
 _Eviction = tuple[Gang, TaintPolicy, RecoveryStep, Sequence[Loss]]
-
-
-@dataclass
-class Memory:
-    """What only watching a gang tells."""
-
-    admission: tuple[str, float | None] = ("", None)
-    deadlines: dict[str, dict[str, float]] = field(default_factory=dict)
-    """When NoExecute taints outlast each member, by policy, since policies ignore other taints."""
-    trail: Trail = field(default_factory=Trail)
-    short: bool = False
-    """Whether another controller admits it, and not all its members have nodes."""
-
-    def observe(self, gang: Gang) -> None:
-        admission = gang.source.uid, gang.admitted_at
-        if admission != self.admission:
-            self.forget()
-            self.admission = admission
-        self.trail = follow(self.trail, gang)
-        self.short = not gang.admitted_by_makeway and gang.lacks_nodes
-
-    def forget(self) -> None:
-        self.deadlines, self.trail, self.short = {}, Trail(), False
 
 
 class RecoveryReconciler:
@@ -95,7 +68,8 @@ class RecoveryReconciler:
         self._order = order
         self._wake_at = math.inf
         self.entries = dict(entries)
-        """The gang's journal by policy, kept up to date as the rescue goes."""
+        """The gang's journal by policy, kept up to date as the look goes on."""
+        self.stuck: Stuck | None = None
 
     async def run(self, adapter: GangAdapter, key: str) -> float | None:
         """Returns the seconds until it wants to look again."""
@@ -144,7 +118,9 @@ class RecoveryReconciler:
         if not running:
             self._memory.forget()
             return None
-        self._memory.observe(gang)
+        self._memory.observe(cluster, gang, runtime.clock.now())
+        last = self.entries.get(enforced.name) if enforced else None
+        refused = last if last and last.reason in (_LIMIT, _REFUSED) else None
         self._memory.deadlines = {
             name: known for name, known in self._memory.deadlines.items() if name in applying
         }
@@ -153,12 +129,16 @@ class RecoveryReconciler:
             await self._follow(gang, winner, self._losses(gang, winner))
         lost = self._losses(gang, enforced) if enforced or gang.admitted_by_makeway else []
         step = await self._follow(gang, enforced, lost) if enforced else None
-        if enforced is None and lost:
-            message = f"{describe_losses(lost)}, and no enforced TaintPolicy matches"
+        if enforced is None and (broken := [loss for loss in lost if loss.of_hardware]):
+            message = f"{describe_losses(broken)}, and no enforced TaintPolicy matches"
             runtime.events.emit(gang.source, "NodeLost", message, warning=True)
-        if enforced and step and step.action == Action.SWAP:
+        if enforced and step and step.action in (Action.SWAP, Action.PREEMPT) and step.moves:
             await self._swap(gang, enforced, step, lost)
             return None
+        entry = self.entries.get(enforced.name) if enforced else None
+        if enforced and step and step.action == Action.EVICT:
+            entry = refused or entry
+        self._note_stuck(gang, lost, entry)
         if isinstance(gang.source, Workload):
             await self._report(gang.source, lost, step)
         if enforced and step and step.action == Action.EVICT:
@@ -166,32 +146,30 @@ class RecoveryReconciler:
         return None
 
     def _losses(self, gang: Gang, policy: TaintPolicy | None) -> list[Loss]:
-        runtime, memory, now = self._runtime, self._memory, self._runtime.clock.now()
-        cluster, rules = runtime.cluster, taint_rules(policy, runtime.settings)
-        due: dict[str, float] = {}
-        if policy:
-            due = deadlines(cluster, gang, rules, memory.deadlines.pop(policy.name, {}), now)
-            if due:
-                memory.deadlines[policy.name] = due
-                self._wake(min((at for at in due.values() if at > now), default=math.inf))
-        if not gang.admitted_by_makeway:
-            entry = self.entries.get(policy.name) if policy else None
-            vacant = foreign_vacancies(gang, memory.trail, _still_counted(entry, gang))
-        else:
-            reservation = runtime.reservations.get(workload_owner(gang.source.uid))
-            vacant = own_vacancies(gang, memory.trail, reservation)
-        return losses(cluster, gang, vacant, rules, {u for u, at in due.items() if at <= now})
+        entry = self.entries.get(policy.name) if policy else None
+        lost, wake_at = self._memory.losses(self._runtime, gang, policy, entry)
+        self._wake(wake_at)
+        return lost
+
+    def _note_stuck(self, gang: Gang, lost: Sequence[Loss], entry: Recovery | None) -> None:
+        runtime, now = self._runtime, self._runtime.clock.now()
+        live = Snapshot(runtime.cluster, now=now, settings=runtime.settings)
+        self.stuck = find_stuck(live, gang, self._memory, lost, entry)
+        if self.stuck:
+            runtime.events.emit(gang.source, STUCK, self.stuck.message, warning=True)
+        if self._memory.short_since is not None and any(pod.node for pod in gang.members):
+            self._wake(now + STUCK_AFTER / 3)
 
     def _holds(self, gang: Gang, policy: TaintPolicy, lost: Sequence[Loss]) -> bool:
         """Whether what a plan went by is still so. If not, the gang is looked at again at once."""
         runtime = self._runtime
         latest = current_gang(runtime.cluster, gang.source)
         if latest and _footing(latest) == _footing(gang):
-            self._memory.observe(latest)
+            self._memory.observe(runtime.cluster, latest, runtime.clock.now())
             enforced = policy_for(runtime.cluster, latest, "Enforce")
             if enforced and enforced.spec == policy.spec:
-                nodes = {loss.place.node for loss in self._losses(latest, policy)}
-                if all(loss.place.node in nodes for loss in lost):
+                still = {(loss.place.node, loss.fault) for loss in self._losses(latest, policy)}
+                if all((loss.place.node, loss.fault) in still for loss in lost):
                     return True
         self._wake(self._runtime.clock.now())
         return False
@@ -202,12 +180,15 @@ class RecoveryReconciler:
         """Plan under one policy, and record it. Returns the step if it is to be carried out."""
         runtime, source = self._runtime, gang.source
         if not lost:
-            await self._shelve(policy.name, keep=True, whole=not self._memory.short)
+            bound = [pod for pod in gang.members if pod.node]
+            runs = bool(bound) and all(pod.phase == "Running" for pod in bound)
+            whole = runs and self._memory.short_since is None
+            await self._shelve(policy.name, keep=True, whole=whole)
             return None
         acts = policy.spec.mode == "Enforce" and not runtime.settings.dry_run
         before = self.entries.get(policy.name)
         if before and before.dry_run == acts:
-            # The mode has changed, and a notice that was only rehearsed has warned nobody.
+            # The mode has changed, and a notice that was only a dry run has warned nobody.
             await drain.call_off(runtime, before)
             before = replace(before, dry_run=not acts, evict_at=None, noticed=())
         before = before or Recovery.begin(gang.adapter.name, source, dry_run=not acts)
@@ -219,7 +200,7 @@ class RecoveryReconciler:
         nodes = (LostNode(name=n, cause=c, since=since.get(n, now)) for n, c in causes.items())
         entry = self.entries[policy.name] = replace(before, nodes=tuple(nodes))
 
-        step = await self._plan(gang, policy, lost, entry, acts)
+        step, rest = await self._plan(gang, policy, lost, entry, acts)
         noted = replace(
             entry,
             reason=step.action.value,
@@ -240,30 +221,29 @@ class RecoveryReconciler:
         self.entries[policy.name] = noted
         self._wake(step.wake_at)
         if step.action not in (Action.DELAY, Action.GIVE_UP, Action.BACKOFF):
-            self._wake(self._runtime.clock.now() + _LOOK_AGAIN)
+            self._wake(self._runtime.clock.now() + max(_LOOK_AGAIN, rest))
         if not acts:
             runtime.events.emit(source, "DryRun", _words(policy, noted.message))
             return None
-        if step.action not in (Action.SWAP, Action.EVICT):
-            reason = "EvictionBlocked" if step.action == Action.BUDGET else "NodeLost"
+        if step.action not in (Action.SWAP, Action.PREEMPT, Action.EVICT):
+            reason = "NodeLost" if any(loss.of_hardware for loss in lost) else "MemberLost"
+            reason = "EvictionBlocked" if step.action == Action.BUDGET else reason
             runtime.events.emit(source, reason, _words(policy, step.message), warning=True)
         return step
 
     async def _plan(
         self, gang: Gang, policy: TaintPolicy, lost: Sequence[Loss], entry: Recovery, acts: bool
-    ) -> RecoveryStep:
-        runtime, owner = self._runtime, workload_owner(gang.source.uid)
-        async with runtime.reservations.lock:
-            snapshot, earlier = runtime.snapshot(without=(owner,)), runtime.reservations.get(owner)
-            with metrics.PLANNING_SECONDS.labels("recovery").time():
-                step = await asyncio.to_thread(
-                    plan_recovery, snapshot, gang, policy, lost, entry, earlier
-                )
-            if acts and step.action == Action.SWAP:
-                runtime.reservations.reserve(
-                    owner, reserve_moves(earlier, [move.assignment for move in step.moves])
-                )
-        return step
+    ) -> tuple[RecoveryStep, float]:
+        """The next step, and how long to rest before another plan."""
+        step, took = await plan_moves(
+            self._runtime,
+            gang,
+            lambda snapshot, earlier: plan_recovery(snapshot, gang, policy, lost, entry, earlier),
+            lambda step: step.moves if acts and step.action == Action.SWAP else (),
+        )
+        metrics.PLANNING_SECONDS.labels("recovery").observe(took)
+        self._memory.plans_in_vain += took > _COSTLY
+        return step, backoff_after(max(self._memory.plans_in_vain, 1), 4 * took, _LONGEST_REST)
 
     async def _swap(
         self, gang: Gang, policy: TaintPolicy, step: RecoveryStep, lost: Sequence[Loss]
@@ -276,7 +256,7 @@ class RecoveryReconciler:
             await write_moves(runtime, gang, step.moves, message, count=False)
         finally:
             update_reservation(runtime, gang.source)
-        metrics.SWAPS.inc(len({move.place.node for move in step.moves}))
+        metrics.SWAPS.inc(len({move.place.node for move in step.moves if move.assignment}))
         log.info("swapped", workload=gang.source.key, policy=policy.name, why=step.message)
         runtime.events.emit(gang.source, "Swapped", message)
 
@@ -306,27 +286,28 @@ class RecoveryReconciler:
             await report_not_stopped(runtime, gang, obstacle)
 
     async def _shelve(self, policy: str, *, keep: bool, whole: bool = False) -> None:
-        """Close an entry. What stops a gang from being evicted in a loop is kept."""
+        """Close an entry. The count of its evictions is kept until the gang runs whole."""
         if (entry := self.entries.get(policy)) is None:
             return
         await drain.call_off(self._runtime, entry)
         del self.entries[policy]
-        if keep and entry.evicted_at:
-            forgiven_at = entry.evicted_at.timestamp() + _FORGIVEN_AFTER
-            if not whole or self._runtime.clock.now() < forgiven_at:
-                self.entries[policy] = replace(
-                    entry,
-                    nodes=() if whole else entry.nodes,
-                    reason="Recovered" if whole else "Evicted",
-                    message="",
-                    evict_at=None,
-                    noticed=(),
-                )
+        if not (keep and entry.evicted_at):
+            return
+        if not whole or self._runtime.clock.now() < entry.evicted_at.timestamp() + _LISTED_FOR:
+            self.entries[policy] = replace(
+                entry,
+                nodes=() if whole else entry.nodes,
+                evictions=0 if whole else entry.evictions,
+                reason="Recovered" if whole else "Evicted",
+                message="",
+                evict_at=None,
+                noticed=(),
+            )
 
     async def _report(
         self, workload: Workload, lost: Sequence[Loss], step: RecoveryStep | None
     ) -> None:
-        nodes = sorted({loss.place.node for loss in lost})
+        nodes = sorted({loss.place.node for loss in lost if loss.of_hardware})
         status = replace(
             workload.status, unhealthy_nodes=tuple(UnhealthyNode(name=n) for n in nodes)
         )
@@ -337,7 +318,7 @@ class RecoveryReconciler:
         elif not lost and evicted and evicted.reason in BLOCKED_REASONS.values():
             message = "nothing calls for an eviction any more"
             status = set_condition(workload, status, EVICTED, False, "NotNeeded", message)
-        await write_status(self._runtime, workload, status)
+        await write_status(self._runtime, workload, with_stuck(workload, status, self.stuck))
 
     def _wake(self, at: float) -> None:
         self._wake_at = min(self._wake_at, at)
@@ -346,14 +327,6 @@ class RecoveryReconciler:
 def _footing(gang: Gang) -> object:
     unbound = {pod.uid for pod in gang.members if not (gang.admitted_by_makeway or pod.node)}
     return gang.active, gang.admitted_at, gang.assignment, gang.replacing_nodes, unbound
-
-
-def _still_counted(entry: Recovery | None, gang: Gang) -> list[str]:
-    """Nodes lost in this admission, and those it was evicted for if it is half alive again."""
-    if entry is None:
-        return []
-    again = entry.evictions and any(pod.unschedulable_since is not None for pod in gang.members)
-    return [n.name for n in entry.nodes if again or n.since.timestamp() >= (gang.admitted_at or 0)]
 
 
 def _words(policy: TaintPolicy, message: str) -> str:

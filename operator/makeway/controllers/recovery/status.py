@@ -17,6 +17,7 @@ from makeway.model.meta import key_of
 from makeway.model.node import Node
 from makeway.model.pod import Pod
 from makeway.model.policies.taint import Drain, Recovery, TaintPolicy, TaintPolicyStatus
+from makeway.planning.recovery.device_faults import DeviceTaints, devices_held
 from makeway.planning.recovery.node_failures import TaintRules, draining, policy_for
 
 # What a status keeps, so that it stays within an API object's size.
@@ -56,11 +57,10 @@ async def save(runtime: Runtime, policy: TaintPolicy, journal: Journal) -> None:
     reason, message = (
         ("DryRun", "Events and this status say what would be done")
         if dry
-        else ("Enforced", "Workloads that match are recovered when they lose a node")
+        else ("Enforced", "Workloads that match are recovered when they lose a member")
     )
-    drains = (_progress(runtime.cluster, policy, key, entries) for key in policy.spec.drain_taints)
     status = TaintPolicyStatus(
-        drains=tuple(drain for drain in drains if drain.nodes),
+        drains=tuple(_drains(runtime.cluster, policy, entries)),
         workloads=tuple(_bounded(entries)),
     )
     await write_policy_status(runtime, policy, status, Ready=(True, reason, message))
@@ -75,13 +75,37 @@ def _bounded(entries: list[Recovery]) -> Iterator[Recovery]:
         yield kept
 
 
-def _progress(cluster: Cluster, policy: TaintPolicy, key: str, entries: list[Recovery]) -> Drain:
-    nodes, rules = cluster.indexed(Node, ("taint", key)), TaintRules(frozenset(), {key})
+def _drains(cluster: Cluster, policy: TaintPolicy, entries: list[Recovery]) -> Iterator[Drain]:
+    with_devices = DeviceTaints(cluster).nodes_with(set(policy.spec.drain_taints))
+    for key in policy.spec.drain_taints:
+        names = {*cluster.indexed(Node, ("taint", key)), *with_devices[key]}
+        if nodes := [cluster.nodes[name] for name in names if name in cluster.nodes]:
+            yield _progress(cluster, policy, key, nodes, TaintRules(frozenset(), {key}), entries)
+    for key in policy.spec.drain_conditions:
+        if nodes := list(cluster.indexed(Node, ("condition", key)).values()):
+            rules = TaintRules(frozenset(), conditions={key})
+            yield _progress(cluster, policy, key, nodes, rules, entries)
+
+
+def _progress(
+    cluster: Cluster,
+    policy: TaintPolicy,
+    key: str,
+    nodes: list[Node],
+    rules: TaintRules,
+    entries: list[Recovery],
+) -> Drain:
+    devices = DeviceTaints(cluster)
     covered: dict[str, set[str]] = {}
     remaining: list[str] = []
-    for node in nodes.values():
+
+    def must_leave(node: Node, pod: Pod) -> bool:
+        faults = devices.faults(devices_held(cluster, pod), rules)
+        return bool(draining(node, pod, rules)) or any(f.taint.key == key for f in faults)
+
+    for node in nodes:
         for pod in cluster.pods_on(node.name).values():
-            if (workload := workload_of(cluster, pod)) and draining(node, pod, rules):
+            if (workload := workload_of(cluster, pod)) and must_leave(node, pod):
                 if workload.uid not in covered:
                     covered[workload.uid] = _covered(cluster, policy, pod)
                 if pod.key in covered[workload.uid]:

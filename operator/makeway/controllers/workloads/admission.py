@@ -1,4 +1,4 @@
-"""Admits waiting Workloads. It only writes the assignment: the keeper then pins the members."""
+"""Admits waiting Workloads. It only writes the assignment: the members are pinned afterwards."""
 
 import asyncio
 
@@ -13,6 +13,7 @@ from makeway.controllers.gang_state import (
 from makeway.controllers.locks import gang_lock
 from makeway.controllers.runtime import Controller, Runtime
 from makeway.controllers.workloads import lifecycle
+from makeway.controllers.workloads.costly import CostlyWorkloads
 from makeway.kube import metrics
 from makeway.kube.client.http import StatusError
 from makeway.kube.concurrency import gather_bounded
@@ -25,9 +26,11 @@ from makeway.model.pod import Pod
 from makeway.model.reservations import PodAssignment, Reservation
 from makeway.model.volumes import PersistentVolumeClaim
 from makeway.model.workloads import ADMITTED, Workload
-from makeway.planning.gangs.admission import AdmissionDecision, confirm, hindrance, plan_admissions
+from makeway.planning.gangs.admission import confirm, hindrance
+from makeway.planning.gangs.admission_queue import AdmissionDecision, plan_admissions, plan_quickly
 from makeway.planning.gangs.reassignment import assignment_of, some_of
 from makeway.planning.gangs.unfilled_slots import workload_owner
+from makeway.planning.snapshot import preemption_owner
 
 log = structlog.get_logger()
 
@@ -36,8 +39,10 @@ QUEUE = "all"
 
 _REST = 4
 """Room changes all the time, so after a pass it rests this many times as long as the pass took."""
+_LONGEST_REST = 0.5
 _LOOK_AGAIN = 30.0
 _AFTER_REFUSAL = 2.0
+_THOROUGH = "admission-thorough"
 
 
 class AdmissionController(Controller):
@@ -59,6 +64,10 @@ class AdmissionController(Controller):
         self._wants_room = False
         self._not_before: dict[str, float] = {}
         """By UID. Releasing the room of a refused admission asks for another pass at once."""
+        self._costly = CostlyWorkloads(runtime.clock)
+        self._keeping_room: set[str] = set()
+        """The UIDs of those that wait for pods to stop, and that no other may overtake."""
+        runtime.queue.register(_THOROUGH, self._plan_thoroughly, 1)
         runtime.reservations.on_release(lambda _: self._room_changed())
 
     def changed(self, old: Stored | None, new: Stored | None) -> None:
@@ -71,24 +80,63 @@ class AdmissionController(Controller):
     async def reconcile(self, key: str) -> float | None:
         # Set before the view is forked, so that room freed during the pass brings another.
         self._wants_room = bool(self.runtime.cluster.indexed(Workload, "waiting"))
+        snapshot = self.runtime.snapshot()
+        waiting = snapshot.cluster.indexed(Workload, "waiting").values()
+        self._costly.keep_only(waiting)
         if not self._wants_room:
             return None
+        reserved = self.runtime.reservations.get  # room that is held for one must not wait
+        quick = [
+            w for w in waiting if w.uid not in self._costly or reserved(preemption_owner(w.uid))
+        ]
         started = self.runtime.clock.monotonic()
-        verdicts = await asyncio.to_thread(plan_admissions, self.runtime.snapshot())
+        verdicts = await asyncio.to_thread(plan_quickly, snapshot, quick)
         took = self.runtime.clock.monotonic() - started
         metrics.PLANNING_SECONDS.labels("admission").observe(took)
-        self._rest = _REST * took
+        self._rest = min(_REST * took, max(took, _LONGEST_REST))
+        self._keeping_room = {v.gang.source.uid for v in verdicts if v.keeps_room}
+        for verdict in verdicts:
+            if verdict.costly:
+                self._costly.add(verdict)
+        if self._costly:
+            self.runtime.queue.add(_THOROUGH, QUEUE)
 
         for verdict in verdicts:
             if verdict.assignments and not await self._admit(verdict.gang, verdict.assignments):
                 return max(self._rest, 0.05)  # Those behind must not pass it on a stale plan.
         refused = [verdict for verdict in verdicts if not verdict.assignments]
-        await gather_bounded(map(self._refuse, refused))
-        self._wants_room = bool(refused)
+        await gather_bounded(self._refuse(verdict) for verdict in refused if verdict.reasons)
+        self._wants_room = bool(refused or self._costly)
+        if any(not (verdict.reasons or verdict.costly) for verdict in refused):
+            return max(took, 0.05)  # their namespace had used up its share of this pass
         return _LOOK_AGAIN if refused else None
+
+    async def _plan_thoroughly(self, _: str) -> float | None:
+        """One costly Workload, beside the quick passes."""
+        uid, wait = self._costly.next_due()
+        if not uid:
+            return wait
+        snapshot, clock = self.runtime.snapshot(), self.runtime.clock
+        waiting = snapshot.cluster.indexed(Workload, "waiting").values()
+        workloads = [each for each in waiting if each.uid == uid or each.uid in self._keeping_room]
+        started = clock.monotonic()
+        verdicts = await asyncio.to_thread(plan_admissions, snapshot, workloads)
+        took = clock.monotonic() - started
+        metrics.PLANNING_SECONDS.labels("admission").observe(took)
+        verdict = next((each for each in verdicts if each.gang.source.uid == uid), None)
+        self._costly.planned(uid, verdict)
+        if verdict and verdict.assignments:
+            if not await self._admit(verdict.gang, verdict.assignments):
+                self.enqueue(QUEUE, delay=self._rest)
+        elif verdict:
+            await self._refuse(verdict)
+            if verdict.keeps_room:
+                self.enqueue(QUEUE, delay=self._rest)
+        return took
 
     def _room_changed(self) -> None:
         if self._wants_room:
+            self._costly.room_changed()
             self.enqueue(QUEUE, delay=self._rest)
 
     async def _admit(self, planned: Gang, assignments: tuple[PodAssignment, ...]) -> bool:

@@ -2,9 +2,12 @@
 
 import asyncio
 
-from msgspec.structs import replace
-
-from makeway.controllers.gang_state import member_changed, update_reservation, write_status
+from makeway.controllers.gang_state import (
+    member_changed,
+    reassigned,
+    update_reservation,
+    write_status,
+)
 from makeway.controllers.locks import gang_lock
 from makeway.controllers.runtime import Controller, Runtime
 from makeway.controllers.workloads import lifecycle
@@ -91,9 +94,8 @@ class AdoptionController(Controller):
         runtime = self.runtime
         names = some_of(pod.name for pod in adoption.pods)
         message = f"took in {names}, which had started without the gate {keys.WORKLOAD_GATE}"
-        if admission := workload.status.admission:
-            admission = replace(admission, pod_set_assignments=adoption.assignment)
-            status = replace(workload.status, admission=admission)
+        if workload.status.admission:
+            status = reassigned(workload, workload.status, adoption.assignment, runtime.clock.now())
         else:
             status = lifecycle.admitted(workload, adoption.assignment, message)
         await write_status(runtime, workload, status)

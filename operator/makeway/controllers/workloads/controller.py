@@ -1,6 +1,6 @@
 """Takes each Workload through its life: pins members, moves them, and ends an admission."""
 
-import asyncio
+import math
 from collections import defaultdict
 
 from makeway.controllers.eviction.request import (
@@ -13,6 +13,7 @@ from makeway.controllers.gang_state import (
     BLOCKED_REASONS,
     may_free_room,
     member_changed,
+    plan_moves,
     report_not_stopped,
     set_condition,
     update_reservation,
@@ -26,6 +27,7 @@ from makeway.controllers.workloads.admission import QUEUE, AdmissionController
 from makeway.kube.client.http import StatusError
 from makeway.kube.concurrency import gather_bounded
 from makeway.model import keys
+from makeway.model.backoff import backoff_after
 from makeway.model.core import PauseSwitch, PodDisruptionBudget
 from makeway.model.devices import ResourceClaim, ResourceSlice
 from makeway.model.gangs.gang import Gang
@@ -35,17 +37,26 @@ from makeway.model.node import Node
 from makeway.model.owners import Job
 from makeway.model.pins import pinned_affinity
 from makeway.model.pod import Pod
+from makeway.model.policies.preemption import PreemptionPolicy
 from makeway.model.preemption import Preemption
 from makeway.model.reservations import PodAssignment
-from makeway.model.workloads import EVICTED, FINISHED, PODS_READY, Workload
+from makeway.model.workloads import EVICTED, EXTRA_PODS, FINISHED, PODS_READY, Workload
 from makeway.planning.gangs.admission import admitted_reservations, hindrance
+from makeway.planning.gangs.growth import places_beyond_count
+from makeway.planning.gangs.minimum import members_short
 from makeway.planning.gangs.reassignment import describe_moves
 from makeway.planning.gangs.replacement import Upkeep, needs_upkeep, plan_upkeep
-from makeway.planning.gangs.unfilled_slots import reserve_moves, workload_owner
+from makeway.planning.gangs.unfilled_slots import workload_owner
 
 _UNSETTLED = "*"
 """The key that stands for every Workload that is waiting for room or for a budget."""
 _RETRY = 5.0
+_GROW_AGAIN = 30.0
+_LONGEST_REST = 120.0
+_COSTLY = 0.1
+"""A gang whose plan takes longer than this, and changes nothing, rests longer each time."""
+_OWNER_SCALES_FIRST = 5.0
+"""How long the owner gets to remove pods itself, once `count` is lowered."""
 _SECONDS_PER_MEMBER = 0.0005
 """Each look costs time for every member, so a large gang's pod events are gathered first."""
 
@@ -61,6 +72,7 @@ class WorkloadController(Controller):
         ResourceSlice,
         PodDisruptionBudget,
         PauseSwitch,
+        PreemptionPolicy,
     )
 
     def __init__(self, runtime: Runtime) -> None:
@@ -68,7 +80,11 @@ class WorkloadController(Controller):
         self._synced = False
         self._deleted: defaultdict[str, set[str]] = defaultdict(set)
         self._unsettled: dict[str, float] = {}
-        """The Workloads that a change elsewhere may help, with how long their last plan took."""
+        """The Workloads that a change elsewhere may help, with how long each rests first."""
+        self._in_vain: dict[str, int] = {}
+        self._beyond_count: dict[str, float] = {}
+        """Since when more members run than `count` allows."""
+        runtime.reservations.on_release(lambda _: self._room_changed())
 
     def changed(self, old: Stored | None, new: Stored | None) -> None:
         obj = new or old
@@ -84,7 +100,11 @@ class WorkloadController(Controller):
             self._enqueue_gang_of(next(iter(pods), None))
             return
         if self._unsettled and (isinstance(obj, PauseSwitch) or may_free_room(old, new)):
-            self.enqueue(_UNSETTLED, delay=4 * sum(self._unsettled.values()))
+            self._room_changed()
+
+    def _room_changed(self) -> None:
+        if self._unsettled:
+            self.enqueue(_UNSETTLED)
 
     def look_at(self, kind: type[Stored], key: str) -> None:
         if kind is Workload:
@@ -101,8 +121,7 @@ class WorkloadController(Controller):
 
     async def reconcile(self, key: str) -> float | None:
         if key == _UNSETTLED:
-            for waiting in list(self._unsettled):
-                self.enqueue(waiting)
+            self._wake_unsettled()
             return None
         runtime = self.runtime
         for uid in self._deleted.pop(key, ()):
@@ -110,6 +129,9 @@ class WorkloadController(Controller):
                 runtime.reservations.release(workload_owner(uid))
         self._unsettled.pop(key, None)
         workload = runtime.cluster.get(Workload, key)
+        if workload is None or workload.status.admission is None:
+            self._in_vain.pop(key, None)
+            self._beyond_count.pop(key, None)
         if workload is None:
             return None
         running = workload.status.admission and not is_true(workload.status.conditions, EVICTED)
@@ -125,6 +147,14 @@ class WorkloadController(Controller):
             if error.status != 404:
                 raise
             return None
+
+    def _wake_unsettled(self) -> None:
+        """Room changes all the time, so a namespace's many gangs rest as long as all of them."""
+        totals: defaultdict[str, float] = defaultdict(float)
+        for key, rest in self._unsettled.items():
+            totals[key.partition("/")[0]] += rest
+        for key, rest in self._unsettled.items():
+            self.enqueue(key, delay=max(rest, min(totals[key.partition("/")[0]], _RETRY)))
 
     def _pod_changed(self, old: Stored | None, new: Stored | None) -> None:
         before = old if isinstance(old, Pod) and keys.WORKLOAD_LABEL in old.labels else None
@@ -243,6 +273,9 @@ class WorkloadController(Controller):
     async def _keep(self, workload: Workload, gang: Gang) -> float | None:
         runtime = self.runtime
         refusal = await self._evict_strays(workload, gang)
+        shrinks_in = math.inf if runtime.settings.dry_run else await self._shrink(workload, gang)
+        if shrinks_in == 0:
+            return None
         upkeep = Upkeep()
         if needs_upkeep(gang) and not runtime.settings.dry_run:
             upkeep = await self._plan(gang)
@@ -254,34 +287,55 @@ class WorkloadController(Controller):
             runtime.events.emit(workload, "Requeued", why, warning=True)
             return None
         if upkeep.moves:
-            message = f"moving {describe_moves(upkeep.moves)}: it cannot bind where it was assigned"
-            await write_moves(runtime, gang, upkeep.moves, message, count=True)
-            runtime.events.emit(workload, "Moved", message)
+            reason, message = _describe(upkeep)
+            await write_moves(runtime, gang, upkeep.moves, message, count=reason != "Placed")
+            runtime.events.emit(workload, reason, message)
             return None
         if upkeep.pins:
             await self._pin(workload, upkeep.pins)
             return 0
         status = lifecycle.with_readiness(runtime.snapshot(), workload, gang, upkeep, refusal)
         await write_status(runtime, workload, status)
-        if gang.strays or upkeep.stuck:
+        if (extra := find_condition(status.conditions, EXTRA_PODS)) and extra.status == "True":
+            runtime.events.emit(workload, EXTRA_PODS, extra.message or "", warning=True)
+        if gang.strays:
             self._unsettled.setdefault(workload.key, 0)
-            return _RETRY
+        wait = math.inf
         if workload.key in self._unsettled:
-            return max(1, 20 * self._unsettled[workload.key])
-        return None
+            soonest = _RETRY if gang.strays or upkeep.stuck else 1
+            wait = soonest if gang.strays or members_short(gang) else _GROW_AGAIN
+            wait = max(wait, min(5 * self._unsettled[workload.key], _LONGEST_REST))
+        return None if (wait := min(wait, shrinks_in)) == math.inf else wait
+
+    async def _shrink(self, workload: Workload, gang: Gang) -> float:
+        """Give up the places beyond `count`. Returns the seconds until then: 0 if it has."""
+        runtime, now = self.runtime, self.runtime.clock.monotonic()
+        if not (moves := places_beyond_count(gang)):
+            self._beyond_count.pop(workload.key, None)
+            return math.inf
+        left = self._beyond_count.setdefault(workload.key, now) + _OWNER_SCALES_FIRST - now
+        if left > 0 or runtime.cluster.paused:
+            moves = tuple(move for move in moves if move.place.pod is None)
+        if not moves:
+            return left if left > 0 else _RETRY
+        message = f"removing {describe_moves(moves)}: count was lowered"
+        await write_moves(runtime, gang, moves, message, count=False)
+        runtime.events.emit(workload, "Shrunk", message)
+        return 0
 
     async def _plan(self, gang: Gang) -> Upkeep:
-        runtime, owner = self.runtime, workload_owner(gang.source.uid)
-        self._unsettled[gang.source.key] = 0
-        async with runtime.reservations.lock:
-            started, earlier = self.runtime.clock.monotonic(), runtime.reservations.get(owner)
-            snapshot = runtime.snapshot(without=(owner,))
-            upkeep = await asyncio.to_thread(plan_upkeep, snapshot, gang, earlier)
-            self._unsettled[gang.source.key] = self.runtime.clock.monotonic() - started
-            if upkeep.moves:
-                runtime.reservations.reserve(
-                    owner, reserve_moves(earlier, [m.assignment for m in upkeep.moves])
-                )
+        key = gang.source.key
+        self._unsettled[key] = 0
+        upkeep, took = await plan_moves(
+            self.runtime,
+            gang,
+            lambda snapshot, earlier: plan_upkeep(snapshot, gang, earlier),
+            lambda upkeep: upkeep.moves,
+        )
+        tries = self._in_vain.pop(key, 0) + 1
+        if took > _COSTLY and not (upkeep.pins or upkeep.moves or upkeep.preempting):
+            self._in_vain[key] = tries
+        self._unsettled[key] = backoff_after(self._in_vain.get(key, 1), 4 * took, _LONGEST_REST)
         return upkeep
 
     async def _evict_strays(self, workload: Workload, gang: Gang) -> str:
@@ -325,3 +379,15 @@ class WorkloadController(Controller):
             )
             await write_status(self.runtime, workload, status)
             raise
+
+
+def _describe(upkeep: Upkeep) -> tuple[str, str]:
+    """The reason and message of the Event for its moves."""
+    moves, why = describe_moves(upkeep.moves), "it cannot bind where it was assigned"
+    if not any(move.place.node for move in upkeep.moves):
+        return "Placed", f"assigning {moves}"
+    if upkeep.preempting:
+        return "Moved", f"moving {moves} into room that a preemption is to make: {why}"
+    if any(move.assignment for move in upkeep.moves):
+        return "Moved", f"moving {moves}: {why}"
+    return "Shrunk", f"removing {moves}, which leaves the Workload its minimum: {why}"

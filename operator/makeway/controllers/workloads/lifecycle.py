@@ -1,4 +1,4 @@
-"""The conditions of a Workload at each turn of its life."""
+"""The conditions of a Workload at each stage of its life."""
 
 import math
 from collections import Counter
@@ -7,20 +7,26 @@ from msgspec.structs import replace
 
 from makeway.controllers.gang_state import set_condition
 from makeway.model.gangs.gang import Gang
-from makeway.model.meta import epoch, find_condition
+from makeway.model.meta import epoch, find_condition, is_true
+from makeway.model.reasons import summarize
 from makeway.model.units import to_datetime
 from makeway.model.workloads import (
     ADMITTED,
+    CANNOT_BIND,
     EVICTED,
+    EXTRA_PODS,
     FINISHED,
     MEMBERS_MISSING,
     PODS_READY,
+    STUCK,
     Admission,
     PodSetAssignment,
     RequeueState,
     Workload,
     WorkloadStatus,
 )
+from makeway.planning.gangs.extra_pods import extra_pods
+from makeway.planning.gangs.minimum import has_minimum, members_short, places_short
 from makeway.planning.gangs.reassignment import some_of
 from makeway.planning.gangs.replacement import Upkeep, backoff
 from makeway.planning.snapshot import Snapshot
@@ -43,6 +49,9 @@ def admitted(
 def unadmitted(workload: Workload, reason: str, message: str) -> WorkloadStatus:
     status = replace(workload.status, admission=None, unhealthy_nodes=())
     status = set_condition(workload, status, ADMITTED, False, reason, message)
+    for type_ in (STUCK, EXTRA_PODS):
+        if is_true(status.conditions, type_):
+            status = set_condition(workload, status, type_, False, "NotAdmitted", message)
     return set_condition(workload, status, PODS_READY, False, "NotAdmitted", "it is not admitted")
 
 
@@ -58,7 +67,7 @@ def finished(workload: Workload, gang: Gang) -> WorkloadStatus:
     # A Job may well have had failures before its members all succeeded.
     phases = [Counter(pod.phase for pod in pod_set.former) for pod_set in gang.sets]
     failed = any(
-        ended["Failed"] and ended["Succeeded"] < spec.count
+        ended["Failed"] and ended["Succeeded"] < (spec.min_count or spec.count)
         for ended, spec in zip(phases, workload.spec.pod_sets, strict=True)
     )
     reason, message = (
@@ -76,10 +85,19 @@ def with_readiness(
 ) -> WorkloadStatus:
     """An admitted Workload's status with PodsReady up to date."""
     status = workload.status
-    if gang.complete and not gang.strays and all(pod.ready for pod in gang.members):
+    if extra := extra_pods(gang):
+        status = set_condition(workload, status, EXTRA_PODS, True, *extra)
+    elif is_true(status.conditions, EXTRA_PODS):
+        message = "no pod waits beyond the count"
+        status = set_condition(workload, status, EXTRA_PODS, False, "WithinCount", message)
+    placed = [place.pod for place in gang.places if place.pod]
+    if placed and not (members_short(gang) or gang.strays) and all(pod.ready for pod in placed):
         assert status.admission
         status = replace(status, admission=replace(status.admission, moves=0))
-        return set_condition(workload, status, PODS_READY, True, "Ready", "all members are ready")
+        count = sum(pod_set.count for pod_set in gang.sets)
+        some = f"{len(placed)} of {count} members are ready, and it grows as room allows"
+        message = some if len(placed) < count else "all members are ready"
+        return set_condition(workload, status, PODS_READY, True, "Ready", message)
     reason, message = _why_not_ready(snapshot, workload, gang, upkeep, refusal)
     return set_condition(workload, status, PODS_READY, False, reason, message)
 
@@ -89,11 +107,16 @@ def _why_not_ready(
 ) -> tuple[str, str]:
     if refusal:
         return "EvictionBlocked", f"a member that was moved cannot be evicted: {refusal}"
+    if upkeep.preempting:
+        return "Preempting", "a member has no free place, and gets one by preemption"
     if upkeep.stuck:
-        why = "; ".join(reason.message(workload.namespace) for reason in upkeep.reasons)
-        message = "a member cannot start on its node"
-        return "CannotBind", f"{message}, and fits no other: {why}" if why else message
-    if gang.complete:
+        why = summarize(upkeep.reasons, workload.namespace)
+        if not why:
+            return CANNOT_BIND, "a member cannot start on its node"
+        if any(map(places_short, gang.sets)):
+            return CANNOT_BIND, f"a member fits no node: {why}"
+        return CANNOT_BIND, f"a member cannot start on its node, and fits no other: {why}"
+    if has_minimum(gang):
         return "Starting", "not all members are ready yet"
     message = "a member is missing"
     if stuck := [pod.name for s in gang.sets for pod in s.former if snapshot.overdue(pod)]:

@@ -4,16 +4,15 @@ A label only asks for membership. A member is in the Workload's namespace, withi
 count, and either at the gate or came through it.
 """
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence, Set
 from typing import Any
 
 from makeway.model import keys
 from makeway.model.cluster import Cluster
-from makeway.model.gangs.gang import Gang, GangAdapter, GangSet, Place
+from makeway.model.gangs.gang import Gang, GangAdapter, GangSet, Place, member_index
 from makeway.model.gangs.members import (
     admitted_since,
-    by_pod_set,
     evicted_condition,
     is_live,
     job_of,
@@ -25,10 +24,33 @@ from makeway.model.node import Node
 from makeway.model.owners import Job
 from makeway.model.pins import node_of
 from makeway.model.pod import Pod
-from makeway.model.workloads import EVICTED, PodSet, Workload
+from makeway.model.workloads import EVICTED, PodSet, PodSetAssignment, Workload
 
 _REPLACING_CONTROLLERS = ("ReplicaSet", "StatefulSet", "ReplicationController")
 _JOB_ENDS = ("Complete", "SuccessCriteriaMet", "Failed", "FailureTarget")
+_POD_SET_LABELS = (
+    "jobset.sigs.k8s.io/replicatedjob-name",
+    "training.kubeflow.org/replica-type",
+    "training.kubeflow.org/job-role",
+    "ray.io/group",
+    "ray.io/node-type",
+    "volcano.sh/task-spec",
+    "app.kubernetes.io/component",
+)
+_WORKER_INDEX = "leaderworkerset.sigs.k8s.io/worker-index"
+
+
+def pod_set_of(pod: Pod, names: Set[str]) -> str:
+    """The pod set that a pod names, by makeway's label or else by its framework's. May be ""."""
+    if len(names) == 1:
+        return next(iter(names))
+    labels = pod.labels
+    if keys.POD_SET_LABEL in labels:
+        return labels[keys.POD_SET_LABEL] if labels[keys.POD_SET_LABEL] in names else ""
+    values = [labels[label].lower() for label in _POD_SET_LABELS if label in labels]
+    if _WORKER_INDEX in labels:
+        values.insert(0, "leader" if labels[_WORKER_INDEX] == "0" else "worker")
+    return next((value for value in values if value in names), "")
 
 
 class WorkloadAdapter(GangAdapter):
@@ -70,15 +92,17 @@ class WorkloadAdapter(GangAdapter):
 
 def _own_gang(adapter: GangAdapter, cluster: Cluster, workload: Workload) -> Gang:
     status, stamp = workload.status, workload.stamp
-    assignment = {
-        entry.name: {node.name: node.count for node in entry.nodes}
-        for entry in (status.admission.pod_set_assignments if status.admission else ())
-    }
+    admission = status.admission
+    entries = {entry.name: entry for entry in (admission.pod_set_assignments if admission else ())}
+    assignment = {name: {n.name: n.count for n in entry.nodes} for name, entry in entries.items()}
+    leaving = set(admission.leaving if admission else ())
     labelled = cluster.indexed(Pod, ("workload", workload.namespace, workload.name)).values()
     pods = sorted((pod for pod in labelled if not pod.belongs_to_node), key=seniority)
-    by_set = by_pod_set(workload.spec.pod_sets, pods, keys.POD_SET_LABEL)
+    names, by_set = {pod_set.name for pod_set in workload.spec.pod_sets}, defaultdict(list)
+    for pod in pods:
+        by_set[pod_set_of(pod, names)].append(pod)
     sets = tuple(
-        _own_set(cluster, pod_set, by_set[pod_set.name], assignment.get(pod_set.name), stamp)
+        _own_set(cluster, pod_set, by_set[pod_set.name], entries.get(pod_set.name), stamp, leaving)
         for pod_set in workload.spec.pod_sets
     )
     others = live_outside(sets, pods)
@@ -104,25 +128,35 @@ def _own_gang(adapter: GangAdapter, cluster: Cluster, workload: Workload) -> Gan
 
 
 def _own_set(
-    cluster: Cluster, spec: PodSet, pods: Sequence[Pod], nodes: Mapping[str, int] | None, stamp: str
+    cluster: Cluster,
+    spec: PodSet,
+    pods: Sequence[Pod],
+    entry: PodSetAssignment | None,
+    stamp: str,
+    leaving: Set[str],
 ) -> GangSet:
     through = [pod for pod in pods if _came_through(pod, stamp)]
-    room = Counter(nodes or {})
+    room = Counter({node.name: node.count for node in entry.nodes} if entry else {})
+    # A gang that was readmitted with some of its work done has fewer places than its count.
+    size = room.total() + entry.released if entry and not spec.min_count else spec.count
     places = []
     for pod in filter(is_live, through):
-        if room[node := node_of(pod)] > 0:
+        if pod.uid not in leaving and room[node := node_of(pod)] > 0:
             room[node] -= 1
             places.append(Place(spec.name, node, pod))
     members = [place.pod for place in places if place.pod]
     gated = [pod for pod in pods if is_live(pod) and keys.WORKLOAD_GATE in pod.gates]
-    # A gang that was readmitted with some of its work done has fewer places than its count.
-    size = spec.count if nodes is None else sum(nodes.values())
-    members += gated[: size - len(members)]
-    needed = min(size, spec.count - _work_done(cluster, (*through, *gated)))
+    if spec.min_count:
+        gated.sort(key=member_index)
+    members += gated[: max(size - len(members), 0)]
+    done = _work_done(cluster, (*through, *gated))
+    # The owner of an elastic set may never have made more pods than the minimum.
+    needed = 0 if spec.min_count and done >= spec.min_count else min(size, spec.count - done)
     places += [Place(spec.name, node) for node in room.elements()]
     return GangSet(
         name=spec.name,
         count=max(needed, len(members)),
+        min_count=max(spec.min_count - done, 1) if spec.min_count else None,
         members=tuple(members),
         required=spec.topology_request.required,
         preferred=spec.topology_request.preferred,

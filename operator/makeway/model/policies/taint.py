@@ -14,6 +14,7 @@ class TaintPolicySpec(Shape, frozen=True):
     delay: str = "0s"
     recovery: Literal["HotSwap", "Evict"] = "HotSwap"
     drain_taints: tuple[str, ...] = ()
+    drain_conditions: tuple[str, ...] = ()
     notice: str = "0s"
     ignore_taints: tuple[str, ...] = ()
 

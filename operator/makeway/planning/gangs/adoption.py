@@ -10,9 +10,9 @@ import msgspec
 from msgspec.structs import replace
 
 from makeway.fit.obstacle import Exhausted, Refused
-from makeway.model import keys
 from makeway.model.cluster import Cluster
 from makeway.model.gangs.gang import Gang, GangSet, Place
+from makeway.model.gangs.workload import pod_set_of
 from makeway.model.pod import Pod
 from makeway.model.reservations import PodAssignment
 from makeway.model.workloads import PodSetAssignment
@@ -35,14 +35,14 @@ def adoptable(gang: Gang) -> dict[str, list[Pod]]:
     A label alone must give a pod no say over those that came by the gate, so if its set has any,
     it has to have the same controller as one of them, or like one of them have none.
     """
-    found = {}
+    found, names = {}, {pod_set.name for pod_set in gang.sets}
     for pod_set in gang.sets if gang.active and not gang.evicting else ():
         owners = {_owner(pod) for pod in (*pod_set.members, *pod_set.former)}
         pods = [
             pod
             for pod in gang.outsiders
             if pod.node
-            and (len(gang.sets) == 1 or pod.labels.get(keys.POD_SET_LABEL) == pod_set.name)
+            and pod_set_of(pod, names) == pod_set.name
             and (not owners or _owner(pod) in owners)
         ]
         if pods := pods[: pod_set.count - len(pod_set.members)]:
@@ -82,11 +82,11 @@ def _owner(pod: Pod) -> str:
 
 
 def _moves(pod_set: GangSet, pods: list[Pod]) -> list[Move]:
-    """Empty places go to the nodes that the pods are on."""
+    """Empty places go to the nodes that the pods are on, and new ones once there are none."""
     empty = Counter(place.node for place in pod_set.places if place.pod is None)
     moves = []
     for pod in sorted(pods, key=lambda pod: pod.node not in empty):
-        node = pod.node if empty[pod.node] > 0 else next(empty.elements())
+        node = pod.node if empty[pod.node] > 0 else next(empty.elements(), "")
         empty[node] -= 1
         moves.append(Move(Place(pod_set.name, node), PodAssignment(pod, pod.node)))
     return moves
@@ -98,7 +98,7 @@ def _demand(cluster: Cluster, pod_set: GangSet) -> PodSetRequest:
     nodes = (node for pod in pod_set.members if (node := cluster.nodes.get(pod.node)))
     domains = Counter(node.labels[key] for node in nodes if key in node.labels)
     return PodSetRequest(
-        pods=pod_set.gated,
+        pods=pod_set.gated[: max(pod_set.minimum - len(pod_set.members) + len(pod_set.gated), 0)],
         required=pod_set.required,
         preferred=pod_set.preferred,
         home=max(sorted(domains), key=domains.__getitem__, default=None),

@@ -1,9 +1,15 @@
-"""Keeping an admitted Workload's places filled: whom to pin where, and who has to move."""
+"""Keeping an admitted Workload's places filled: whom to pin where, and who has to move.
+
+A member gets its own place, or else a free one, or else one that is made by preempting. If none of
+these can be had, the rest is up to the TaintPolicy.
+"""
 
 import math
 from collections import Counter
+from collections.abc import Set
 
 import msgspec
+from msgspec.structs import replace
 
 from makeway.fit.obstacle import Exhausted, Refused, StepLimit
 from makeway.model.backoff import backoff_after
@@ -15,9 +21,12 @@ from makeway.model.reservations import PodAssignment, Reservation
 from makeway.model.workloads import Workload
 from makeway.planning.gangs.admission import other_gate, step_limit_for
 from makeway.planning.gangs.assignment import assign_first_fit
-from makeway.planning.gangs.reassignment import Move, plan_swap
+from makeway.planning.gangs.growth import plan_growth, waits_for_place
+from makeway.planning.gangs.minimum import places_short
+from makeway.planning.gangs.reassignment import Move, Swap, plan_swap, spare_places
 from makeway.planning.gangs.unfilled_slots import vacancies
-from makeway.planning.recovery.node_failures import policy_for, taint_rules, trouble
+from makeway.planning.recovery.node_failures import draining_nodes, policy_for, taint_rules, trouble
+from makeway.planning.recovery.preempting import is_preempting, once_settled, own_prospect
 from makeway.planning.snapshot import Snapshot, world_with
 
 _FIRST_WAIT = 2.0
@@ -32,9 +41,13 @@ class Upkeep(msgspec.Struct, frozen=True, kw_only=True):
     stuck: bool = False
     """Whether a member has no room in its place, and none is coming."""
     reasons: tuple[Reason, ...] = ()
-    """Why it cannot be moved."""
+    """Why it can be neither moved nor preempted for."""
+    preempting: bool = False
+    """Whether a preemption is to make room for the members that it needs."""
+    beyond_repair: bool = False
+    """Whether a member that it has lost certainly gets no place, free or made."""
     withdraw: bool = False
-    """No member is past the gate, and not all can follow: the gang should wait its turn again."""
+    """No member is past the gate, and not all can follow: the gang should be queued again."""
 
 
 def backoff(times: int) -> float:
@@ -45,12 +58,70 @@ def backoff(times: int) -> float:
 def needs_upkeep(gang: Gang) -> bool:
     vacant = {place.pod_set for place in gang.places if place.pod is None}
     gated = (pod for pod_set in gang.sets if pod_set.name in vacant for pod in pod_set.gated)
-    return not all(map(other_gate, gated)) or bool(_turned_away(gang))
+    return not all(map(other_gate, gated)) or bool(_turned_away(gang) or waits_for_place(gang))
 
 
 def plan_upkeep(snapshot: Snapshot, gang: Gang, earlier: Reservation | None) -> Upkeep:
     """`snapshot` leaves out the gang's own reservation, which is `earlier`."""
-    steps = step_limit_for(gang)
+    upkeep, stuck = _in_own_places(snapshot, gang, earlier)
+    if upkeep.pins or upkeep.withdraw:
+        return upkeep  # The rest is planned around them, once they are pinned.
+    movable = _not_for_a_policy(snapshot, gang, stuck)
+    if stuck and not movable:
+        return upkeep
+    swap = _in_free_places(snapshot, gang, movable, earlier)
+    if moves := swap.moves or spare_places(gang, movable):
+        return replace(upkeep, moves=moves)
+    if not (movable or (swap.reasons and any(map(places_short, gang.sets)))):
+        return upkeep
+    if not movable and is_preempting(snapshot.cluster, gang):
+        return Upkeep(preempting=True)
+    if swap.unknown:
+        return Upkeep(stuck=True, reasons=swap.reasons)
+    if _room_is_coming(snapshot, gang, movable, earlier):
+        return Upkeep()
+    prospect = own_prospect(snapshot, gang, movable, earlier)
+    if prospect.possible:
+        return Upkeep(moves=tuple(map(Move, movable)), preempting=True)
+    if not (gang.places or gang.strays):
+        return Upkeep(withdraw=True)
+    assert isinstance(gang.source, Workload) and gang.source.status.admission
+    # One whose `minCount` was raised has lost nothing.
+    lost = bool(movable) or gang.source.status.admission.released_at is not None
+    return Upkeep(
+        stuck=True,
+        reasons=(*swap.reasons, *prospect.reasons),
+        beyond_repair=lost and not prospect.unknown,
+    )
+
+
+def _in_free_places(
+    snapshot: Snapshot, gang: Gang, stuck: list[Place], earlier: Reservation | None
+) -> Swap:
+    if stuck:
+        return plan_swap(snapshot, gang, stuck, earlier)
+    return plan_growth(snapshot, gang, earlier) if waits_for_place(gang) else Swap()
+
+
+def _room_is_coming(
+    snapshot: Snapshot, gang: Gang, stuck: list[Place], earlier: Reservation | None
+) -> bool:
+    """Whether it only has to wait for a hold to end, or for pods to stop."""
+    settled = once_settled(snapshot)
+    if not stuck:
+        soon = world_with((settled or snapshot).cluster, (*snapshot.leaving(), *gang.strays))
+        return bool(plan_growth(replace(snapshot, cluster=soon), gang, earlier).moves)
+    if settled is None:
+        return False
+    usable = {place.node for place in stuck}
+    return bool(plan_swap(settled, gang, stuck, earlier, usable).moves)
+
+
+def _in_own_places(
+    snapshot: Snapshot, gang: Gang, earlier: Reservation | None
+) -> tuple[Upkeep, list[Place]]:
+    """The members to pin now, and the places in which there will be no room."""
+    steps, draining = step_limit_for(gang), draining_nodes(snapshot.cluster, gang)
     turned_away = _turned_away(gang)
     unhindered = {place.pod.key: place for place in gang.places if place.pod and not place.pod.node}
     for place in turned_away:
@@ -60,26 +131,24 @@ def plan_upkeep(snapshot: Snapshot, gang: Gang, earlier: Reservation | None) -> 
     world = world_with(snapshot.cluster, assignments=assignments)
     for place in turned_away:
         _try_assign(world, _pod(place), [place.node], steps)
-    pins, unassigned = _fill_vacancies(world, gang, earlier, steps)
+    pins, unassigned = _fill_vacancies(world, gang, earlier, steps, draining)
 
     stuck: list[Place] = []
     if unassigned or turned_away:
         soon = world_with(snapshot.cluster, snapshot.leaving(), (*assignments, *pins))
         stuck += [place for place in turned_away if _hopeless(snapshot, gang, soon, place, steps)]
-        stuck += [p for p in unassigned if not _try_assign(soon, _pod(p), [p.node], steps)]
+        stuck += [
+            p
+            for p in unassigned
+            if p.node in draining or not _try_assign(soon, _pod(p), [p.node], steps)
+        ]
     if unassigned and not any(place.pod for place in gang.places):
-        return Upkeep(withdraw=bool(stuck))
-    if pins:
-        return Upkeep(pins=tuple(pins))  # The rest is planned around them, once they are pinned.
-    movable = _not_for_a_policy(snapshot, gang, stuck)
-    if not movable:
-        return Upkeep(stuck=bool(stuck))
-    swap = plan_swap(snapshot, gang, movable, earlier)
-    return Upkeep(moves=swap.moves, stuck=True, reasons=swap.reasons)
+        return Upkeep(withdraw=bool(stuck)), []
+    return Upkeep(pins=tuple(pins), stuck=bool(stuck) and not pins), stuck
 
 
 def _fill_vacancies(
-    world: Cluster, gang: Gang, earlier: Reservation | None, steps: StepLimit
+    world: Cluster, gang: Gang, earlier: Reservation | None, steps: StepLimit, avoid: Set[str]
 ) -> tuple[list[PodAssignment], list[Place]]:
     """Assignments for the gated members that fit an empty place now, and places for the rest."""
     empty = {s.name: Counter(p.node for p in s.places if p.pod is None) for s in gang.sets}
@@ -90,14 +159,16 @@ def _fill_vacancies(
     pins, misfits = [], []
     # In the order in which they were placed: one may need affinity to another.
     for place in sorted(gated, key=lambda place: order.get(_pod(place).key, math.inf)):
-        if assignment := _try_assign(world, _pod(place), [place.node], steps):
+        nodes = [] if place.node in avoid else [place.node]
+        if assignment := _try_assign(world, _pod(place), nodes, steps):
             empty[place.pod_set][assignment.node] -= 1
             pins.append(assignment)
         else:
             misfits.append(place)
     unassigned = []
     for place in misfits:
-        if assignment := _try_assign(world, _pod(place), list(+empty[place.pod_set]), steps):
+        nodes = [node for node in +empty[place.pod_set] if node not in avoid]
+        if assignment := _try_assign(world, _pod(place), nodes, steps):
             empty[place.pod_set][assignment.node] -= 1
             pins.append(assignment)
         else:
@@ -145,7 +216,14 @@ def _not_for_a_policy(snapshot: Snapshot, gang: Gang, stuck: list[Place]) -> lis
     if policy is None:
         return stuck
     rules = taint_rules(policy, snapshot.settings)
-    return [p for p in stuck if not trouble(cluster.nodes.get(p.node), p.pod, rules)]
+    assert isinstance(gang.source, Workload)
+    unhealthy = {node.name for node in gang.source.status.unhealthy_nodes}
+    return [
+        place
+        for place in stuck
+        if place.node not in unhealthy
+        and not trouble(cluster.nodes.get(place.node), place.pod, rules)
+    ]
 
 
 def _try_assign(

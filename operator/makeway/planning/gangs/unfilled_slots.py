@@ -34,11 +34,14 @@ def reservation_for(gang: Gang, earlier: Reservation | None = None) -> Reservati
         return None
     ready = find_condition(gang.source.status.conditions, PODS_READY)
     given_up = ready is not None and ready.reason == MEMBERS_MISSING
-    assignments = tuple(
-        PodAssignment(place.pod, place.node)
-        for place in (*gang.places, *vacancies(gang, earlier))
-        if place.pod and not place.pod.node and (place.pod.uid or not given_up)
-    )
+    # A member above the minimum may have been a victim: its room is kept only once it is back.
+    missing = {s.name: 0 if given_up else s.minimum - len(s.members) for s in gang.sets}
+    found = []
+    for place in (*gang.places, *vacancies(gang, earlier)):
+        if place.pod and not place.pod.node and (place.pod.uid or missing[place.pod_set] > 0):
+            missing[place.pod_set] -= not place.pod.uid
+            found.append(PodAssignment(place.pod, place.node))
+    assignments = tuple(found)
     if not assignments:
         return None
     return Reservation(

@@ -14,6 +14,7 @@ from makeway.model.reasons import Code, Reason
 from makeway.model.reservations import hold_taint
 from makeway.model.selectors import tolerated
 from makeway.model.settings import Settings
+from makeway.planning.gangs.minimum import at_minimum, members_short, places_short
 
 
 class Preemptor(msgspec.Struct, frozen=True):
@@ -22,6 +23,8 @@ class Preemptor(msgspec.Struct, frozen=True):
     """Those that still want a node."""
     priority: int
     gang: Gang | None = None
+    admitted: bool = False
+    """Whether it is a Workload that makeway has given all the places that it needs."""
 
     @property
     def distinct_pods(self) -> list[Pod]:
@@ -38,23 +41,17 @@ class Preemptor(msgspec.Struct, frozen=True):
         return not (self.gang and self.gang.admitted_by_makeway)
 
     @property
-    def admitted(self) -> bool:
-        """Whether it is a Workload that makeway has given its places already."""
-        return bool(
-            self.gang and self.gang.admitted_by_makeway and self.gang.admitted_at is not None
-        )
-
-    @property
     def bound_to(self) -> set[str]:
         """Its nodes, once all of it is bound."""
         if isinstance(self.source, Pod):
             return {self.source.node} - {""}
         assert self.gang is not None
-        return (
-            {pod.node for pod in self.gang.members}
-            if self.gang.complete and not self.pods
-            else set()
-        )
+        gang = self.gang
+        if gang.admitted_by_makeway:
+            whole = self.admitted and not members_short(gang)
+        else:
+            whole = gang.complete and not self.pods
+        return {pod.node for pod in gang.members if whole and pod.node}
 
     @property
     def waiting_since(self) -> float:
@@ -73,7 +70,7 @@ class Preemptor(msgspec.Struct, frozen=True):
     def not_ready(self, settings: Settings) -> Reason | None:
         """Why it is not makeway's to place, whatever the room."""
         gang = self.gang
-        if gang and (state := _unfit_state(gang)):
+        if gang and (state := _unfit_state(gang, admitted=self.admitted)):
             return Reason(Code.INCOMPLETE, state)
         own_gates = () if self.meets_the_scheduler else (keys.WORKLOAD_GATE,)
         for pod in self.pods:
@@ -96,15 +93,17 @@ def tolerates_any_hold(pod: Pod, settings: Settings) -> bool:
     return tolerated(hold_taint(settings.hold_taint_key, "*"), pod.needs.tolerations)
 
 
-def _unfit_state(gang: Gang) -> str:
+def _unfit_state(gang: Gang, *, admitted: bool) -> str:
     if not gang.active:
         return "is not active"
     if gang.evicting:
         return "is being stopped"
     if not gang.admitted_by_makeway and gang.admitted_at is None:
         return f"has not been admitted by {gang.adapter.admitter}"
-    if gang.admitted_by_makeway and gang.admitted_at is not None:
-        return "is admitted, and preempts only before that"
+    if admitted:
+        return "is admitted, and has a place for each member that it needs"
+    if gang.strays:
+        return "has a member to evict that lost its place"
     return "" if gang.complete else "lacks members"
 
 
@@ -112,8 +111,12 @@ def preemptor_of(pod_or_gang: Pod | Gang) -> Preemptor:
     if isinstance(pod_or_gang, Pod):
         pod = pod_or_gang
         return Preemptor(pod, (pod,) if pod.waiting else (), pod.priority)
-    gang = pod_or_gang
-    return Preemptor(gang.source, tuple(p for p in gang.members if p.waiting), gang.priority, gang)
+    gang, priority, admitted = pod_or_gang, pod_or_gang.priority, False
+    if gang.admitted_by_makeway:
+        admitted = gang.admitted_at is not None and not any(map(places_short, gang.sets))
+        gang = gang if admitted else at_minimum(gang)  # it grows only into free room
+    waiting = tuple(pod for pod in gang.members if pod.waiting)
+    return Preemptor(gang.source, waiting, priority, gang, admitted)
 
 
 def preemptor_for(cluster: Cluster, source: Pod | Object) -> Preemptor:

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Set
+from enum import Enum, auto
 
 import msgspec
 
@@ -20,6 +21,7 @@ from makeway.planning.gangs.unfilled_slots import successor, vacancies
 DELETED = "deleted"
 NOT_READY = "not ready"
 
+_REPLACED_WITHIN = 60.0
 _CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
 _NOT_READY_KEYS = frozenset({"node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"})
 
@@ -29,6 +31,8 @@ class TaintRules(msgspec.Struct, frozen=True):
 
     ignored: Set[str]
     draining: Set[str] = frozenset()
+    conditions: Set[str] = frozenset()
+    """The types of the node conditions that drain a node."""
 
 
 class Departure(msgspec.Struct, frozen=True):
@@ -39,6 +43,7 @@ class Departure(msgspec.Struct, frozen=True):
     """The UIDs of the set's members when it was last seen there."""
     at: float = 0
     """When it left, if that was not seen."""
+    noted_at: float = 0
 
     def precedes(self, pod: Pod) -> bool:
         """Whether a pod of the same set can be its replacement."""
@@ -59,15 +64,33 @@ class Trail(msgspec.Struct, frozen=True):
     """The nodes of all departures, made up for or not."""
 
 
+class Fault(Enum):
+    NODE = auto()
+    DEVICE = auto()
+    NO_ROOM = auto()
+    """Nothing is wrong with the node, but the replacement has no room there or elsewhere."""
+    NO_POD = auto()
+    """Nothing has replaced the member, and nothing is expected to."""
+
+
 class Loss(msgspec.Struct, frozen=True):
     place: Place
     """With the member that is there, or else with a pod like the one that is to come."""
     cause: str
-    """Completes "the node is ..."."""
+    """For a node, it completes "the node is ...". Otherwise it is a clause of its own."""
     departure: Departure | None = None
     """None while the member is still there."""
     drain: bool = False
-    """Whether the member could run on, and goes only because of `drainTaints`."""
+    """Whether the member could run on, and goes only because it is drained."""
+    fault: Fault = Fault.NODE
+
+    @property
+    def description(self) -> str:
+        return f"node {self.place.node} is {self.cause}" if self.fault == Fault.NODE else self.cause
+
+    @property
+    def of_hardware(self) -> bool:
+        return self.fault in (Fault.NODE, Fault.DEVICE)
 
 
 def taint_rules(policy: TaintPolicy | None, settings: Settings) -> TaintRules:
@@ -75,7 +98,9 @@ def taint_rules(policy: TaintPolicy | None, settings: Settings) -> TaintRules:
     if policy is None:
         return TaintRules(hold)
     return TaintRules(
-        hold.union(policy.spec.ignore_taints), frozenset(policy.spec.drain_taints) - hold
+        hold.union(policy.spec.ignore_taints),
+        frozenset(policy.spec.drain_taints) - hold,
+        frozenset(policy.spec.drain_conditions),
     )
 
 
@@ -93,9 +118,20 @@ def policy_for(cluster: Cluster, gang: Gang, mode: Mode | None) -> TaintPolicy |
     return min(matching, key=lambda policy: (-policy.spec.precedence, policy.name), default=None)
 
 
+def draining_nodes(cluster: Cluster, gang: Gang) -> set[str]:
+    """The nodes that its policy drains for a condition. No taint keeps a member off those."""
+    if not any(policy.spec.drain_conditions for policy in cluster.all(TaintPolicy).values()):
+        return set()
+    policy = policy_for(cluster, gang, "Enforce")
+    types = policy.spec.drain_conditions if policy else ()
+    return {name for type_ in types for name in cluster.indexed(Node, ("condition", type_))}
+
+
 def tolerated_for(taints: Iterable[Taint], pod: Pod) -> float:
     """Seconds until the taint eviction controller deletes the pod from a node with these taints."""
-    return min((_patience(taint, pod.needs.tolerations) for taint in taints), default=math.inf)
+    return min(
+        (toleration_seconds(taint, pod.needs.tolerations) for taint in taints), default=math.inf
+    )
 
 
 def trouble(node: Node | None, pod: Pod | None, rules: TaintRules) -> str:
@@ -108,18 +144,20 @@ def trouble(node: Node | None, pod: Pod | None, rules: TaintRules) -> str:
     tolerations, taints = (pod.needs.tolerations, node.taints) if pod else ((), ())
     for taint in (_CORDON, *taints) if node.cordoned else taints:
         repels = taint.blocks and not tolerated(taint, tolerations)
-        if taint.key not in rules.ignored and (repels or _patience(taint, tolerations) < math.inf):
-            return "cordoned" if taint.key == _CORDON.key else _tainted(taint)
-    return ""
+        if taint.key not in rules.ignored and (
+            repels or toleration_seconds(taint, tolerations) < math.inf
+        ):
+            return "cordoned" if taint.key == _CORDON.key else tainted(taint)
+    return _in_condition(node, rules)
 
 
-def draining(node: Node, pod: Pod, rules: TaintRules) -> Taint | None:
-    """The taint that asks the pod to leave."""
+def draining(node: Node, pod: Pod, rules: TaintRules) -> str:
+    """Why the pod is asked to leave the node. Empty if it is not."""
     for taint in (*node.taints, _CORDON) if node.cordoned else node.taints:
         wanted = taint.key in rules.draining and taint.effect == "NoSchedule"
         if wanted and not tolerated(taint, pod.needs.tolerations):
-            return taint
-    return None
+            return tainted(taint)
+    return _in_condition(node, rules)
 
 
 def deadlines(
@@ -140,7 +178,7 @@ def deadlines(
     return found
 
 
-def follow(trail: Trail, gang: Gang) -> Trail:
+def follow(trail: Trail, gang: Gang, now: float = 0) -> Trail:
     """The trail after another look at the same admission."""
     departures: list[Departure] = []
     done, left = set(trail.done), set(trail.left)
@@ -155,10 +193,14 @@ def follow(trail: Trail, gang: Gang) -> Trail:
         for pod in sorted(gone, key=_stopped):
             if not _succeeded(pod) and (pod.uid in was or _stopped(pod) >= (gang.admitted_at or 0)):
                 at = 0 if pod.uid in was else _stopped(pod)
-                found.append(Departure(Place(name, pod.node, pod), before, at))
+                found.append(Departure(Place(name, pod.node, pod), before, at, now))
                 done.discard((name, pod.node))
                 left.add(pod.node)
-        if sum(bool(pod.node) for pod in pod_set.members) < pod_set.count:
+        if sum(bool(pod.node) for pod in pod_set.members) >= pod_set.count:
+            # A gang of unknown size looks whole until the replacement is created.
+            unsized = gang.gathers_until is not None
+            found = [d for d in found if unsized and now < d.noted_at + _REPLACED_WITHIN]
+        if found:
             bound = {uid for uid, pod in was.items() if pod.node}
             pods = (*pod_set.members, *ended.values())
             departures += _unreplaced(found, [p for p in pods if p.node and p.uid not in bound])
@@ -215,7 +257,7 @@ def losses(
         for each in vacant
         if (cause := trouble(cluster.nodes.get(each.place.node), each.place.pod, rules))
     ]
-    for place in _occupied(gang):
+    for place in occupied_places(gang):
         pod, node = place.pod, cluster.nodes.get(place.node)
         assert pod is not None
         cause = trouble(node, pod, rules)
@@ -225,12 +267,12 @@ def losses(
         unstarted = cause == NOT_READY and bool(pod.node) and pod.phase == "Pending"
         if node is None or stranded or unstarted or pod.uid in outlasted:
             found.append(Loss(place, cause))
-        elif pod.node and (taint := draining(node, pod, rules)):
-            found.append(Loss(place, _tainted(taint), drain=True))
+        elif pod.node and (why := draining(node, pod, rules)):
+            found.append(Loss(place, why, drain=True))
     return sorted(found, key=lambda loss: loss.place.node)
 
 
-def _occupied(gang: Gang) -> list[Place]:
+def occupied_places(gang: Gang) -> list[Place]:
     if not gang.admitted_by_makeway:
         return [Place(s.name, pod.node, pod) for s in gang.sets for pod in s.members if pod.node]
     return [place for place in gang.places if place.pod]
@@ -255,7 +297,7 @@ def _stopped(pod: Pod) -> float:
     return max(pod.created + 1, 0 if pod.gone_by is None else pod.gone_by - pod.grace)
 
 
-def _patience(taint: Taint, tolerations: Iterable[Toleration]) -> float:
+def toleration_seconds(taint: Taint, tolerations: Iterable[Toleration]) -> float:
     if taint.effect != "NoExecute":
         return math.inf
     # Kubernetes goes by the first toleration that matches, not by the most generous.
@@ -265,5 +307,9 @@ def _patience(taint: Taint, tolerations: Iterable[Toleration]) -> float:
     return math.inf if toleration.toleration_seconds is None else toleration.toleration_seconds
 
 
-def _tainted(taint: Taint) -> str:
+def _in_condition(node: Node, rules: TaintRules) -> str:
+    return next((f"in condition {c}" for c in node.conditions if c in rules.conditions), "")
+
+
+def tainted(taint: Taint) -> str:
     return f"tainted {taint.key}:{taint.effect}"

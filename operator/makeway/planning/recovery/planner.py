@@ -1,4 +1,8 @@
-"""What a TaintPolicy does next for a gang that has lost nodes: wait, swap them, or evict it."""
+"""What a TaintPolicy does next for a gang that has lost members.
+
+The order is the same for every cause: a member's own place, a free place, a place that is made by
+preempting, and only then stopping the gang whole.
+"""
 
 import math
 from collections.abc import Sequence
@@ -10,18 +14,25 @@ from msgspec.structs import replace
 from makeway.fit.obstacle import Exhausted, Refused
 from makeway.model.backoff import backoff_after
 from makeway.model.gangs.gang import Gang
-from makeway.model.gangs.registry import stopping_gangs
-from makeway.model.node import Node
 from makeway.model.pod import Pod
 from makeway.model.policies.taint import Recovery, TaintPolicy
-from makeway.model.reasons import Reason
+from makeway.model.reasons import Reason, summarize
 from makeway.model.reservations import Reservation, announced_times
 from makeway.model.units import format_time, parse_duration
 from makeway.planning.gangs.admission import step_limit_for
 from makeway.planning.gangs.assignment import assign_first_fit
-from makeway.planning.gangs.reassignment import Move, describe_moves, plan_swap, some_of
+from makeway.planning.gangs.minimum import members_short
+from makeway.planning.gangs.reassignment import (
+    Move,
+    describe_moves,
+    plan_swap,
+    some_of,
+    spare_places,
+)
+from makeway.planning.gangs.replacement import plan_upkeep
 from makeway.planning.pdb import budgets_for, owing
-from makeway.planning.recovery.node_failures import NOT_READY, Loss
+from makeway.planning.recovery.node_failures import NOT_READY, Fault, Loss
+from makeway.planning.recovery.preempting import foreign_prospect, once_settled, own_prospect
 from makeway.planning.snapshot import Snapshot, world_with
 
 MOST_EVICTIONS = 5
@@ -35,6 +46,7 @@ class Action(StrEnum):
     """Each is also the reason in the policy's status."""
 
     SWAP = "Swap"
+    PREEMPT = "Preempt"
     EVICT = "Evict"
     DELAY = "Delay"
     NOTICE = "Notice"
@@ -56,6 +68,9 @@ class RecoveryStep(msgspec.Struct, frozen=True):
     evict_at: float | None = None
 
 
+_WHOLE = RecoveryStep(Action.EVICT, "the Workload is evicted whole")
+
+
 def plan_recovery(
     snapshot: Snapshot,
     gang: Gang,
@@ -75,7 +90,9 @@ def plan_recovery(
 
     failed = [loss for loss in due if not loss.drain]
     drained = [loss for loss in due if loss.drain]
-    if not failed:
+    if any(loss.fault == Fault.NO_POD for loss in failed):
+        step = _stop_for_good(snapshot, gang, journal)
+    elif not failed:
         step = _drain(snapshot, gang, policy, drained, journal, earlier)
     elif not gang.admitted_by_makeway:
         step = _recover_foreign(snapshot, gang, policy, failed, journal)
@@ -90,7 +107,7 @@ def plan_recovery(
 
 
 def describe_losses(lost: Sequence[Loss]) -> str:
-    return some_of({f"node {loss.place.node} is {loss.cause}" for loss in lost}, 3)
+    return some_of({loss.description for loss in lost}, 3)
 
 
 def _recover_own(
@@ -100,6 +117,11 @@ def _recover_own(
     lost: Sequence[Loss],
     earlier: Reservation | None,
 ) -> RecoveryStep:
+    if not (lost := [loss for loss in lost if loss.of_hardware]):
+        # The Workload's own controller has found no room. Some may have come since.
+        if not plan_upkeep(snapshot, gang, earlier).beyond_repair:
+            return RecoveryStep(Action.WAIT, "a place may yet be found")
+        return _if_allowed(snapshot, gang, _WHOLE)
     if snapshot.cluster.paused and not (lost := [loss for loss in lost if loss.departure]):
         return RecoveryStep(Action.PAUSED, "makeway is paused")
     step = _swap_or_evict(snapshot, gang, policy, lost, earlier)
@@ -113,43 +135,56 @@ def _swap_or_evict(
     lost: Sequence[Loss],
     earlier: Reservation | None,
 ) -> RecoveryStep:
-    if policy.spec.recovery == "Evict" or not gang.admitted_by_makeway:
-        return RecoveryStep(Action.EVICT, "the Workload is evicted whole")
+    if not gang.admitted_by_makeway:
+        return _WHOLE
+    spare = spare_places(gang, (loss.place for loss in lost))
+    shrink = RecoveryStep(Action.SWAP, _describe(Action.SWAP, spare), spare)
+    if policy.spec.recovery == "Evict":
+        return shrink if len(spare) == len(lost) else _WHOLE
     places = [loss.place for loss in lost if loss.place.pod]
     if not places:
-        return RecoveryStep(
-            Action.WAIT, "no pod shows what a replacement needs, until one is created"
-        )
-    swap = plan_swap(snapshot, gang, places, earlier)
+        message = "no pod shows what a replacement needs, until one is created"
+        return shrink if spare else RecoveryStep(Action.WAIT, message)
+    usable = {loss.place.node for loss in lost if loss.fault == Fault.DEVICE}
+    swap = plan_swap(snapshot, gang, places, earlier, usable)
     if swap.moves:
-        return RecoveryStep(Action.SWAP, f"moving {describe_moves(swap.moves)}", swap.moves)
-    why = _words(swap.reasons, gang)
+        if moves := tuple(move for move in swap.moves if not _stays_empty(move, lost)):
+            return RecoveryStep(Action.SWAP, _describe(Action.SWAP, moves), moves)
+        return RecoveryStep(Action.WAIT, "a replacement has room on the same node")
+    if spare:
+        return shrink
     if swap.unknown:
+        why = _words(swap.reasons, gang)
         return RecoveryStep(Action.WAIT, f"a replacement cannot be predicted: {why}")
-    if soon := _once_settled(snapshot):
-        later = plan_swap(soon, gang, places, earlier)
+    if soon := once_settled(snapshot):
+        later = plan_swap(soon, gang, places, earlier, usable)
         if later.moves or later.unknown:
             message = "a replacement has to wait for the end of a hold, or of another eviction"
             return RecoveryStep(Action.WAIT, message, wake_at=snapshot.now + _SETTLING)
+    prospect = own_prospect(snapshot, gang, places, earlier)
+    if prospect.possible:
+        moves = tuple(map(Move, places))
+        return RecoveryStep(Action.PREEMPT, _describe(Action.PREEMPT, moves), moves)
+    why = _words((*swap.reasons, *prospect.reasons), gang)
+    if prospect.unknown:
+        return RecoveryStep(Action.WAIT, f"a preemption cannot be predicted: {why}")
     return RecoveryStep(
         Action.EVICT, f"no replacement exists ({why}), so the Workload is evicted whole"
     )
 
 
-def _once_settled(snapshot: Snapshot) -> Snapshot | None:
-    """Without holds, and without the gangs that have been told to stop. None if there are none.
+def _stays_empty(move: Move, lost: Sequence[Loss]) -> bool:
+    """Whether the move changes nothing: the place is empty already, and its node has room."""
+    same_node = move.assignment is not None and move.assignment.node == move.place.node
+    return same_node and any(loss.departure and loss.place is move.place for loss in lost)
 
-    A hold is brief, and what its preemptor needs stays reserved.
-    """
-    key, cluster = snapshot.settings.hold_taint_key, snapshot.cluster
-    held = cluster.indexed(Node, ("taint", key))
-    going = [pod for gang in stopping_gangs(cluster) for pod in gang.pods_to_evict]
-    if not (held or going):
-        return None
-    world = world_with(cluster, going)
-    for node in held.values():
-        world.put(replace(node, taints=tuple(t for t in node.taints if t.key != key)))
-    return replace(snapshot, cluster=world)
+
+def _describe(action: Action, moves: Sequence[Move]) -> str:
+    if action == Action.PREEMPT:
+        return f"moving {describe_moves(moves)} into room that a preemption is to make"
+    if any(move.assignment for move in moves):
+        return f"moving {describe_moves(moves)}"
+    return f"removing {describe_moves(moves)}, which leaves the Workload its minimum"
 
 
 def _if_allowed(snapshot: Snapshot, gang: Gang, eviction: RecoveryStep) -> RecoveryStep:
@@ -210,15 +245,24 @@ def _within_budget(
     if refusal and not moves:
         message = f"no member can be moved: {refusal.message()}"
         return replace(swap, action=Action.BUDGET, message=message)
-    return replace(swap, moves=tuple(moves), message=f"moving {describe_moves(moves)}")
+    return replace(swap, moves=tuple(moves), message=_describe(swap.action, moves))
 
 
 def _recover_foreign(
     snapshot: Snapshot, gang: Gang, policy: TaintPolicy, lost: Sequence[Loss], journal: Recovery
 ) -> RecoveryStep:
     """For a gang that another controller admits, and may repair by itself."""
+    hardware = any(loss.of_hardware for loss in lost)
+    if all(loss.departure for loss in lost) and not members_short(gang):
+        return RecoveryStep(Action.WAIT, "it still has its minimum")
     if wait := _admitter_goes_first(snapshot, gang, journal):
         return wait
+    if gang.adapter.open_membership and not hardware:
+        if journal.evictions:  # nothing holds its pods back until all of them fit
+            return RecoveryStep(Action.GIVE_UP, "evicting it whole has not helped")
+        until = max(node.since.timestamp() for node in journal.nodes) + _ADMITTER_HEAD_START
+        if snapshot.now < until:
+            return RecoveryStep(Action.WAIT, "its scheduler may yet make room", wake_at=until)
     if gang.assignment:
         slow = any(loss.cause == NOT_READY for loss in lost)
         since = max(gang.admitted_at or 0, *(node.since.timestamp() for node in journal.nodes))
@@ -230,9 +274,12 @@ def _recover_foreign(
                 wake_at=until,
             )
     news = any(node.since.timestamp() >= (gang.admitted_at or 0) for node in journal.nodes)
-    if policy.spec.recovery == "Evict" and news and not gang.assignment:
-        step = RecoveryStep(Action.EVICT, "the Workload is evicted whole")
+    if policy.spec.recovery == "Evict" and hardware and news and not gang.assignment:
+        step = _WHOLE
     elif _half_alive(snapshot, gang, lost):
+        since = max(gang.admitted_at or 0, min(node.since.timestamp() for node in journal.nodes))
+        if foreign_prospect(snapshot, gang, since).possible:
+            return RecoveryStep(Action.PREEMPT, "a replacement gets its room by preemption")
         step = RecoveryStep(
             Action.EVICT, "a replacement cannot be scheduled, so it is evicted whole"
         )
@@ -241,13 +288,19 @@ def _recover_foreign(
     return _if_allowed(snapshot, gang, step)
 
 
+def _stop_for_good(snapshot: Snapshot, gang: Gang, journal: Recovery) -> RecoveryStep:
+    """For a gang with a member that no pod replaces, which no room can help."""
+    wait = None if gang.admitted_by_makeway else _admitter_goes_first(snapshot, gang, journal)
+    return wait or _if_allowed(snapshot, gang, _WHOLE)
+
+
 def _admitter_goes_first(snapshot: Snapshot, gang: Gang, journal: Recovery) -> RecoveryStep | None:
     """Never race the admitter's own swap, and never loop with one that readmits at once."""
     if gang.replacing_nodes:
         return RecoveryStep(Action.ADMITTER_SWAPS, f"{gang.adapter.admitter} is replacing a node")
     if journal.evictions >= MOST_EVICTIONS:
         return RecoveryStep(Action.GIVE_UP, f"{MOST_EVICTIONS} evictions in a row have not helped")
-    if journal.evicted_at is not None:
+    if journal.evictions and journal.evicted_at is not None:
         wait = backoff_after(journal.evictions, snapshot.settings.backoff)
         until = journal.evicted_at.timestamp() + wait
         if snapshot.now < until:
@@ -271,7 +324,7 @@ def _half_alive(snapshot: Snapshot, gang: Gang, lost: Sequence[Loss]) -> bool:
     ]
     if not refused:
         return False
-    settled = _once_settled(snapshot) or snapshot
+    settled = once_settled(snapshot) or snapshot
     soon = world_with(settled.cluster, snapshot.leaving(), assignments)
     nodes = sorted(soon.nodes)
     steps = step_limit_for(gang)
@@ -290,4 +343,4 @@ def _epoch(journal: Recovery) -> float | None:
 
 
 def _words(reasons: Sequence[Reason], gang: Gang) -> str:
-    return "; ".join(reason.message(gang.source.namespace) for reason in reasons) or "no node"
+    return summarize(reasons, gang.source.namespace) or "no node"

@@ -16,8 +16,8 @@ from makeway.planning.gangs.admission import (
     admitted_reservations,
     hindrance,
     place_gang,
-    plan_admissions,
 )
+from makeway.planning.gangs.admission_queue import plan_admissions
 from makeway.planning.gangs.replacement import plan_upkeep
 from makeway.planning.snapshot import Snapshot
 from tests.unit.builders import NOW, node, pod

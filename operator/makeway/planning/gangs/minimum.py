@@ -1,0 +1,52 @@
+"""The members that a gang cannot run without, as against those that it may grow by."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
+
+from makeway.model.gangs.gang import Gang, GangSet
+from makeway.model.pod import Pod
+
+
+def has_minimum(gang: Gang) -> bool:
+    """Whether enough members exist, with a node or without."""
+    return bool(gang.members) and all(len(s.members) >= s.minimum for s in gang.sets)
+
+
+def members_short(gang: Gang) -> int:
+    """How many more members have to be on nodes for it to do any work."""
+    return sum(max(s.minimum - sum(bool(p.node) for p in s.members), 0) for s in gang.sets)
+
+
+def places_short(pod_set: GangSet) -> int:
+    """How many more places a set of a makeway Workload needs."""
+    return max(pod_set.minimum - len(pod_set.places), 0)
+
+
+def unplaced(pod_set: GangSet) -> tuple[Pod, ...]:
+    """The gated members for which a set of a makeway Workload has no place, even an empty one."""
+    return pod_set.gated[sum(place.pod is None for place in pod_set.places) :]
+
+
+def at_minimum(gang: Gang) -> Gang:
+    """A makeway Workload with only as many waiting members as it needs places for."""
+    waiting = {s.name: unplaced(s)[: places_short(s)] for s in gang.sets}
+    missing = {s.name: max(s.minimum - len(s.members), 0) for s in gang.sets}
+    return with_waiting(gang, waiting, missing)
+
+
+def with_waiting(
+    gang: Gang, waiting: Mapping[str, Sequence[Pod]], missing: Mapping[str, int]
+) -> Gang:
+    """The gang in which only these pods wait, by pod set. A pinned member counts as bound."""
+    sets = []
+    for pod_set in gang.sets:
+        placed = [
+            place.pod if place.pod.node else replace(place.pod, node=place.node)
+            for place in pod_set.places
+            if place.pod
+        ]
+        members = (*placed, *waiting[pod_set.name])
+        count = len(members) + missing.get(pod_set.name, 0)
+        sets.append(replace(pod_set, members=members, count=count, min_count=None))
+    return replace(gang, sets=tuple(sets))

@@ -1,0 +1,135 @@
+"""Members that a gang lacks though no node or device has failed, and gangs that are stuck."""
+
+import math
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from makeway.model.gangs.gang import Gang, Place
+from makeway.model.gangs.registry import ADAPTERS
+from makeway.model.meta import find_condition
+from makeway.model.pod import Pod
+from makeway.model.policies.taint import Recovery, TaintPolicy
+from makeway.model.workloads import CANNOT_BIND, PODS_READY, STUCK, Workload
+from makeway.planning.gangs.minimum import members_short
+from makeway.planning.preemption.victims.work_lost import DEVICE, work_of
+from makeway.planning.recovery.node_failures import Departure, Fault, Loss
+from makeway.planning.recovery.preempting import is_preempting
+from makeway.planning.snapshot import Snapshot
+
+STUCK_AFTER = 30.0
+"""How long the scheduler may refuse a member of a gang that makeway does not admit."""
+_UNDER_WAY = frozenset({"Delay", "Notice", "KueueSwaps", "Swap", "Preempt", "Evict"})
+
+
+class Stuck(msgspec.Struct, frozen=True):
+    """A gang that lacks a member, and is being neither repaired nor stopped."""
+
+    reason: str
+    message: str
+    devices: float
+    """How many its other members hold."""
+
+
+def shortfalls(
+    snapshot: Snapshot, gang: Gang, departures: Iterable[Departure], short_since: float
+) -> tuple[list[Loss], float]:
+    """What a gang that is below its minimum has lost, and when to look again."""
+    found, wake_at = list(_without_room(gang, departures)), math.inf
+    lacking = {s.name for s in gang.sets if len(s.members) < s.minimum}
+    for left in departures:
+        assert left.place.pod is not None
+        if left.place.pod_set not in lacking:
+            continue
+        pod, name = (
+            snapshot.cluster.pod(left.place.pod.key, left.place.pod.uid),
+            left.place.pod.name,
+        )
+        if pod and pod.gone_by is not None and pod.occupies:
+            due, cause = pod.gone_by + snapshot.settings.release_margin, _unconfirmed(pod)
+        else:
+            due = short_since + snapshot.settings.max_hold
+            cause = f"no pod has replaced {name} within --max-hold"
+        if snapshot.now >= due:
+            found.append(Loss(left.place, cause, departure=left, fault=Fault.NO_POD))
+        else:
+            wake_at = min(wake_at, due)
+    return found, wake_at
+
+
+def stuck_on(snapshot: Snapshot, gang: Gang, reason: str, cause: str) -> Stuck:
+    short, now = members_short(gang), int(snapshot.now)
+    held = sum(work_of(snapshot.cluster, pod, now).devices for pod in gang.members if pod.node)
+    devices = round(held / DEVICE, 2)
+    idle = f"{devices:g} {'device idles' if devices == 1 else 'devices idle'}"
+    return Stuck(
+        reason, f"it lacks {short} member{'s' * (short > 1)}, and {idle}: {cause}", devices
+    )
+
+
+def is_under_way(entry: Recovery | None) -> bool:
+    """Whether its TaintPolicy is repairing or stopping it, or will after a set time."""
+    return entry is not None and not entry.dry_run and entry.reason in _UNDER_WAY
+
+
+def stuck_foreign(snapshot: Snapshot, gang: Gang, entry: Recovery | None) -> Stuck | None:
+    """For a gang that makeway does not admit. `entry` is that of its enforced TaintPolicy."""
+    running = gang.active and gang.admitted_at is not None and not gang.evicting
+    if not (running and members_short(gang) and any(pod.node for pod in gang.members)):
+        return None
+    if is_under_way(entry) or gang.replacing_nodes or is_preempting(snapshot.cluster, gang):
+        return None
+    then = f"; {entry.message}" if entry and entry.message else ""
+    for pod_set in gang.sets:
+        late = next((p for p in pod_set.former if p.occupies and snapshot.overdue(p)), None)
+        if late and len(pod_set.members) < pod_set.minimum:
+            return stuck_on(snapshot, gang, "MemberMissing", _unconfirmed(late) + then)
+    for pod in gang.members:
+        refused_for = snapshot.now - (pod.unschedulable_since or math.inf)
+        if refused_for >= STUCK_AFTER and not pod.nominated_node:
+            return stuck_on(snapshot, gang, "NoRoom", f"pod {pod.name} cannot be scheduled{then}")
+    return None
+
+
+def stuck_state(snapshot: Snapshot, gang: Gang) -> Stuck | None:
+    """Whether it is stuck, as far as the API objects show. For the command line."""
+    if isinstance(gang.source, Workload):
+        condition = find_condition(gang.source.status.conditions, STUCK)
+        if condition is None or condition.status != "True":
+            return None
+        stuck = stuck_on(snapshot, gang, condition.reason or "", "")
+        return msgspec.structs.replace(stuck, message=condition.message or "")
+    entries = (e for p in snapshot.cluster.all(TaintPolicy).values() for e in p.status.workloads)
+    entry = next((e for e in entries if e.uid == gang.source.uid and not e.dry_run), None)
+    return stuck_foreign(snapshot, gang, entry)
+
+
+def stuck_gangs(snapshot: Snapshot) -> list[tuple[Gang, Stuck]]:
+    """All that are stuck, those that keep the most devices idle first."""
+    cluster = snapshot.cluster
+    gangs = (each.gang(cluster, source) for each in ADAPTERS for source in each.running(cluster))
+    found = [(gang, stuck) for gang in gangs if (stuck := stuck_state(snapshot, gang))]
+    return sorted(found, key=lambda each: (-each[1].devices, each[0].source.key))
+
+
+def _without_room(gang: Gang, departures: Iterable[Departure]) -> Iterator[Loss]:
+    if isinstance(gang.source, Workload):
+        ready = find_condition(gang.source.status.conditions, PODS_READY)
+        if ready and ready.reason == CANNOT_BIND:
+            yield Loss(Place("", ""), ready.message or "", fault=Fault.NO_ROOM)
+        return
+    # Only a member that was seen to go shows that the gang ever ran whole.
+    refused = {
+        s.name: [p for p in s.members if p.unschedulable_since is not None] for s in gang.sets
+    }
+    for left in departures:
+        if pod := next(filter(left.precedes, refused.get(left.place.pod_set, ())), None):
+            cause = f"pod {pod.name} replaces a member, and has no room"
+            yield Loss(left.place, cause, departure=left, fault=Fault.NO_ROOM)
+
+
+def _unconfirmed(pod: Pod) -> str:
+    return (
+        f"node {pod.node} has not confirmed that pod {pod.name} stopped, and its owner makes no "
+        "replacement until then (delete the Node, or force-delete the pod)"
+    )

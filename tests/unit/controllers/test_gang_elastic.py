@@ -1,0 +1,143 @@
+"""A Workload with `minCount` starts at it, grows as room allows, and shrinks rather than stop."""
+
+import pytest
+
+from tests.unit.controllers.gang_owner import Owner, break_node, start_gang, taint_policy
+from tests.unit.virtual.cluster import HIGH, LOW
+
+
+@pytest.fixture(autouse=True)
+def _nodes(virtual):
+    for name in "abc":
+        virtual.node(name)
+    virtual.start(max_hold=30)
+
+
+def resize(virtual, gang, count, min_count):
+    pod_set = {"name": "main", "count": count, "minCount": min_count}
+    virtual.patch(gang.workload, spec={"podSets": [pod_set]})
+
+
+def test_it_starts_with_what_fits_and_grows_by_index(virtual):
+    gang = start_gang(virtual, "train", 5, min_count=2)
+    virtual.until(lambda: gang.indexes() == [0, 1, 2], within=2)
+
+    virtual.node("d")
+
+    virtual.until(lambda: gang.indexes() == [0, 1, 2, 3], within=2)
+    virtual.run(60)
+    workload = virtual.get(gang.workload)
+    assert workload.condition("PodsReady")["message"].startswith("4 of 5 members are ready")
+    assert not workload.is_true("Stuck")
+
+
+def test_it_preempts_for_its_minimum_and_no_more(virtual):
+    for name in "abc":
+        virtual.pod(f"on-{name}", on=name)
+    virtual.policy()
+
+    gang = start_gang(virtual, "train", 3, min_count=2)
+
+    virtual.record("Succeeded")
+    virtual.run(100)
+    assert (gang.indexes(), len(virtual.evicted())) == ([0, 1], 2)
+
+
+def test_it_starts_in_a_domain_that_it_can_grow_in(virtual):
+    for name, rack in {"d": "1", "e": "2", "f": "2"}.items():
+        virtual.node(name, labels={"rack": rack})
+
+    gang = start_gang(virtual, "train", 2, min_count=1, topology={"required": "rack"})
+
+    virtual.until(lambda: gang.nodes() == ["e", "f"])
+
+
+@pytest.mark.parametrize("recovery", ["HotSwap", "Evict"])
+def test_it_shrinks_to_its_minimum_and_below_that_it_stops(virtual, recovery):
+    gang = start_gang(virtual, "train", 3, min_count=2)
+    virtual.until(lambda: len(gang.running()) == 3)
+    taint_policy(virtual, recovery=recovery)
+
+    break_node(virtual, "a")
+    virtual.run(60)
+    assert (gang.nodes(), virtual.evicted()) == (["b", "c"], [])
+    assert virtual.get(gang.workload).is_true("PodsReady")
+
+    break_node(virtual, "b")
+    virtual.until(lambda: not gang.running())
+
+
+@pytest.mark.parametrize("preemptor", ["pod", "gang"])
+def test_a_surplus_member_that_was_a_victim_comes_back(virtual, preemptor):
+    gang = start_gang(virtual, "train", 3, min_count=2, priority=LOW)
+    virtual.until(lambda: len(gang.running()) == 3)
+    virtual.policy()
+    taint_policy(virtual)
+
+    if preemptor == "pod":
+        virtual.urgent()
+    else:
+        virtual.gang("urgent", 1, priority=HIGH)
+    virtual.record("Succeeded")
+    virtual.run(30)
+    assert (gang.indexes(), virtual.evicted()) == ([0, 1], ["train-2-2"])
+
+    virtual.delete(virtual.get("Pod", "urgent") or virtual.get("Pod", "urgent-0"))
+    virtual.until(lambda: gang.indexes() == [0, 1, 2], within=5)
+
+
+def test_growth_leaves_room_to_a_waiting_gang_of_its_priority(virtual):
+    blocker = virtual.pod("blocker", on="c")
+    gang = start_gang(virtual, "train", 3, min_count=2)
+    other = Owner(virtual, "other", 1)
+    virtual.create("Workload", "other", spec={"podSets": [{"count": 1}]})
+    virtual.run(5)
+
+    virtual.delete(blocker)
+
+    virtual.until(other.running)
+    assert gang.indexes() == [0, 1]
+
+
+def test_count_rises_and_falls_with_the_owner_and_nobody_is_evicted(virtual):
+    gang = start_gang(virtual, "train", 2, min_count=1)
+    gang.scale(3)
+    virtual.until(lambda: "raise `count`" in virtual.events("train", "ExtraPods"))
+
+    resize(virtual, gang, 3, 1)
+    virtual.until(lambda: gang.indexes() == [0, 1, 2])
+    resize(virtual, gang, 1, 1)
+    virtual.run(2)
+    gang.scale(1)
+
+    virtual.run(30)
+    workload = virtual.get(gang.workload)
+    assert workload.at("status.admission.podSetAssignments")[0]["count"] == 1
+    assert (virtual.evicted(), workload.is_true("ExtraPods")) == ([], False)
+
+
+def test_a_lower_count_evicts_the_highest_index_even_from_a_shared_node(virtual):
+    virtual.node("large", cpu=3)
+    gang = start_gang(virtual, "train", 3, min_count=3)
+    virtual.delete(next(pod for pod in gang.pods() if pod.name == "train-0-0"))
+    virtual.run(5)
+
+    resize(virtual, gang, 2, 2)
+
+    virtual.run(30)
+    assert (gang.indexes(), virtual.evicted()) == ([0, 1], ["train-2-2"])
+
+
+def test_a_higher_minimum_preempts_and_never_stops_the_gang(virtual):
+    virtual.pod("batch", on="c")
+    gang = start_gang(virtual, "train", 4, min_count=2)
+    virtual.policy()
+    taint_policy(virtual)
+
+    resize(virtual, gang, 4, 3)
+    virtual.until(lambda: gang.indexes() == [0, 1, 2])
+    resize(virtual, gang, 4, 4)
+
+    virtual.until(lambda: virtual.get(gang.workload).is_true("Stuck"))
+    virtual.run(60)
+    assert virtual.evicted() == ["batch"]
