@@ -39,12 +39,12 @@ def mistakes_in(
             taken_over = rule.take_over
             yield from _in_take_over(cluster, rule)
             yield from _in_sides(cluster, rule)
-            yield from _left_to_scheduler(cluster, policy, rule)
             if ignores_priority_classes(cluster):
                 yield Mistake(IGNORED_CLASSES, "run makeway with --kueue-priority=workload")
         if relocate := policy.spec.relocate:
             matches += [relocate.for_, relocate.from_]
             yield from _in_relocate(cluster, relocate)
+        yield from _left_to_scheduler(cluster, policy)
         yield from _unguarded(cluster, policy)
     else:
         matches = [policy.spec.match]
@@ -97,20 +97,23 @@ def _in_relocate(cluster: Cluster, rule: Relocate) -> Iterator[Mistake]:
         )
 
 
-def _left_to_scheduler(
-    cluster: Cluster, policy: PreemptionPolicy, rule: Preempt
-) -> Iterator[Mistake]:
+def _left_to_scheduler(cluster: Cluster, policy: PreemptionPolicy) -> Iterator[Mistake]:
     """Where all devices come from device plugins, the stock scheduler gets there first."""
-    if rule.take_over or cluster.all(ResourceSlice) or Policies(cluster, policy.spec.mode).guarding:
+    spec = policy.spec
+    rule = spec.preempt or spec.relocate
+    if rule is None or (spec.preempt and spec.preempt.take_over):
         return
-    named = rule.for_.priority_class_names
-    if not any(not named or name in named for name in _ordinary_classes(cluster, above=-(2**31))):
+    if cluster.all(ResourceSlice) or Policies(cluster, spec.mode).guarding:
+        return
+    named, ordinary = rule.for_.priority_class_names, _outranking(cluster, rule.from_)
+    if not any(not named or name in named for name in ordinary):
         return
     offered = (name for node in cluster.nodes.values() for name, n in node.allocatable.items() if n)
     if resource := next((name for name in offered if "/" in name), None):
+        harm = "ignores `from`" if spec.preempt else "deletes pods that makeway would move"
         yield Mistake(
-            f"the stock scheduler, not makeway, preempts for {resource}, CPU and memory, and it"
-            " ignores `from` and may break budgets: set takeOver or guard",
+            f"the stock scheduler, not makeway, preempts for {resource}, CPU and memory. It"
+            f" {harm}, and may break budgets: set takeOver or guard",
             f"{_TAKE_OVER}, or add a protect rule with `guard: true`",
         )
 
@@ -124,10 +127,7 @@ def _unguarded(cluster: Cluster, policy: PreemptionPolicy) -> Iterator[Mistake]:
     for rule in policy.spec.protect:
         if not _terms(rule) or any(_covers(match, rule.match) for match in guarded):
             continue
-        values = [each.value for each in _classes(cluster, rule.match)]
-        if not rule.match.priority_class_names:
-            values = [0, *(each.value for each in cluster.all(PriorityClass).values())]
-        if values and (ordinary := _ordinary_classes(cluster, above=min(values))):
+        if ordinary := _outranking(cluster, rule.match):
             terms |= dict.fromkeys(_terms(rule))
             exposed_to.update(ordinary)
     if terms:
@@ -166,12 +166,15 @@ def _classes(cluster: Cluster, match: Match) -> list[PriorityClass]:
     return [classes[name] for name in match.priority_class_names if name in classes]
 
 
-def _ordinary_classes(cluster: Cluster, above: int) -> list[str]:
-    """Those for which the stock scheduler preempts, but for the two that every cluster has."""
+def _outranking(cluster: Cluster, victims: Match) -> list[str]:
+    """The classes for which the stock scheduler may preempt those pods, but for the system's."""
+    classes = cluster.all(PriorityClass)
+    values = [each.value for each in _classes(cluster, victims)]
+    if not victims.priority_class_names:
+        values = [0, *(each.value for each in classes.values())]
     return [
         name
-        for name, each in cluster.all(PriorityClass).items()
-        if each.value > above
-        and each.preemption_policy != "Never"
-        and not name.startswith("system-")
+        for name, each in classes.items()
+        if each.preemption_policy != "Never" and not name.startswith("system-")
+        if each.value > min(values, default=each.value)
     ]

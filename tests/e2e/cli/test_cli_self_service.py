@@ -6,6 +6,7 @@ import time
 import pytest
 
 from makeway.model.units import format_time
+from tests.e2e.cli.test_cli_explain import MANIFESTS
 from tests.e2e.preemption_helpers import HIGH, LOW, apply_policy, budget, deleted_by_scheduler
 from tests.harness.api import ApiError
 from tests.harness.command_line import makeway, on
@@ -55,6 +56,8 @@ def test_both_owners_get_events_and_each_tenant_an_answer_that_names_no_other(wo
     waiting = engineer("deployment", "serve", "-ojson")
     assert [reason["code"] for reason in waiting.json["reasons"]] == ["Priority"]
     assert (waiting.err, lab in waiting.out, "train" in waiting.out) == ("", False, False)
+    unplannable = researcher("-f", MANIFESTS / "examples" / "urgent-pod.yaml")
+    assert (unplannable.err.count("\n"), "makeway-viewer" in unplannable.err) == (1, True)
     elsewhere = researcher("deploy/serve", "-n", prod)
     assert (elsewhere.status, elsewhere.out) == (1, "")
     assert elsewhere.err.endswith("name with -n a namespace that you may view\n")

@@ -16,12 +16,12 @@ from makeway.cli.snapshot.capture import View
 from makeway.model.core import PriorityClass
 from makeway.model.owners import Job
 from makeway.model.preemption import Action, Preemption
-from makeway.model.reasons import Code, Reason
 from makeway.model.reservations import PodAssignment
 from makeway.model.units import format_time
 from makeway.planning.preemption.plan import Decision, Outcome, Plan, Victim
 from tests.unit.builders import NOW, build, node, pod
 from tests.unit.planning.preemption.scene import app, budget, policy, snapshot, urgent
+from tests.unit.planning.relocation.owners import deployment, relocate
 
 GPU = "nvidia.com/gpu"
 SUBJECT = SubjectRow(kind="Pod", namespace="default", name="urgent")
@@ -220,13 +220,30 @@ def test_a_moved_pod_is_not_said_to_be_evicted():
     assert after.summary.startswith("makeway moved it from a to b")
 
 
-def test_where_enough_is_free_it_does_not_ask_for_more_devices():
-    reasons = Reason(Code.FRAGMENTED), Reason(Code.DEVICES_BUSY, "claim gpu", nodes=22)
+def fragmented(*rules, recreated=True):
+    """Two nodes with one of two devices free on each, and a pod that wants two."""
+    nodes = [node(name, allocatable={GPU: 2}) for name in "ab"]
+    fields = {"requests": {GPU: 1}, "priority": 1000}
+    bare = [pod(f"web-{name}", on=name, **fields) for name in "ab"]
+    pods = deployment("web", "a", "b", **fields) if recreated else bare
+    return explain("urgent", nodes, pods, policy(), urgent(requests={GPU: 2}), *rules)
 
-    answer = from_decision(
-        SUBJECT, Decision(Outcome.BLOCKED, reasons=reasons, helpful_moves=(MOVE,))
-    )
 
-    assert answer.summary.endswith("but no node has it. Moving 1 pod would make room.")
-    assert "default/web a Replace b 0" in text(answer)
-    assert not any("add devices" in line for line in text(answer))
+RELOCATE = relocate()
+
+
+def test_where_enough_is_free_it_says_which_moves_would_help_and_a_rule_then_makes_them():
+    without_rule, with_rule = fragmented(), fragmented(RELOCATE)
+
+    assert without_rule.summary.endswith("but no node has it. Moving 1 pod would make room.")
+    assert without_rule.helpful_moves[0].to == with_rule.victims[0].to != with_rule.node
+    assert with_rule.summary.startswith("Moving 1 pod makes room")
+    assert with_rule.victims[0].action == "Replace"
+
+
+@pytest.mark.parametrize("rules", [(), (RELOCATE,)], ids=["no-rule", "rule"])
+def test_nor_does_it_ask_for_more_capacity_if_nothing_can_be_moved(rules):
+    answer = fragmented(*rules, recreated=False)
+
+    assert answer.summary.endswith("Enough is free in total, but no node has it.")
+    assert not any("add capacity" in line or "add devices" in line for line in text(answer))

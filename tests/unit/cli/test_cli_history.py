@@ -111,6 +111,10 @@ def test_an_owner_is_told_of_its_own_pods_only(cluster):
     assert "Pod db-0: Evicted to make room for Pod web-0" in cluster.events("db", "Preempted")
     assert "Pod web-0: Evicting 1 pod" in cluster.events("web", "Preempting")
     assert as_tenant(cluster, "sts/web").evictions == ()
+    cluster.pod("db-0", metadata=owned_by("StatefulSet", "db"))
+    cluster.run(1)
+    assert as_tenant(cluster, "sts/db").summary.startswith("It has lost 1 pod. Pod db-0: ")
+    assert "removed an earlier pod of this name" in as_tenant(cluster, "db-0").notes[-1]
     with pytest.raises(MakewayError, match="there is no Job db"):
         as_tenant(cluster, "job/db")
 

@@ -122,6 +122,8 @@ def test_users_of_device_plugins_are_told_to_take_over_or_guard():
     (mistake,) = mistakes(plain, plugin)
 
     assert "the stock scheduler, not makeway, preempts for nvidia.com/gpu" in mistake.message
+    assert "that makeway would move" in mistakes(relocating("high", "low"), plugin)[0].message
+    assert mistakes(relocating("high", "high"), plugin) == []
     assert mistakes(preempting("never", "low", "never"), plugin) == []
     assert mistakes(plain, plugin, policy(name="g", protect=[{"guard": True}])) == []
     assert mistakes(plain, plugin, resource_slice("a")) == []

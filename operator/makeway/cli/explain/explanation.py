@@ -177,6 +177,8 @@ def waiting_gang(view: View, pod: Pod) -> Gang | None:
 def _no_such_pod(view: View, namespace: str, name: str) -> MakewayError:
     homes = sorted(n for n in view.cluster.pod_namespaces() if key_of(n, name) in view.cluster.pods)
     hint = f"; there is one in {homes[0]} (use -n {homes[0]})" if homes else ""
+    if view.only_namespace:
+        hint = "; Events last about an hour, and two days for makeway's preemptions"
     return MakewayError(
         f"there is no pod {name} in namespace {namespace}, and no record of its eviction{hint}"
     )

@@ -16,7 +16,7 @@ from makeway.cli.explain.answer import (
     recorded_row,
 )
 from makeway.cli.explain.from_events import last_event
-from makeway.cli.output import some
+from makeway.cli.output import counted, some
 from makeway.cli.snapshot.capture import View
 from makeway.cli.snapshot.events import RemovalEvent
 from makeway.model import keys
@@ -95,7 +95,9 @@ def evictions_from(
 
 def with_evictions(answer: Answer, evictions: Sequence[EvictionRow], *, has_pods: bool) -> Answer:
     """With no pod left, what became of them is the answer."""
-    answer = replace(answer, evictions=tuple(evictions))
+    if evictions:
+        summary = f"It has lost {counted(len(evictions), 'pod')}. {answer.summary}"
+        answer = replace(answer, summary=summary, evictions=tuple(evictions))
     if evictions and not has_pods:
         last = evictions[0]
         summary = f"It has no pod left. Pod {last.pod}: {last.summary}"

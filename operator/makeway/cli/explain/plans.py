@@ -21,6 +21,7 @@ from makeway.model.reasons import Code
 from makeway.planning.preemption.plan import Decision, Outcome
 
 _SHORTAGES = (Code.DEVICES_BUSY, Code.INSUFFICIENT, Code.PARTIAL_FIT)
+_ENOUGH_IS_FREE = (Code.FRAGMENTED, Code.NOT_MOVABLE, Code.TOO_MANY_MOVES, Code.MOVE_FAILED)
 
 
 def from_decision(subject: SubjectRow, decision: Decision, members: int = 0) -> Answer:
@@ -103,7 +104,7 @@ def _consequences(victims: Sequence[VictimRow], nodes: set[str]) -> Iterator[str
 
 
 def _fragmentation(answer: Answer) -> Iterator[str]:
-    if any(reason.code == Code.FRAGMENTED for reason in answer.reasons):
+    if any(reason.code in _ENOUGH_IS_FREE for reason in answer.reasons):
         yield "Enough is free in total, but no node has it."
     if answer.helpful_moves:
         yield f"Moving {counted(len(answer.helpful_moves), 'pod')} would make room."
@@ -112,7 +113,7 @@ def _fragmentation(answer: Answer) -> Iterator[str]:
 def _reasons(decision: Decision) -> tuple[ReasonRow, ...]:
     """Where enough is free, more capacity is not the remedy for a shortage on each node."""
     rows = tuple(map(reason_row, decision.reasons))
-    if not decision.blocked_by(Code.FRAGMENTED):
+    remedy = next((row.remedy for row in rows if row.code in _ENOUGH_IS_FREE), None)
+    if remedy is None:
         return rows
-    remedy = Code.FRAGMENTED.remedy
     return tuple(replace(row, remedy=remedy) if row.code in _SHORTAGES else row for row in rows)

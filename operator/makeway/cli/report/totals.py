@@ -152,8 +152,8 @@ def _expiry(view: View, since: float) -> tuple[float, str] | None:
 def _notes(view: View, expiry: tuple[float, str] | None, entries: Sequence[Entry]) -> Iterator[str]:
     if expiry:
         yield (
-            f"Records that ended before {format_time(expiry[0])} have expired and are not counted:"
-            f" the operator's {expiry[1]}."
+            f"Records that ended before {format_time(expiry[0])}, if there were any, have expired"
+            f" and are not counted: the operator's {expiry[1]}."
         )
     if unreadable := sum(kind is Preemption for kind, _ in view.cluster.unreadable):
         yield f"Left out: {counted(unreadable, 'Preemption')} that cannot be read."

@@ -128,7 +128,7 @@ async def take_capture(
         except StatusError as error:
             if not (kind.dispensable and error.status in (403, 500)):
                 raise
-            warn(f"{resource_name(kind)} cannot be read, so those groups count as whole: {error}")
+            warn(f"{resource_name(kind)} cannot be read, so the answer is a cautious one: {error}")
             return
         if listed:
             name = resource_name(kind)
@@ -162,6 +162,8 @@ def capture_cluster(
     """`namespace` is makeway's."""
 
     async def work(client: ApiClient) -> Capture:
+        if refusal := await refusal_to_list(client, kinds[0]):  # alone, not after a row of warnings
+            raise refusal
         return await take_capture(
             client, await read_operator(client, namespace), kinds, events=events
         )
@@ -174,6 +176,15 @@ def capture_cluster(
         raise MakewayError(
             f"{error}; the ClusterRole makeway-viewer grants what is needed"
         ) from error
+
+
+async def refusal_to_list(client: ApiClient, kind: Kind) -> StatusError | None:
+    """In all namespaces. Any other fault is met again, and reported, by the list itself."""
+    try:
+        await client.request("GET", client.path(kind), params={"limit": "1"})
+    except StatusError as error:
+        return error if error.status == 403 else None
+    return None
 
 
 async def _server_version(client: ApiClient) -> ServerVersion:

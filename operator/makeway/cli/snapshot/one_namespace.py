@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from makeway.cli.snapshot.capture import Capture, View, resource_name, view_of
 from makeway.cli.snapshot.events import refusals_in, removals_in
-from makeway.cli.snapshot.live import list_events, list_kind, patiently, together
+from makeway.cli.snapshot.live import list_events, list_kind, patiently, refusal_to_list, together
 from makeway.kube.client.http import ApiClient, StatusError
 from makeway.model.core import PauseSwitch
 from makeway.model.errors import MakewayError
@@ -20,14 +20,8 @@ from makeway.model.units import to_datetime
 
 
 async def may_read_cluster(client: ApiClient) -> bool:
-    async def allowed(kind: Kind) -> bool:
-        try:
-            await client.request("GET", client.path(kind), params={"limit": "1"})
-        except StatusError as error:  # any other fault is met again, and reported, by the lists
-            return error.status != 403
-        return True
-
-    return all(await together(allowed(KIND_OF[each]) for each in (Pod, Node, Preemption)))
+    kinds = (KIND_OF[each] for each in (Pod, Node, Preemption))
+    return not any(await together(refusal_to_list(client, kind) for kind in kinds))
 
 
 async def view_of_namespace(client: ApiClient, namespace: str) -> View:
