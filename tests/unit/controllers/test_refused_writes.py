@@ -4,7 +4,9 @@ import json
 
 import pytest
 
+from makeway.cli.doctor.refused_writes import check_refused_writes
 from makeway.model import keys
+from tests.unit.controllers.test_eviction_path import drain
 from tests.unit.virtual.api_server import broken_webhook, denial
 
 CAUSE = 'webhook "test.example.com"'
@@ -178,6 +180,64 @@ def test_a_workloads_refused_status_is_shown(virtual):
         assert CAUSE in " ".join(virtual.explain(target)["notes"])
     relent()
     virtual.until(lambda: virtual.get(workload).is_true("PodsReady"))
+
+
+def test_a_policys_refused_status_is_shown_and_stops_no_preemption(virtual):
+    virtual.refuse(lambda write: write.resource == "preemptionpolicies/status")
+    one_victim(virtual)
+
+    virtual.urgent()
+    virtual.record("Succeeded", within=5)
+    virtual.run(20)
+
+    assert CAUSE in virtual.events("policy", "WriteRefused")
+    assert len(virtual.writes("preemptionpolicies/status")) < 20
+    (warning,) = check_refused_writes(virtual.view())
+    assert "PreemptionPolicy policy" in warning.message
+    assert CAUSE in warning.message
+    virtual.delete(virtual.get("PreemptionPolicy", "policy"))
+    assert not check_refused_writes(virtual.view())
+
+
+DRAIN_WRITES = {
+    "notice": lambda write: keys.EVICT_AT in str(write.body),
+    "eviction": lambda write: write.resource == "pods/eviction",
+}
+
+
+@pytest.mark.parametrize("write", DRAIN_WRITES)
+def test_a_drains_refused_write_is_shown(virtual, write):
+    virtual.node("a", cpu=2)
+    virtual.start()
+    virtual.running_gang("train", 2)
+    relent = virtual.refuse(DRAIN_WRITES[write])
+
+    drain(virtual, "a", "2s")
+    virtual.run(30)
+
+    assert CAUSE in virtual.get("TaintPolicy", "drains").at("status.workloads.0.message", "")
+    assert CAUSE in virtual.events("train") + virtual.events("train-0")
+    assert CAUSE in " ".join(virtual.explain("workload/train")["notes"])
+    assert (virtual.evicted(), len(virtual.server.writes) < 80) == ([], True)
+    relent()
+    virtual.until(lambda: len(virtual.evicted()) == 2)
+
+
+def test_a_placement_gate_that_cannot_be_removed_is_shown(virtual):
+    virtual.node("a")
+    spec = {"mode": "Enforce", "match": {}, "preferredFirst": ["NodeAffinity"]}
+    virtual.create("PlacementPolicy", "placement", spec=spec)
+    virtual.start()
+    relent = virtual.refuse(lambda write: write.resource == "pods")
+
+    pod = virtual.pod("gated", schedulingGates=[{"name": keys.PLACEMENT_GATE}])
+    virtual.run(20)
+
+    assert CAUSE in virtual.events("gated", "WriteRefused")
+    assert CAUSE in " ".join(virtual.explain("gated")["notes"])
+    assert len(virtual.server.writes) < 40
+    relent()
+    virtual.until(lambda: virtual.get(pod).running)
 
 
 def test_a_member_whose_real_eviction_is_refused_is_not_recorded_as_evicted(virtual):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from makeway.cli.doctor.finding import Finding, failure, passed, warning
+from makeway.cli.doctor.refused_writes import ALLOW
 from makeway.cli.output import counted
 from makeway.cli.snapshot.capture import View
 from makeway.model.meta import epoch
@@ -21,7 +22,6 @@ _SLACK = 60
 """Seconds past a deadline, for a busy operator and for clocks that differ."""
 _SHOWN = 10
 _MANY_RECORDS = 10_000
-_ALLOW = "exempt makeway's ServiceAccount from what refuses the write, or grant it the permission"
 
 
 def check_preemptions(view: View) -> list[Finding]:
@@ -67,7 +67,7 @@ def _stuck(view: View, record: Preemption) -> Finding | None:
     preemptor = find_preemptor(view.cluster, record.spec.preemptor)
     answer = next((each.message for each in view.refusals if each.uid == record.uid), "")
     if answer and (overdue or not (preemptor and preemptor.pods)):
-        return failure(_CHECK, f"{subject} cannot be closed. {answer}", _ALLOW)
+        return failure(_CHECK, f"{subject} cannot be closed. {answer}", ALLOW)
     if overdue:
         message = f"{subject} should have ended by {format_time(deadline)}: {status.message}"
         return failure(_CHECK, message, "read the leader's log")
@@ -84,7 +84,7 @@ def _refused(record: Preemption) -> Finding | None:
         return warning(_CHECK, cause, "wait for the PodDisruptionBudget, or relax it")
     if status.reason == Why.HOLD_REMOVED:
         return failure(_CHECK, cause, "have the controller that manages taints leave the hold")
-    return failure(_CHECK, cause, _ALLOW)
+    return failure(_CHECK, cause, ALLOW)
 
 
 def _last_tries_of_waiters(view: View) -> Iterator[Preemption]:
@@ -111,7 +111,7 @@ def _never_recorded(view: View) -> Iterator[Finding]:
         if waiter.reason == Code.WRITE_REFUSED
     }
     for name, cause in causes.items():
-        yield failure(_CHECK, f"{name} is stuck: {cause}", _ALLOW)
+        yield failure(_CHECK, f"{name} is stuck: {cause}", ALLOW)
 
 
 def _subject(record: Preemption) -> str:

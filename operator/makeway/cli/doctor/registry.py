@@ -7,6 +7,7 @@ from makeway.cli.doctor.daemon_sets import check_daemon_sets
 from makeway.cli.doctor.finding import Finding, Install
 from makeway.cli.doctor.guard import check_guard
 from makeway.cli.doctor.preemptions import check_preemptions, check_records
+from makeway.cli.doctor.refused_writes import check_refused_writes
 from makeway.cli.snapshot.capture import View
 
 VIEW_CHECKS: tuple[Callable[[View], Iterable[Finding]], ...] = (
@@ -16,6 +17,7 @@ VIEW_CHECKS: tuple[Callable[[View], Iterable[Finding]], ...] = (
     checks.check_dra,
     checks.check_policies,
     check_preemptions,
+    check_refused_writes,
     check_records,
     checks.check_holds,
     checks.check_gates,
