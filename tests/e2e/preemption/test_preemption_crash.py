@@ -86,11 +86,11 @@ def test_sigkill_before_each_write_costs_no_extra_victim(world, operators, proxy
     """One scene for each write, all stopped at theirs, so that one restart serves for all."""
     operator = operators.start("--max-open-per-namespace=50", proxy=proxy, webhooks=False)
     apply_policy(world, protect=[{"notice": "1s"}])
-    rehearsal = Scene(world, proxy, 0)
-    assert sorted(explained_victims(world, rehearsal.manifest)) == names(rehearsal.victims)
-    rehearsal.begin(writes=1000)
-    run_until_cut([rehearsal])
-    protocol = rehearsal.steps_taken()
+    uncut = Scene(world, proxy, 0)
+    assert sorted(explained_victims(world, uncut.manifest)) == names(uncut.victims)
+    uncut.begin(writes=1000)
+    run_until_cut([uncut])
+    protocol = uncut.steps_taken()
     assert set(protocol) >= STEPS
     scenes = in_parallel(lambda n: Scene(world, proxy, n + 1), range(len(protocol)))
 
@@ -107,7 +107,7 @@ def test_sigkill_before_each_write_costs_no_extra_victim(world, operators, proxy
     for scene in scenes:
         record = served(world, scene.urgent)
         assert victim_states(record) == dict.fromkeys(names(scene.victims), "Evicted")
-    assert world.evicted() == names(pod for scene in (rehearsal, *scenes) for pod in scene.victims)
+    assert world.evicted() == names(pod for scene in (uncut, *scenes) for pod in scene.victims)
     assert len(world.preemptions()) == len(scenes) + 1
     assert not notices(world)
 

@@ -6,17 +6,17 @@ import selectors
 from makeway.kube.clock import Clock
 from tests.unit.builders import NOW
 
-_MOST_TURNS = 200_000
+_MOST_ITERATIONS = 200_000
 
 
 class _JumpingSelector(selectors.DefaultSelector):
     now = 0.0
-    turns = 0
+    iterations = 0
 
     def select(self, timeout=None):
         assert timeout is not None, "everything is waiting for ever"
-        self.turns = 0 if timeout else self.turns + 1
-        assert self.turns < _MOST_TURNS, "something spins without ever waiting"
+        self.iterations = 0 if timeout else self.iterations + 1
+        assert self.iterations < _MOST_ITERATIONS, "something spins without ever waiting"
         self.now += timeout
         return []
 

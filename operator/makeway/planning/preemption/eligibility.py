@@ -46,9 +46,9 @@ class Trigger:
         sets = self._victim_sets()
         if not self._guarding:
             return stand_back if next(sets, None) else None
-        turn_ends = after(pod.unschedulable_since or 0, _SCHEDULER_FIRST)
-        if snapshot.now < turn_ends:
-            return blocked(LEFT_TO_SCHEDULER, wake_at=turn_ends) if next(sets, None) else None
+        head_start_ends = after(pod.unschedulable_since or 0, _SCHEDULER_FIRST)
+        if snapshot.now < head_start_ends:
+            return blocked(LEFT_TO_SCHEDULER, wake_at=head_start_ends) if next(sets, None) else None
         # The scheduler keeps asking for the one node that it likes best, so it is stuck if the
         # guard refuses that one, whatever the others offer.
         possible = False

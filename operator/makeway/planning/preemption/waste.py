@@ -10,7 +10,7 @@ from makeway.fit.obstacle import Exhausted, Refused, StepLimit
 from makeway.model.pod import Pod
 from makeway.model.preemption import Preemption, RecordedVictim
 from makeway.model.units import resource_amount
-from makeway.planning.preemption.preemptor import find_preemptor
+from makeway.planning.preemption.preemptor import Preemptor, find_preemptor
 from makeway.planning.preemption.victims.candidates import start_of
 from makeway.planning.snapshot import Snapshot
 
@@ -22,17 +22,7 @@ def wasted_evictions(snapshot: Snapshot, record: Preemption, *, bound_as_planned
     """The UIDs of the victims. A gang was of use if any member's capacity was."""
     removed = [victim for victim in record.status.victims if victim.removed]
     preemptor = find_preemptor(snapshot.cluster, record.spec.preemptor) if removed else None
-    own: Iterable[Pod] = ()
-    if preemptor:
-        source = preemptor.source
-        own = (
-            preemptor.gang.members
-            if preemptor.gang
-            else [source]
-            if isinstance(source, Pod)
-            else ()
-        )
-    own = [pod for pod in own if pod.node]
+    own = [pod for pod in _pods_of(preemptor) if pod.node] if preemptor else []
     unused = {node.name for node in record.status.nodes} - {pod.node for pod in own}
     # Victims on other nodes were in the way from there, or went with their gang.
     as_planned = [v for v in removed if bound_as_planned and not v.wasted and v.node not in unused]
@@ -45,6 +35,13 @@ def wasted_evictions(snapshot: Snapshot, record: Preemption, *, bound_as_planned
             arrivals = [*(p for p in own if p.node == node), *_higher(snapshot, record, node)]
             useful.update(map(_group, _covering(victims, _demand(snapshot, arrivals))))
     return {victim.uid for victim in removed if _group(victim) not in useful}
+
+
+def _pods_of(preemptor: Preemptor) -> Iterable[Pod]:
+    """Bound or not, whereas `preemptor.pods` has only those that wait."""
+    if preemptor.gang:
+        return preemptor.gang.members
+    return [preemptor.source] if isinstance(preemptor.source, Pod) else []
 
 
 def _group(victim: RecordedVictim) -> tuple[str, str]:
