@@ -82,19 +82,19 @@ def test_of_two_gangs_on_a_lost_node_the_lower_goes_and_the_higher_takes_its_roo
     world.wait_gone(*low)
 
 
-def test_a_taint_removed_while_the_eviction_is_rehearsed_cancels_it(world, operators, proxy):
+def test_a_taint_removed_while_the_eviction_is_dry_run_cancels_it(world, operators, proxy):
     operators.start(proxy=proxy, webhooks=False)
     nodes(world, "a", "b")
     _, pods = running_gang(world, "train", 2, cpu=4)
-    rehearsal = proxy.on("POST", "/eviction$", dry_run=True, hold=True)
+    dry_run = proxy.on("POST", "/eviction$", dry_run=True, hold=True)
     policy = world.taint_policy(drainTaints=["example.com/broken"])
     world.taint("a")
-    rehearsal.wait()
+    dry_run.wait()
     world.wait_for(lambda: world.get(policy).at("status.drains"))
 
     world.untaint("a")
     world.wait_for(lambda: not world.get(policy).at("status.drains"))
-    rehearsal.release()
+    dry_run.release()
 
     world.wait_for(lambda: not world.get(policy).at("status.workloads"))
     assert (world.evicted(), uids(world.pods("train"))) == ([], uids(pods))
@@ -256,8 +256,8 @@ def test_only_an_enforced_policy_evicts_and_not_while_paused(world):
     world.taint("a", effect="NoExecute")
     world.wait_event(workload, "NodeLost", "no enforced TaintPolicy matches")
     world.wait_gone(on(world, pods, "a"))
-    rehearsal = world.taint_policy("rehearsal", mode="DryRun", precedence=10)
-    assert "evicted whole" in wait_reason(world, rehearsal, "Evict")["message"]
+    dry_run = world.taint_policy("dry_run", mode="DryRun", precedence=10)
+    assert "evicted whole" in wait_reason(world, dry_run, "Evict")["message"]
     world.wait_event(workload, "DryRun", "evicted whole")
 
     world.create(
@@ -267,7 +267,7 @@ def test_only_an_enforced_policy_evicts_and_not_while_paused(world):
             "metadata": {"name": "makeway-pause", "namespace": "makeway"},
         }
     )
-    wait_reason(world, rehearsal, "Paused")
+    wait_reason(world, dry_run, "Paused")
     enforced = world.taint_policy("enforced")
     wait_reason(world, enforced, "Paused")
     assert world.evicted() == []

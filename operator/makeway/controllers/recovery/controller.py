@@ -128,7 +128,7 @@ class RecoveryController(Controller):
             if upcoming := self._order.upcoming():
                 self.enqueue(upcoming[0], delay=upcoming[1])
             self._count_stuck(key, look.stuck)
-            if memory.trail.members:
+            if memory.history.members:
                 self._memories[key] = memory
             behind = self.journal.put(key, look.entries)
             for policy in self.runtime.cluster.all(TaintPolicy).values():
@@ -169,7 +169,7 @@ class RecoveryController(Controller):
         for key in self.journal.entries:
             self.enqueue(key, delay=_STATUS_DELAY)
         for key, memory in self._memories.items():
-            if memory.short_since is not None and node.name in memory.trail.left:
+            if memory.short_since is not None and node.name in memory.history.left:
                 self.enqueue(key)
         self._enqueue_draining_policies()
 

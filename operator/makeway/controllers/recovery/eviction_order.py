@@ -4,7 +4,7 @@ from makeway.kube.clock import Clock
 from makeway.model.gangs.gang import Gang
 
 _GATHER = 0.2
-"""How long a gang waits for others that the same node has doomed."""
+"""How long a gang waits for others that have lost the same node."""
 
 
 class EvictionOrder:
@@ -19,14 +19,14 @@ class EvictionOrder:
         self._waiting[key] = gang.priority, -(gang.admitted_at or 0), due
 
     def upcoming(self) -> tuple[str, float] | None:
-        """Who is next, and in how many seconds. None while a turn is being taken."""
+        """Who is next, and in how many seconds. None while one is being evicted."""
         if self._holder or not self._waiting:
             return None
         key = self._first()
         return key, max(self._waiting[key][-1] - self._clock.monotonic(), 0)
 
     def take(self, key: str) -> None:
-        """Begin its turn, if that has come. Only a plan made after this sees all freed room."""
+        """Let it go, if it is next. Only a plan made after this sees all freed room."""
         if self.upcoming() == (key, 0):
             self._holder = key
 

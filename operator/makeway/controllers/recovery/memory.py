@@ -13,7 +13,7 @@ from makeway.planning.recovery.device_faults import HeldDevice, device_losses, d
 from makeway.planning.recovery.node_failures import (
     Fault,
     Loss,
-    Trail,
+    MemberHistory,
     deadlines,
     follow,
     foreign_vacancies,
@@ -30,7 +30,7 @@ class Memory:
     admission: tuple[str, float | None] = ("", None)
     deadlines: dict[str, dict[str, float]] = field(default_factory=dict)
     """When NoExecute taints outlast each member, by policy, since policies ignore other taints."""
-    trail: Trail = field(default_factory=Trail)
+    history: MemberHistory = field(default_factory=MemberHistory)
     devices: dict[str, tuple[HeldDevice, ...]] = field(default_factory=dict)
     """By UID, those of its members, and of the members that left: their claims go with them."""
     short_since: float | None = None
@@ -43,8 +43,8 @@ class Memory:
         if admission != self.admission:
             self.forget()
             self.admission = admission
-        self.trail = follow(self.trail, gang, now)
-        left = (departure.place.pod for departure in self.trail.departures)
+        self.history = follow(self.history, gang, now)
+        left = (departure.place.pod for departure in self.history.departures)
         self.devices = {
             pod.uid: held
             for pod in (*gang.members, *gang.strays, *left)
@@ -57,7 +57,7 @@ class Memory:
             self.short_since = now
 
     def forget(self) -> None:
-        self.deadlines, self.trail, self.devices = {}, Trail(), {}
+        self.deadlines, self.history, self.devices = {}, MemberHistory(), {}
         self.short_since, self.plans_in_vain = None, 0
 
     def losses(
@@ -65,7 +65,7 @@ class Memory:
     ) -> tuple[list[Loss], float]:
         """What the gang has lost by that policy's rules, and when time alone may add to it."""
         cluster, now = runtime.cluster, runtime.clock.now()
-        rules, departures = taint_rules(policy, runtime.settings), self.trail.departures
+        rules, departures = taint_rules(policy, runtime.settings), self.history.departures
         due: dict[str, float] = {}
         if policy:
             due = deadlines(cluster, gang, rules, self.deadlines.pop(policy.name, {}), now)
@@ -73,9 +73,9 @@ class Memory:
                 self.deadlines[policy.name] = due
         if gang.admitted_by_makeway:
             reservation = runtime.reservations.get(workload_owner(gang.source.uid))
-            vacant = own_vacancies(gang, self.trail, reservation)
+            vacant = own_vacancies(gang, self.history, reservation)
         else:
-            vacant = foreign_vacancies(gang, self.trail, _still_counted(entry, gang))
+            vacant = foreign_vacancies(gang, self.history, _still_counted(entry, gang))
         lost = losses(cluster, gang, vacant, rules, {u for u, at in due.items() if at <= now})
         faulty, wake_at = device_losses(cluster, gang, vacant, departures, self.devices, rules, now)
         lost = _joined(lost, faulty)

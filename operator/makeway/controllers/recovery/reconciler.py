@@ -114,7 +114,7 @@ class RecoveryReconciler:
         winner = policy_for(cluster, gang, None) if running else None
         applying = {policy.name: policy for policy in (winner, enforced) if policy}
         for name in self.entries.keys() - applying.keys():
-            await self._shelve(name, keep=name in cluster.all(TaintPolicy))
+            await self._close_entry(name, keep=name in cluster.all(TaintPolicy))
         if not running:
             self._memory.forget()
             return None
@@ -164,7 +164,7 @@ class RecoveryReconciler:
         """Whether what a plan went by is still so. If not, the gang is looked at again at once."""
         runtime = self._runtime
         latest = current_gang(runtime.cluster, gang.source)
-        if latest and _footing(latest) == _footing(gang):
+        if latest and _plan_inputs(latest) == _plan_inputs(gang):
             self._memory.observe(runtime.cluster, latest, runtime.clock.now())
             enforced = policy_for(runtime.cluster, latest, "Enforce")
             if enforced and enforced.spec == policy.spec:
@@ -183,7 +183,7 @@ class RecoveryReconciler:
             bound = [pod for pod in gang.members if pod.node]
             runs = bool(bound) and all(pod.phase == "Running" for pod in bound)
             whole = runs and self._memory.short_since is None
-            await self._shelve(policy.name, keep=True, whole=whole)
+            await self._close_entry(policy.name, keep=True, whole=whole)
             return None
         acts = policy.spec.mode == "Enforce" and not runtime.settings.dry_run
         before = self.entries.get(policy.name)
@@ -285,7 +285,7 @@ class RecoveryReconciler:
         if obstacle and obstacle.result in BLOCKED_REASONS:
             await report_not_stopped(runtime, gang, obstacle)
 
-    async def _shelve(self, policy: str, *, keep: bool, whole: bool = False) -> None:
+    async def _close_entry(self, policy: str, *, keep: bool, whole: bool = False) -> None:
         """Close an entry. The count of its evictions is kept until the gang runs whole."""
         if (entry := self.entries.get(policy)) is None:
             return
@@ -324,7 +324,7 @@ class RecoveryReconciler:
         self._wake_at = min(self._wake_at, at)
 
 
-def _footing(gang: Gang) -> object:
+def _plan_inputs(gang: Gang) -> object:
     unbound = {pod.uid for pod in gang.members if not (gang.admitted_by_makeway or pod.node)}
     return gang.active, gang.admitted_at, gang.assignment, gang.replacing_nodes, unbound
 

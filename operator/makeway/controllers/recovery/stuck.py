@@ -37,7 +37,7 @@ def find_stuck(
     # Whatever else it waits for, it has now waited too long. A restart takes up where it was.
     conditions = gang.source.status.conditions if isinstance(gang.source, Workload) else ()
     overdue = snapshot.now >= memory.short_since + snapshot.settings.max_hold
-    done = memory.trail.done and not (memory.trail.departures or has_minimum(gang))
+    done = memory.history.done and not (memory.history.departures or has_minimum(gang))
     if done or not (overdue or (is_true(conditions, STUCK) and not has_minimum(gang))):
         return None
     ready = find_condition(conditions, PODS_READY)

@@ -1,4 +1,4 @@
-"""makeway's Workloads: admitting them, keeping their places filled, and seeing them out."""
+"""makeway's Workloads: admitting them, keeping their places filled, and evicting them."""
 
 from makeway.controllers.runtime import Controller
 from makeway.controllers.workloads.admission import AdmissionController

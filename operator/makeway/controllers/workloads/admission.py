@@ -90,24 +90,24 @@ class AdmissionController(Controller):
             w for w in waiting if w.uid not in self._costly or reserved(preemption_owner(w.uid))
         ]
         started = self.runtime.clock.monotonic()
-        verdicts = await asyncio.to_thread(plan_quickly, snapshot, quick)
+        decisions = await asyncio.to_thread(plan_quickly, snapshot, quick)
         took = self.runtime.clock.monotonic() - started
         metrics.PLANNING_SECONDS.labels("admission").observe(took)
         self._rest = min(_REST * took, max(took, _LONGEST_REST))
-        self._keeping_room = {v.gang.source.uid for v in verdicts if v.keeps_room}
-        for verdict in verdicts:
-            if verdict.costly:
-                self._costly.add(verdict)
+        self._keeping_room = {v.gang.source.uid for v in decisions if v.keeps_room}
+        for decision in decisions:
+            if decision.costly:
+                self._costly.add(decision)
         if self._costly:
             self.runtime.queue.add(_THOROUGH, QUEUE)
 
-        for verdict in verdicts:
-            if verdict.assignments and not await self._admit(verdict.gang, verdict.assignments):
+        for decision in decisions:
+            if decision.assignments and not await self._admit(decision.gang, decision.assignments):
                 return max(self._rest, 0.05)  # Those behind must not pass it on a stale plan.
-        refused = [verdict for verdict in verdicts if not verdict.assignments]
-        await gather_bounded(self._refuse(verdict) for verdict in refused if verdict.reasons)
+        refused = [decision for decision in decisions if not decision.assignments]
+        await gather_bounded(self._refuse(decision) for decision in refused if decision.reasons)
         self._wants_room = bool(refused or self._costly)
-        if any(not (verdict.reasons or verdict.costly) for verdict in refused):
+        if any(not (decision.reasons or decision.costly) for decision in refused):
             return max(took, 0.05)  # their namespace had used up its share of this pass
         return _LOOK_AGAIN if refused else None
 
@@ -120,17 +120,17 @@ class AdmissionController(Controller):
         waiting = snapshot.cluster.indexed(Workload, "waiting").values()
         workloads = [each for each in waiting if each.uid == uid or each.uid in self._keeping_room]
         started = clock.monotonic()
-        verdicts = await asyncio.to_thread(plan_admissions, snapshot, workloads)
+        decisions = await asyncio.to_thread(plan_admissions, snapshot, workloads)
         took = clock.monotonic() - started
         metrics.PLANNING_SECONDS.labels("admission").observe(took)
-        verdict = next((each for each in verdicts if each.gang.source.uid == uid), None)
-        self._costly.planned(uid, verdict)
-        if verdict and verdict.assignments:
-            if not await self._admit(verdict.gang, verdict.assignments):
+        decision = next((each for each in decisions if each.gang.source.uid == uid), None)
+        self._costly.planned(uid, decision)
+        if decision and decision.assignments:
+            if not await self._admit(decision.gang, decision.assignments):
                 self.enqueue(QUEUE, delay=self._rest)
-        elif verdict:
-            await self._refuse(verdict)
-            if verdict.keeps_room:
+        elif decision:
+            await self._refuse(decision)
+            if decision.keeps_room:
                 self.enqueue(QUEUE, delay=self._rest)
         return took
 
@@ -183,10 +183,10 @@ class AdmissionController(Controller):
         log.info("admitted", workload=workload.key, members=len(assignments))
         self.runtime.events.emit(workload, "Admitted", message)
 
-    async def _refuse(self, verdict: AdmissionDecision) -> None:
-        namespace = verdict.gang.source.namespace
-        why = "; ".join(reason.message(namespace) for reason in verdict.reasons)
-        await self._report(verdict.gang, "Pending", f"not all members fit: {why or 'no node'}")
+    async def _refuse(self, decision: AdmissionDecision) -> None:
+        namespace = decision.gang.source.namespace
+        why = "; ".join(reason.message(namespace) for reason in decision.reasons)
+        await self._report(decision.gang, "Pending", f"not all members fit: {why or 'no node'}")
 
     async def _report(self, planned: Gang, reason: str, message: str) -> None:
         async with gang_lock(planned.source.uid):

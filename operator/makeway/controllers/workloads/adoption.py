@@ -44,7 +44,7 @@ class AdoptionController(Controller):
         elif isinstance(obj, Pod) and (name := obj.labels.get(keys.WORKLOAD_LABEL)):
             key = key_of(obj.namespace, name)
             workload = self.runtime.cluster.get(Workload, key)
-            if workload and (key in self._followed or _slipped_past(obj, workload)):
+            if workload and (key in self._followed or _missed_the_gate(obj, workload)):
                 before = old if isinstance(old, Pod) else None
                 if member_changed(before, obj if new else None):
                     self.enqueue(key, delay=_GATHER)
@@ -60,7 +60,7 @@ class AdoptionController(Controller):
         if workload is None:
             return None
         labelled = runtime.cluster.indexed(Pod, ("workload", workload.namespace, workload.name))
-        if not any(_slipped_past(pod, workload) for pod in labelled.values()):
+        if not any(_missed_the_gate(pod, workload) for pod in labelled.values()):
             return None
         self._followed.add(key)
         async with gang_lock(workload.uid):
@@ -105,6 +105,6 @@ class AdoptionController(Controller):
         runtime.events.emit(workload, "Adopted", message, warning=True)
 
 
-def _slipped_past(pod: Pod, workload: Workload) -> bool:
+def _missed_the_gate(pod: Pod, workload: Workload) -> bool:
     stamped = pod.annotations.get(keys.ADMITTED_BY) == workload.stamp
     return pod.occupies and not (stamped or pod.terminating)

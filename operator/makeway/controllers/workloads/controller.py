@@ -45,7 +45,11 @@ from makeway.planning.gangs.admission import admitted_reservations, hindrance
 from makeway.planning.gangs.growth import places_beyond_count
 from makeway.planning.gangs.minimum import members_short
 from makeway.planning.gangs.reassignment import describe_moves
-from makeway.planning.gangs.replacement import Upkeep, needs_upkeep, plan_upkeep
+from makeway.planning.gangs.replacement import (
+    ReplacementPlan,
+    needs_replacements,
+    plan_replacements,
+)
 from makeway.planning.gangs.unfilled_slots import workload_owner
 
 _UNSETTLED = "*"
@@ -183,7 +187,7 @@ class WorkloadController(Controller):
         if gang.admitted_at is None:
             return await self._wait(workload, gang)
         if gang.evicting:
-            return await self._see_out(workload, gang)
+            return await self._finish_eviction(workload, gang)
         stopping = any(pod.occupies for pod_set in gang.sets for pod in pod_set.former)
         if not (gang.members or gang.strays or stopping):
             status = lifecycle.unadmitted(workload, "Incomplete", "all of its members have gone")
@@ -225,7 +229,7 @@ class WorkloadController(Controller):
             return obstacle.retry_in or _RETRY
         return _RETRY
 
-    async def _see_out(self, workload: Workload, gang: Gang) -> float | None:
+    async def _finish_eviction(self, workload: Workload, gang: Gang) -> float | None:
         """Evict what is left of a stopped gang, then requeue it."""
         runtime, now = self.runtime, self.runtime.clock.now()
         evicted = find_condition(workload.status.conditions, EVICTED)
@@ -276,25 +280,25 @@ class WorkloadController(Controller):
         shrinks_in = math.inf if runtime.settings.dry_run else await self._shrink(workload, gang)
         if shrinks_in == 0:
             return None
-        upkeep = Upkeep()
-        if needs_upkeep(gang) and not runtime.settings.dry_run:
-            upkeep = await self._plan(gang)
-        if upkeep.withdraw:
+        plan = ReplacementPlan()
+        if needs_replacements(gang) and not runtime.settings.dry_run:
+            plan = await self._plan(gang)
+        if plan.withdraw:
             why = "its room was lost before any member started"
             await write_status(
                 runtime, workload, lifecycle.requeued(workload, gang, self.runtime.clock.now(), why)
             )
             runtime.events.emit(workload, "Requeued", why, warning=True)
             return None
-        if upkeep.moves:
-            reason, message = _describe(upkeep)
-            await write_moves(runtime, gang, upkeep.moves, message, count=reason != "Placed")
+        if plan.moves:
+            reason, message = _describe(plan)
+            await write_moves(runtime, gang, plan.moves, message, count=reason != "Placed")
             runtime.events.emit(workload, reason, message)
             return None
-        if upkeep.pins:
-            await self._pin(workload, upkeep.pins)
+        if plan.pins:
+            await self._pin(workload, plan.pins)
             return 0
-        status = lifecycle.with_readiness(runtime.snapshot(), workload, gang, upkeep, refusal)
+        status = lifecycle.with_readiness(runtime.snapshot(), workload, gang, plan, refusal)
         await write_status(runtime, workload, status)
         if (extra := find_condition(status.conditions, EXTRA_PODS)) and extra.status == "True":
             runtime.events.emit(workload, EXTRA_PODS, extra.message or "", warning=True)
@@ -302,7 +306,7 @@ class WorkloadController(Controller):
             self._unsettled.setdefault(workload.key, 0)
         wait = math.inf
         if workload.key in self._unsettled:
-            soonest = _RETRY if gang.strays or upkeep.stuck else 1
+            soonest = _RETRY if gang.strays or plan.stuck else 1
             wait = soonest if gang.strays or members_short(gang) else _GROW_AGAIN
             wait = max(wait, min(5 * self._unsettled[workload.key], _LONGEST_REST))
         return None if (wait := min(wait, shrinks_in)) == math.inf else wait
@@ -323,20 +327,20 @@ class WorkloadController(Controller):
         runtime.events.emit(workload, "Shrunk", message)
         return 0
 
-    async def _plan(self, gang: Gang) -> Upkeep:
+    async def _plan(self, gang: Gang) -> ReplacementPlan:
         key = gang.source.key
         self._unsettled[key] = 0
-        upkeep, took = await plan_moves(
+        plan, took = await plan_moves(
             self.runtime,
             gang,
-            lambda snapshot, earlier: plan_upkeep(snapshot, gang, earlier),
-            lambda upkeep: upkeep.moves,
+            lambda snapshot, earlier: plan_replacements(snapshot, gang, earlier),
+            lambda plan: plan.moves,
         )
         tries = self._in_vain.pop(key, 0) + 1
-        if took > _COSTLY and not (upkeep.pins or upkeep.moves or upkeep.preempting):
+        if took > _COSTLY and not (plan.pins or plan.moves or plan.preempting):
             self._in_vain[key] = tries
         self._unsettled[key] = backoff_after(self._in_vain.get(key, 1), 4 * took, _LONGEST_REST)
-        return upkeep
+        return plan
 
     async def _evict_strays(self, workload: Workload, gang: Gang) -> str:
         """Evict the pods whose places have moved. Returns the refusal, if there is one."""
@@ -381,13 +385,13 @@ class WorkloadController(Controller):
             raise
 
 
-def _describe(upkeep: Upkeep) -> tuple[str, str]:
+def _describe(plan: ReplacementPlan) -> tuple[str, str]:
     """The reason and message of the Event for its moves."""
-    moves, why = describe_moves(upkeep.moves), "it cannot bind where it was assigned"
-    if not any(move.place.node for move in upkeep.moves):
+    moves, why = describe_moves(plan.moves), "it cannot bind where it was assigned"
+    if not any(move.place.node for move in plan.moves):
         return "Placed", f"assigning {moves}"
-    if upkeep.preempting:
+    if plan.preempting:
         return "Moved", f"moving {moves} into room that a preemption is to make: {why}"
-    if any(move.assignment for move in upkeep.moves):
+    if any(move.assignment for move in plan.moves):
         return "Moved", f"moving {moves}: {why}"
     return "Shrunk", f"removing {moves}, which leaves the Workload its minimum: {why}"

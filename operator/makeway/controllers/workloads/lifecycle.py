@@ -28,7 +28,7 @@ from makeway.model.workloads import (
 from makeway.planning.gangs.extra_pods import extra_pods
 from makeway.planning.gangs.minimum import has_minimum, members_short, places_short
 from makeway.planning.gangs.reassignment import some_of
-from makeway.planning.gangs.replacement import Upkeep, backoff
+from makeway.planning.gangs.replacement import ReplacementPlan, backoff
 from makeway.planning.snapshot import Snapshot
 
 _LONG_RUN = 600
@@ -81,7 +81,7 @@ def finished(workload: Workload, gang: Gang) -> WorkloadStatus:
 
 
 def with_readiness(
-    snapshot: Snapshot, workload: Workload, gang: Gang, upkeep: Upkeep, refusal: str
+    snapshot: Snapshot, workload: Workload, gang: Gang, plan: ReplacementPlan, refusal: str
 ) -> WorkloadStatus:
     """An admitted Workload's status with PodsReady up to date."""
     status = workload.status
@@ -98,19 +98,19 @@ def with_readiness(
         some = f"{len(placed)} of {count} members are ready, and it grows as room allows"
         message = some if len(placed) < count else "all members are ready"
         return set_condition(workload, status, PODS_READY, True, "Ready", message)
-    reason, message = _why_not_ready(snapshot, workload, gang, upkeep, refusal)
+    reason, message = _why_not_ready(snapshot, workload, gang, plan, refusal)
     return set_condition(workload, status, PODS_READY, False, reason, message)
 
 
 def _why_not_ready(
-    snapshot: Snapshot, workload: Workload, gang: Gang, upkeep: Upkeep, refusal: str
+    snapshot: Snapshot, workload: Workload, gang: Gang, plan: ReplacementPlan, refusal: str
 ) -> tuple[str, str]:
     if refusal:
         return "EvictionBlocked", f"a member that was moved cannot be evicted: {refusal}"
-    if upkeep.preempting:
+    if plan.preempting:
         return "Preempting", "a member has no free place, and gets one by preemption"
-    if upkeep.stuck:
-        why = summarize(upkeep.reasons, workload.namespace)
+    if plan.stuck:
+        why = summarize(plan.reasons, workload.namespace)
         if not why:
             return CANNOT_BIND, "a member cannot start on its node"
         if any(map(places_short, gang.sets)):

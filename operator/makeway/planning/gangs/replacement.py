@@ -35,7 +35,7 @@ _BENEFIT_OF_DOUBT = 30.0
 """How long the scheduler gets to bind a pod that, as far as can be predicted, fits."""
 
 
-class Upkeep(msgspec.Struct, frozen=True, kw_only=True):
+class ReplacementPlan(msgspec.Struct, frozen=True, kw_only=True):
     pins: tuple[PodAssignment, ...] = ()
     moves: tuple[Move, ...] = ()
     stuck: bool = False
@@ -55,40 +55,42 @@ def backoff(times: int) -> float:
     return backoff_after(times, _FIRST_WAIT, _LONGEST_WAIT)
 
 
-def needs_upkeep(gang: Gang) -> bool:
+def needs_replacements(gang: Gang) -> bool:
     vacant = {place.pod_set for place in gang.places if place.pod is None}
     gated = (pod for pod_set in gang.sets if pod_set.name in vacant for pod in pod_set.gated)
-    return not all(map(other_gate, gated)) or bool(_turned_away(gang) or waits_for_place(gang))
+    return not all(map(other_gate, gated)) or bool(_unschedulable(gang) or waits_for_place(gang))
 
 
-def plan_upkeep(snapshot: Snapshot, gang: Gang, earlier: Reservation | None) -> Upkeep:
+def plan_replacements(
+    snapshot: Snapshot, gang: Gang, earlier: Reservation | None
+) -> ReplacementPlan:
     """`snapshot` leaves out the gang's own reservation, which is `earlier`."""
-    upkeep, stuck = _in_own_places(snapshot, gang, earlier)
-    if upkeep.pins or upkeep.withdraw:
-        return upkeep  # The rest is planned around them, once they are pinned.
+    plan, stuck = _in_own_places(snapshot, gang, earlier)
+    if plan.pins or plan.withdraw:
+        return plan  # The rest is planned around them, once they are pinned.
     movable = _not_for_a_policy(snapshot, gang, stuck)
     if stuck and not movable:
-        return upkeep
+        return plan
     swap = _in_free_places(snapshot, gang, movable, earlier)
     if moves := swap.moves or spare_places(gang, movable):
-        return replace(upkeep, moves=moves)
+        return replace(plan, moves=moves)
     if not (movable or (swap.reasons and any(map(places_short, gang.sets)))):
-        return upkeep
+        return plan
     if not movable and is_preempting(snapshot.cluster, gang):
-        return Upkeep(preempting=True)
+        return ReplacementPlan(preempting=True)
     if swap.unknown:
-        return Upkeep(stuck=True, reasons=swap.reasons)
+        return ReplacementPlan(stuck=True, reasons=swap.reasons)
     if _room_is_coming(snapshot, gang, movable, earlier):
-        return Upkeep()
+        return ReplacementPlan()
     prospect = own_prospect(snapshot, gang, movable, earlier)
     if prospect.possible:
-        return Upkeep(moves=tuple(map(Move, movable)), preempting=True)
+        return ReplacementPlan(moves=tuple(map(Move, movable)), preempting=True)
     if not (gang.places or gang.strays):
-        return Upkeep(withdraw=True)
+        return ReplacementPlan(withdraw=True)
     assert isinstance(gang.source, Workload) and gang.source.status.admission
     # One whose `minCount` was raised has lost nothing.
     lost = bool(movable) or gang.source.status.admission.released_at is not None
-    return Upkeep(
+    return ReplacementPlan(
         stuck=True,
         reasons=(*swap.reasons, *prospect.reasons),
         beyond_repair=lost and not prospect.unknown,
@@ -119,32 +121,32 @@ def _room_is_coming(
 
 def _in_own_places(
     snapshot: Snapshot, gang: Gang, earlier: Reservation | None
-) -> tuple[Upkeep, list[Place]]:
+) -> tuple[ReplacementPlan, list[Place]]:
     """The members to pin now, and the places in which there will be no room."""
     steps, draining = step_limit_for(gang), draining_nodes(snapshot.cluster, gang)
-    turned_away = _turned_away(gang)
+    unschedulable = _unschedulable(gang)
     unhindered = {place.pod.key: place for place in gang.places if place.pod and not place.pod.node}
-    for place in turned_away:
+    for place in unschedulable:
         del unhindered[_pod(place).key]
     assignments = snapshot.assignments(gang.priority, mine=gang.members)
     assignments += [PodAssignment(_pod(place), place.node) for place in unhindered.values()]
     world = world_with(snapshot.cluster, assignments=assignments)
-    for place in turned_away:
+    for place in unschedulable:
         _try_assign(world, _pod(place), [place.node], steps)
     pins, unassigned = _fill_vacancies(world, gang, earlier, steps, draining)
 
     stuck: list[Place] = []
-    if unassigned or turned_away:
+    if unassigned or unschedulable:
         soon = world_with(snapshot.cluster, snapshot.leaving(), (*assignments, *pins))
-        stuck += [place for place in turned_away if _hopeless(snapshot, gang, soon, place, steps)]
+        stuck += [place for place in unschedulable if _hopeless(snapshot, gang, soon, place, steps)]
         stuck += [
             p
             for p in unassigned
             if p.node in draining or not _try_assign(soon, _pod(p), [p.node], steps)
         ]
     if unassigned and not any(place.pod for place in gang.places):
-        return Upkeep(withdraw=bool(stuck)), []
-    return Upkeep(pins=tuple(pins), stuck=bool(stuck) and not pins), stuck
+        return ReplacementPlan(withdraw=bool(stuck)), []
+    return ReplacementPlan(pins=tuple(pins), stuck=bool(stuck) and not pins), stuck
 
 
 def _fill_vacancies(
@@ -181,7 +183,7 @@ def _fill_vacancies(
     return pins, unassigned
 
 
-def _turned_away(gang: Gang) -> list[Place]:
+def _unschedulable(gang: Gang) -> list[Place]:
     """The members that the scheduler has refused, and is not making room for."""
     return [
         place

@@ -50,7 +50,7 @@ class Departure(msgspec.Struct, frozen=True):
         return pod.uid not in self.before and pod.created >= self.at
 
 
-class Trail(msgspec.Struct, frozen=True):
+class MemberHistory(msgspec.Struct, frozen=True):
     """What the looks at one admission have shown of the members that went."""
 
     members: Mapping[str, Mapping[str, Pod]] = {}
@@ -178,18 +178,18 @@ def deadlines(
     return found
 
 
-def follow(trail: Trail, gang: Gang, now: float = 0) -> Trail:
-    """The trail after another look at the same admission."""
+def follow(history: MemberHistory, gang: Gang, now: float = 0) -> MemberHistory:
+    """The history after another look at the same admission."""
     departures: list[Departure] = []
-    done, left = set(trail.done), set(trail.left)
+    done, left = set(history.done), set(history.left)
     others = {pod.uid for pod in (*gang.strays, *gang.outsiders)}
     for pod_set in gang.sets:
-        name, was = pod_set.name, trail.members.get(pod_set.name, {})
+        name, was = pod_set.name, history.members.get(pod_set.name, {})
         staying, before = {pod.uid for pod in pod_set.members} | others, frozenset(was)
-        ended = {pod.uid: pod for pod in pod_set.former if pod.uid not in trail.former}
+        ended = {pod.uid: pod for pod in pod_set.former if pod.uid not in history.former}
         gone = [pod for pod in {**was, **ended}.values() if pod.node and pod.uid not in staying]
         done.update((name, pod.node) for pod in gone if _succeeded(pod))
-        found = [d for d in trail.departures if d.place.pod_set == name]
+        found = [d for d in history.departures if d.place.pod_set == name]
         for pod in sorted(gone, key=_stopped):
             if not _succeeded(pod) and (pod.uid in was or _stopped(pod) >= (gang.admitted_at or 0)):
                 at = 0 if pod.uid in was else _stopped(pod)
@@ -204,7 +204,7 @@ def follow(trail: Trail, gang: Gang, now: float = 0) -> Trail:
             bound = {uid for uid, pod in was.items() if pod.node}
             pods = (*pod_set.members, *ended.values())
             departures += _unreplaced(found, [p for p in pods if p.node and p.uid not in bound])
-    return Trail(
+    return MemberHistory(
         members={s.name: {pod.uid: pod for pod in s.members} for s in gang.sets},
         former={pod.uid for s in gang.sets for pod in s.former},
         departures=tuple(departures),
@@ -213,27 +213,31 @@ def follow(trail: Trail, gang: Gang, now: float = 0) -> Trail:
     )
 
 
-def own_vacancies(gang: Gang, trail: Trail, earlier: Reservation | None) -> list[Departure]:
+def own_vacancies(
+    gang: Gang, history: MemberHistory, earlier: Reservation | None
+) -> list[Departure]:
     """The empty places of a makeway Workload, less those whose member's work is done."""
-    known = {(d.place.pod_set, d.place.node): d.place for d in trail.departures}
+    known = {(d.place.pod_set, d.place.node): d.place for d in history.departures}
     found = []
     for index, place in enumerate(vacancies(gang, earlier)):
         where = place.pod_set, place.node
         if place.pod is None and where in known:
             found.append(Departure(Place(*where, successor(gang, known[where], f"left:{index}"))))
-        elif where not in trail.done or (place.pod and place.pod.uid):
+        elif where not in history.done or (place.pod and place.pod.uid):
             found.append(Departure(place))
     return found
 
 
-def foreign_vacancies(gang: Gang, trail: Trail, recorded: Iterable[str] = ()) -> list[Departure]:
+def foreign_vacancies(
+    gang: Gang, history: MemberHistory, recorded: Iterable[str] = ()
+) -> list[Departure]:
     """What a gang that others admit is known to be short of. `recorded` has the journal's nodes.
 
     Without a topology assignment nothing records where a member ran, and nothing is guessed: a
     tainted node and an unschedulable pod need have nothing to do with each other.
     """
-    found, unseen = list(trail.departures), set(recorded).difference(trail.left)
-    known = {(d.place.pod_set, d.place.node) for d in found}.union(trail.done)
+    found, unseen = list(history.departures), set(recorded).difference(history.left)
+    known = {(d.place.pod_set, d.place.node) for d in found}.union(history.done)
     for pod_set in gang.sets:
         bound = [pod.node for pod in pod_set.members if pod.node]
         if len(bound) < pod_set.count:

@@ -29,7 +29,7 @@ from makeway.planning.gangs.reassignment import (
     some_of,
     spare_places,
 )
-from makeway.planning.gangs.replacement import plan_upkeep
+from makeway.planning.gangs.replacement import plan_replacements
 from makeway.planning.pdb import budgets_for, owing
 from makeway.planning.recovery.node_failures import NOT_READY, Fault, Loss
 from makeway.planning.recovery.preempting import foreign_prospect, once_settled, own_prospect
@@ -119,7 +119,7 @@ def _recover_own(
 ) -> RecoveryStep:
     if not (lost := [loss for loss in lost if loss.of_hardware]):
         # The Workload's own controller has found no room. Some may have come since.
-        if not plan_upkeep(snapshot, gang, earlier).beyond_repair:
+        if not plan_replacements(snapshot, gang, earlier).beyond_repair:
             return RecoveryStep(Action.WAIT, "a place may yet be found")
         return _if_allowed(snapshot, gang, _WHOLE)
     if snapshot.cluster.paused and not (lost := [loss for loss in lost if loss.departure]):

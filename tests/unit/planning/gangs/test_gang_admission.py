@@ -18,7 +18,7 @@ from makeway.planning.gangs.admission import (
     place_gang,
 )
 from makeway.planning.gangs.admission_queue import plan_admissions
-from makeway.planning.gangs.replacement import plan_upkeep
+from makeway.planning.gangs.replacement import plan_replacements
 from makeway.planning.snapshot import Snapshot
 from tests.unit.builders import NOW, node, pod
 from tests.unit.device_builders import device_class, holder, resource_slice, template
@@ -177,13 +177,13 @@ def test_room_is_booked_for_members_that_are_unbound_or_yet_to_be_created():
     assert assignments == [("b", 1000), ("c", 1000)]
 
 
-def upkeep(*objects):
+def planned(*objects):
     """The plan for a gang on a and b, whose member on a runs, as its pins and its moves."""
     cluster = Cluster(
         [workload("w", on="ab"), node("a"), member("w", "w-0", on="a", cpu=4), *objects]
     )
     gang = gang_from(cluster, cluster.get(Workload, "default/w"))
-    plan = plan_upkeep(Snapshot(cluster, now=NOW), gang, None)
+    plan = plan_replacements(Snapshot(cluster, now=NOW), gang, None)
     return (
         [assignment.node for assignment in plan.pins],
         [move.assignment.node for move in plan.moves],
@@ -230,15 +230,15 @@ GATED, THIEF = member("w", "w-1", cpu=4), pod("thief", on="b", cpu=4)
         "it seems to fit but never binds",
     ],
 )
-def test_upkeep(objects, expected):
-    assert upkeep(*objects) == expected
+def test_replacement_plan(objects, expected):
+    assert planned(*objects) == expected
 
 
 def test_an_admission_whose_room_is_lost_before_anyone_starts_is_withdrawn():
     source = workload("w", on="ab")
     cluster = Cluster([source, node("a"), node("b"), THIEF, GATED, member("w", "w-0", cpu=4)])
 
-    plan = plan_upkeep(Snapshot(cluster, now=NOW), gang_from(cluster, source), None)
+    plan = plan_replacements(Snapshot(cluster, now=NOW), gang_from(cluster, source), None)
 
     assert plan.withdraw
     assert plan.pins == ()

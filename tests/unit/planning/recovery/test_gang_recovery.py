@@ -9,7 +9,7 @@ from makeway.model.policies.taint import LostNode, Recovery
 from makeway.model.settings import Settings
 from makeway.model.units import to_datetime
 from makeway.planning.recovery.node_failures import (
-    Trail,
+    MemberHistory,
     deadlines,
     follow,
     foreign_vacancies,
@@ -56,11 +56,11 @@ def budget(allowed, healthy):
 def lost_to(cluster, gang, policy, *, left=(), after=0):
     rules = taint_rules(policy, Settings())
     due = deadlines(cluster, gang, rules, {}, NOW)
-    trail = follow(Trail(), gang)
+    history = follow(MemberHistory(), gang)
     vacant = (
-        foreign_vacancies(gang, trail, left)
+        foreign_vacancies(gang, history, left)
         if not gang.admitted_by_makeway
-        else own_vacancies(gang, trail, None)
+        else own_vacancies(gang, history, None)
     )
     return losses(cluster, gang, vacant, rules, {u for u, at in due.items() if at <= NOW + after})
 
