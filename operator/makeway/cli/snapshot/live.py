@@ -162,8 +162,7 @@ def capture_cluster(
     """`namespace` is makeway's."""
 
     async def work(client: ApiClient) -> Capture:
-        if refusal := await refusal_to_list(client, kinds[0]):  # alone, not after a row of warnings
-            raise refusal
+        await require_list(client, kinds[0])  # or else a row of warnings would hide the cause
         return await take_capture(
             client, await read_operator(client, namespace), kinds, events=events
         )
@@ -178,13 +177,13 @@ def capture_cluster(
         ) from error
 
 
-async def refusal_to_list(client: ApiClient, kind: Kind) -> StatusError | None:
-    """In all namespaces. Any other fault is met again, and reported, by the list itself."""
+async def require_list(client: ApiClient, kind: Kind) -> None:
+    """Raises the 403 for a list of all namespaces. The list itself reports any other fault."""
     try:
         await client.request("GET", client.path(kind), params={"limit": "1"})
     except StatusError as error:
-        return error if error.status == 403 else None
-    return None
+        if error.status == 403:
+            raise
 
 
 async def _server_version(client: ApiClient) -> ServerVersion:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from makeway.cli.snapshot.capture import Capture, View, resource_name, view_of
 from makeway.cli.snapshot.events import refusals_in, removals_in
-from makeway.cli.snapshot.live import list_events, list_kind, patiently, refusal_to_list, together
+from makeway.cli.snapshot.live import list_events, list_kind, patiently, require_list, together
 from makeway.kube.client.http import ApiClient, StatusError
 from makeway.model.core import PauseSwitch
 from makeway.model.errors import MakewayError
@@ -20,8 +20,11 @@ from makeway.model.units import to_datetime
 
 
 async def may_read_cluster(client: ApiClient) -> bool:
-    kinds = (KIND_OF[each] for each in (Pod, Node, Preemption))
-    return not any(await together(refusal_to_list(client, kind) for kind in kinds))
+    try:
+        await together(require_list(client, KIND_OF[each]) for each in (Pod, Node, Preemption))
+    except StatusError:
+        return False
+    return True
 
 
 async def view_of_namespace(client: ApiClient, namespace: str) -> View:
