@@ -1,6 +1,7 @@
 """Beside the stock scheduler's own preemption: its nominations, and its victims for devices."""
 
 import json
+from functools import partial
 
 import pytest
 
@@ -107,6 +108,22 @@ def test_with_the_flag_the_scheduler_is_left_the_devices_that_it_can_free(virtua
     virtual.delete(ordinary)
     gpu_pod(virtual, "taken-over", make=virtual.urgent)
     virtual.until(lambda: virtual.evicted() == ["holder"], within=2)
+
+
+@pytest.mark.parametrize("case", ["a gang", "a network-attached device"])
+def test_with_the_flag_makeway_still_acts_for(virtual, case):
+    gpu_node(virtual, "a")
+    gpu_pod(virtual, "holder", on="a")
+    virtual.policy()
+    virtual.start(scheduler_preempts_devices=True)
+
+    if case == "a gang":
+        virtual.gang("train", 1, make=partial(gpu_pod, virtual), priority=HIGH)
+    else:
+        virtual.patch(virtual.get("ResourceSlice", "a"), spec={"nodeName": None, "allNodes": True})
+        gpu_pod(virtual, "ordinary", priority=HIGH)
+
+    virtual.until(lambda: virtual.evicted() == ["holder"], within=5)
 
 
 def test_with_the_flag_makeway_still_acts_where_the_guard_refuses_the_scheduler(virtual):
