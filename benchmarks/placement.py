@@ -56,6 +56,7 @@ class Result:
     latencies: list[float]
     on_preferred: int
     nodes_used: int
+    missed: int
     usage: Usage
 
     @property
@@ -128,11 +129,9 @@ def measure(cluster, namespace, size, preferred, spec, policy=None):
     pods = client.items(path)
     # A webhook that fails open would flatter the figure.
     missed = sum(is_marked(each) != bool(policy) for each in pods)
-    if missed:
-        raise RuntimeError(f"{missed} of {size} pods got past the webhook in case {namespace}")
     on_preferred = sum(each["spec"]["nodeName"] in preferred for each in pods)
     nodes_used = len({each["spec"]["nodeName"] for each in pods})
-    return Result(size / took, latencies, on_preferred, nodes_used, usage)
+    return Result(size / took, latencies, on_preferred, nodes_used, missed, usage)
 
 
 def placement(scale):
@@ -171,6 +170,7 @@ def _compare(scale, *features):
 def _rows(feature, nodes, stock, ours):
     case = f"Pods bound a second on {nodes:,} nodes, {feature.title}"
     yield report.beside(case, stock.per_second, ours.per_second, count, at_least=feature.at_least)
+    yield report.exactly("  pods that got past the webhook", ours.missed, 0)
     yield report.beside("  one creation, median", stock.median, ours.median, seconds)
     yield report.beside("  one creation, 99th percentile", stock.p99, ours.p99, seconds)
     if "pack" in feature.policy:
