@@ -39,6 +39,8 @@ QUEUE = "all"
 
 _REST = 4
 """Room changes all the time, so after a pass it rests this many times as long as the pass took."""
+_THOROUGH_REST = 2
+"""A planning thread slows every other controller down, so it runs a third of the time at most."""
 _LONGEST_REST = 0.5
 _LOOK_AGAIN = 30.0
 _AFTER_REFUSAL = 2.0
@@ -90,7 +92,9 @@ class AdmissionController(Controller):
             w for w in waiting if w.uid not in self._costly or reserved(preemption_owner(w.uid))
         ]
         started = self.runtime.clock.monotonic()
-        decisions = await asyncio.to_thread(plan_quickly, snapshot, quick)
+        decisions = await asyncio.to_thread(
+            plan_quickly, snapshot, quick, self._costly.crowded_namespaces()
+        )
         took = self.runtime.clock.monotonic() - started
         metrics.PLANNING_SECONDS.labels("admission").observe(took)
         self._rest = min(_REST * took, max(took, _LONGEST_REST))
@@ -108,7 +112,7 @@ class AdmissionController(Controller):
         await gather_bounded(self._refuse(decision) for decision in refused if decision.reasons)
         self._wants_room = bool(refused or self._costly)
         if any(not (decision.reasons or decision.costly) for decision in refused):
-            return max(took, 0.05)  # their namespace had used up its share of this pass
+            return max(self._rest, 0.05)  # their namespace had used up its share of this pass
         return _LOOK_AGAIN if refused else None
 
     async def _plan_thoroughly(self, _: str) -> float | None:
@@ -132,7 +136,7 @@ class AdmissionController(Controller):
             await self._refuse(decision)
             if decision.keeps_room:
                 self.enqueue(QUEUE, delay=self._rest)
-        return took
+        return _THOROUGH_REST * took
 
     def _room_changed(self) -> None:
         if self._wants_room:

@@ -10,6 +10,7 @@ from makeway.model.backoff import backoff_after
 from makeway.model.workloads import Workload
 from makeway.planning.gangs.admission_queue import AdmissionDecision
 
+_MANY = 3
 _SECONDS_PER_STEP = 1e-5
 _FIRST_REST = 4
 """After a plan in vain it rests this many times as long as the plan took, and then ever longer."""
@@ -43,6 +44,10 @@ class CostlyWorkloads:
 
     def __len__(self) -> int:
         return len(self._entries)
+
+    def crowded_namespaces(self) -> set[str]:
+        counts = Counter(entry.namespace for entry in self._entries.values())
+        return {namespace for namespace, count in counts.items() if count >= _MANY}
 
     def add(self, decision: AdmissionDecision) -> None:
         source = decision.gang.source

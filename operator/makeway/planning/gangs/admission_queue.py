@@ -5,7 +5,7 @@ more is left to a thorough pass of its own, so that it holds nobody else up.
 """
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence, Set
 
 import msgspec
 
@@ -34,6 +34,7 @@ from makeway.planning.snapshot import Snapshot, present_world, world_with
 
 _QUICK_STEPS = 10_000
 """About a tenth of a second. A large gang or cluster adds what its size alone costs."""
+_REDUCED_STEPS = 2_000
 _QUICK_PER_MEMBER = 200
 _QUICK_PER_NODE = 10
 
@@ -67,10 +68,15 @@ def plan_admissions(
     return [queue.consider(gang, step_limit_for(gang)) for gang in gangs]
 
 
-def plan_quickly(snapshot: Snapshot, workloads: Iterable[Workload]) -> list[AdmissionDecision]:
-    """Like `plan_admissions`, with a bound on what each namespace may spend in vain."""
+def plan_quickly(
+    snapshot: Snapshot, workloads: Iterable[Workload], reduced: Set[str] = frozenset()
+) -> list[AdmissionDecision]:
+    """Like `plan_admissions`, with a bound on what each namespace may spend in vain.
+
+    The namespaces in `reduced` get less, since they have many costly Workloads already.
+    """
     gangs = _in_order(snapshot, workloads)
-    return _Queue(snapshot).consider_quickly(gangs) if gangs else []
+    return _Queue(snapshot).consider_quickly(gangs, reduced) if gangs else []
 
 
 def room_for_waiting(snapshot: Snapshot, priority: int) -> list[PodAssignment]:
@@ -78,12 +84,13 @@ def room_for_waiting(snapshot: Snapshot, priority: int) -> list[PodAssignment]:
     if not (gangs := [gang for gang in _in_order(snapshot, None) if gang.priority >= priority]):
         return []
     queue = _Queue(snapshot)
-    queue.consider_quickly(gangs)
+    queue.consider_quickly(gangs, frozenset())
     return queue.taken
 
 
-def quick_steps(cluster: Cluster, members: int = 0) -> int:
-    return _QUICK_STEPS + _QUICK_PER_NODE * len(cluster.nodes) + _QUICK_PER_MEMBER * members
+def quick_steps(cluster: Cluster, members: int = 0, *, reduced: bool = False) -> int:
+    base = _REDUCED_STEPS if reduced else _QUICK_STEPS
+    return base + _QUICK_PER_NODE * len(cluster.nodes) + _QUICK_PER_MEMBER * members
 
 
 class _Queue:
@@ -100,14 +107,16 @@ class _Queue:
         self._hopeless: dict[Hashable, tuple[Reason, ...]] = {}
         self.taken: list[PodAssignment] = []
 
-    def consider_quickly(self, gangs: Sequence[Gang]) -> list[AdmissionDecision]:
+    def consider_quickly(self, gangs: Sequence[Gang], reduced: Set[str]) -> list[AdmissionDecision]:
         cluster, replace = self._snapshot.cluster, msgspec.structs.replace
-        share, wasted, decisions = quick_steps(cluster), Counter[str](), []
+        wasted, decisions = Counter[str](), []
         for gang in gangs:
-            if wasted[gang.source.namespace] >= share:
+            less = gang.source.namespace in reduced
+            if wasted[gang.source.namespace] >= quick_steps(cluster, reduced=less):
                 decisions.append(AdmissionDecision(gang))
                 continue
-            decision = self.consider(gang, StepLimit(quick_steps(cluster, len(gang.members))))
+            steps = StepLimit(quick_steps(cluster, len(gang.members), reduced=less))
+            decision = self.consider(gang, steps)
             if any(reason.code == Code.TOO_COMPLEX for reason in decision.reasons):
                 decision = replace(decision, reasons=(), costly=True)
             if not (decision.assignments or decision.keeps_room):
