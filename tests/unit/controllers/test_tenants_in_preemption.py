@@ -63,6 +63,18 @@ def test_a_costly_hopeless_request_rests_twice_as_long_each_time(virtual, plans)
     assert rests == pytest.approx([3, 6, 12, 24, 48], abs=0.2)
 
 
+def test_a_busy_machine_makes_no_request_costly(virtual, plans, monkeypatch):
+    def slowly(*arguments, **options):
+        plans.append(virtual.now)
+        virtual.loop.spend(0.6)
+        return decide(*arguments, **options)
+
+    monkeypatch.setattr(planning, "decide", slowly)
+    virtual.urgent("large", cpu=2)
+    grow(virtual, 10)
+    assert len(plans) >= 10
+
+
 def test_equal_costly_pods_share_their_rest(virtual, plans):
     for index in range(10):
         virtual.urgent(f"costly-{index}", cpu=2, metadata=NOISY)

@@ -197,7 +197,8 @@ class PendingController(Controller):
             if not group.took:
                 group.took = self.runtime.clock.monotonic() - began
                 in_vain = decision.outcome == Outcome.BLOCKED and decision.wake_at is None
-                if in_vain and group.took >= _COSTLY and not decision.blocked_by(Code.LIMIT):
+                costly = thorough and group.took >= _COSTLY  # a quick one may only have queued
+                if in_vain and costly and not decision.blocked_by(Code.LIMIT):
                     group.costly_plans = (known.costly_plans if known else 0) + 1
                     group.inputs = _inputs(preemptor)
             if decision.blocked_by(Code.LIMIT) and decision.wake_at is None:
