@@ -38,8 +38,8 @@ def chaos(scale, seeds=SEEDS):
         totals += verdict.counts
         violations += [(kind, f"seed {seed}: {what}") for kind, what in verdict.violations]
         report.print_table(f"Seed {seed}", ["", "Count"], _cells(verdict.counts))
-        if verdict.wasted:
-            report.print_table("Wasted evictions", chaos_judge.WASTED_COLUMNS, verdict.wasted)
+        report.print_table("Wasted evictions", chaos_judge.WASTED_COLUMNS, verdict.wasted)
+        report.print_table("Abandoned", chaos_judge.ABANDONED_COLUMNS, verdict.abandoned)
     if violations:
         report.print_table("Violations", ["Kind", "What"], violations)
     broken = sum(kind == chaos_judge.BUDGET for kind, _ in violations)

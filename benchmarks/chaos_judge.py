@@ -10,11 +10,12 @@ import msgspec
 
 from benchmarks.observer import removals
 from makeway.model import keys
-from makeway.model.preemption import Preemption
+from makeway.model.preemption import Phase, Preemption
 from tests.harness.audit import OPERATOR, READS, SCHEDULER
 
 BUDGET = "budget broken"
 WASTED_COLUMNS = ("Preemptor", "Priority", "Victim", "Node", "Ending", "Seconds to the end")
+ABANDONED_COLUMNS = ("Preemptor", "Nodes", "Ending", "Message")
 _PASSING = (keys.MOVING, keys.EVICT_AT, keys.PLACEMENT_GATE)
 _TAKEN_WITHIN = 10
 """Freed GPUs count as used if they were taken by this long after the Preemption ended."""
@@ -25,6 +26,7 @@ class Verdict:
     counts: Counter = field(default_factory=Counter)
     violations: list[tuple[str, str]] = field(default_factory=list)
     wasted: list[tuple[str, ...]] = field(default_factory=list)
+    abandoned: list[tuple[str, ...]] = field(default_factory=list)
 
 
 def judge(world, seen, calls, min_available):
@@ -54,6 +56,9 @@ def judge(world, seen, calls, min_available):
         if record.open:
             continue
         preemptor, finished = record.spec.preemptor, record.status.finished_at.timestamp()
+        if (status := record.status).phase == Phase.ABANDONED:
+            nodes = " ".join(node.name for node in status.nodes)
+            verdict.abandoned.append((preemptor.name, nodes, status.reason, status.message))
         since = min((times[victim.uid] for victim in victims), default=finished)
         takers = [
             pod

@@ -7,10 +7,11 @@ and the size of a node. All else is made up, and is a constant of this module.
 import statistics
 import time
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from benchmarks import openb, stage
 from benchmarks.observer import GPUS, Observer, removals
+from benchmarks.usage import metered
 from makeway.model import keys
 from makeway.sandbox import marks, objects
 from tests.harness.audit import OPERATOR, SCHEDULER, AuditLog
@@ -24,10 +25,10 @@ STOCK, PREEMPTION, ALL_FEATURES = SETUPS = (
 )
 DRA, PLUGIN = "DRA", "device plugin"
 
-PODS = 500
-ARRIVAL_SECONDS = 180
+PODS = 300
+ARRIVAL_SECONDS = 240
 AFTERMATH_SECONDS = 15
-SPEEDUP = 50
+SPEEDUP = 25
 """Lifetimes pass this many times as fast. Arrivals are squeezed further, into ARRIVAL_SECONDS."""
 LONGEST_LIFE = 3600
 SERVICE_LIFE = 1800
@@ -80,6 +81,8 @@ class Outcome:
     evictions: int
     moves: int
     budgets_broken: int
+    cpus: float = 0
+    """What all processes used. If the set-ups fill the machine, the waits are not their own."""
 
 
 def scenario_from(folder, scale):
@@ -111,7 +114,7 @@ def replay(scenario, devices, setup):
     with sandbox_cluster(alpha_dra=False) as cluster:
         _prepare(cluster, scenario, devices, setup)
         audit = AuditLog(cluster.plane)
-        with Observer(cluster.plane) as seen:
+        with metered(cluster) as usage, Observer(cluster.plane) as seen:
             began = time.time()
             _play(cluster.plane.client, scenario, devices, seen, began)
             ended = time.time()
@@ -120,7 +123,8 @@ def replay(scenario, devices, setup):
             operator.check()
             if faults := operator.tracebacks():
                 raise RuntimeError(f"the operator logged a traceback:\n{faults[0]}")
-        return _judge(scenario, seen, audit.calls(), began, ended)
+        outcome = _judge(scenario, seen, audit.calls(), began, ended)
+        return replace(outcome, cpus=usage.cpu.total() / (ended - began))
 
 
 def _prepare(cluster, scenario, devices, setup):

@@ -18,6 +18,7 @@ MEASURES = {
     "evictions": ("Evictions", "{}"),
     "moves": ("Moves", "{}"),
     "budgets_broken": ("Budgets broken", "{}"),
+    "cpus": ("CPUs used by all processes", "{:.2f}"),
 }
 CHARTED = ("allocated", "urgent_wait", "multi_gpu_wait", "hours_lost", "budgets_broken")
 

@@ -93,14 +93,14 @@ def traces(tmp_path):
 
 
 def test_the_stretch_with_the_most_multi_gpu_pods_is_replayed(traces):
-    scenario = replay.scenario_from(traces, 0.01)
+    scenario = replay.scenario_from(traces, 5 / replay.PODS)
     assert [each.pod.name for each in scenario.arrivals] == ["p8", "p9", "p10", "p11", "p12"]
     assert [each.is_service for each in scenario.arrivals] == [True] * 3 + [False] * 2
-    assert (scenario.seconds, scenario.arrivals[0].life) == pytest.approx((1.8, 72))
+    assert (scenario.seconds, scenario.arrivals[0].life) == pytest.approx((4, 144))
 
 
 def test_a_trace_that_is_too_short_says_so(traces):
-    with pytest.raises(openb.TraceError, match="500 pods"):
+    with pytest.raises(openb.TraceError, match="300 pods"):
         replay.scenario_from(traces, 1)
 
 
