@@ -41,7 +41,8 @@ from makeway.planning.preemption.victims.eviction_order import list_victims
 from makeway.planning.preemption.victims.lower_bounds import ANY_DEVICE
 from makeway.planning.preemption.victims.node_pruning import Survey, floors
 from makeway.planning.preemption.victims.select_node import Choice, choose_victims, tally
-from makeway.planning.relocation.grants import move_grants
+from makeway.planning.relocation.free_room import fewest_moves
+from makeway.planning.relocation.grants import MoveGrant, move_grants
 from makeway.planning.relocation.movable import MoveCandidates
 from makeway.planning.relocation.planner import MovePlan, MovePlanner, with_fragmentation
 from makeway.planning.snapshot import Snapshot, world_with
@@ -124,6 +125,11 @@ def prepare(snapshot: Snapshot) -> None:
             grants = [Grant(policy.name, rule, policy.spec.mode)]
             candidates = Candidates(snapshot, policies, grants, 2**31)
             floors(cluster, cluster.states, requests, candidates)
+        if moves := policy.spec.relocate:
+            movable = MoveCandidates(
+                snapshot, policies, [MoveGrant(policy.name, moves, "Enforce")], 0
+            )
+            fewest_moves(cluster, cluster.states, requests, movable)
 
 
 class _Planner:

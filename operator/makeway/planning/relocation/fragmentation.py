@@ -11,7 +11,7 @@ from makeway.model.cluster import Cluster, NodeState
 from makeway.model.pod import Pod
 from makeway.model.reasons import Code, Reason
 from makeway.planning.preemption.victims.lower_bounds import ANY_DEVICE
-from makeway.planning.relocation.free_room import Amounts, adds_up, amounts_of, free_on, shortfall
+from makeway.planning.relocation.free_room import Amounts, adds_up, amounts_of, free_on, shortfalls
 from makeway.planning.relocation.movable import MovablePod, MoveCandidates
 from makeway.planning.relocation.targets import TargetSearch
 
@@ -58,8 +58,7 @@ def nearest_nodes(
 ) -> Iterator[str]:
     """Those that admit the pod, starting with the one that lacks least."""
     amounts, states = amounts_of(world, fitter.pod, steps), world.states
-    ranked = sorted([(shortfall(world, states[name], amounts), name) for name in nodes])
-    admitting = (states[name].node for _, name in ranked)
+    admitting = (states[name].node for _, name in shortfalls(world, nodes, amounts))
     return (node.name for node in admitting if node.ready and not fitter.excluded(node))
 
 

@@ -1,6 +1,5 @@
 """Free room as plain numbers: enough to rule nodes out and to order them, never to rule one in."""
 
-import math
 from bisect import bisect_left
 from collections.abc import Hashable, Iterable, Mapping
 from itertools import accumulate
@@ -53,45 +52,57 @@ def enough_in_total(world: Cluster, amounts: Amounts) -> bool:
     )
 
 
-def shortfall(world: Cluster, state: NodeState, amounts: Amounts) -> float:
-    """The parts of each amount that the node lacks, added up."""
-    total = 0.0
-    for name, amount in amounts.items():
-        if (short := amount - free_on(world, state, name)) > 0 and amount:
-            total += short / amount
-    return total
+def shortfalls(world: Cluster, nodes: Iterable[str], amounts: Amounts) -> list[tuple[float, str]]:
+    """For each node, the parts of each amount that it lacks, added up. The least first."""
+    states, found = world.states, []
+    wanted = [(name, amount) for name, amount in amounts.items() if amount]
+    for node in nodes:  # runs for every node, hence `free_on` written out
+        state, lacking = states[node], 0.0
+        free = state.free
+        for name, amount in wanted:
+            left = _devices(world, state)[0] if name == ANY_DEVICE else free.get(name, 0)
+            if left < amount:
+                lacking += 1 - left / amount
+        found.append((lacking, node))
+    return sorted(found)
 
 
 def fewest_moves(
-    world: Cluster, state: NodeState, amounts: Amounts, candidates: MoveCandidates
-) -> float:
-    """No fewer pods make that much room on the node. Infinite if its movable pods cannot."""
-    fewest = 0
-    for name, amount in amounts.items():
-        if (short := amount - free_on(world, state, name)) > 0:
-            freed = _freed_by_largest(world, state, name, candidates)
-            if freed[-1] < short:
-                return math.inf
-            fewest = max(fewest, bisect_left(freed, short))
-    return fewest
+    world: Cluster, nodes: Iterable[str], amounts: Amounts, candidates: MoveCandidates
+) -> list[tuple[float, str]]:
+    """For each node whose movable pods can make that much room, the fewest that do."""
+    states = world.states
+    found: list[tuple[float, str]] = []
+    wanted = [((candidates.cache_key, name), name, amount) for name, amount in amounts.items()]
+    for node in nodes:
+        state, fewest = states[node], 0
+        tables, free = state.derived(_tables), state.free
+        for key, name, amount in wanted:
+            if amount > free.get(name, 0):
+                table = tables.get(key) or _add_table(world, state, name, candidates)
+                if table[-1] < amount:
+                    break
+                fewest = max(fewest, bisect_left(table, amount))
+        else:
+            found.append((fewest, node))
+    return found
 
 
-def _freed_by_largest(
+def _add_table(
     world: Cluster, state: NodeState, resource: str, candidates: MoveCandidates
 ) -> tuple[int, ...]:
-    """How much the largest 0, 1, 2... pods that may qualify free."""
-    tables, key = state.derived(_tables), (candidates.cache_key, resource)
-    table = tables.get(key)
-    if table is None:
-        if resource == ANY_DEVICE:
-            held = _devices(world, state)[1]
-            pods = ((state.pods[key], count) for key, count in held.items() if key in state.pods)
-        else:
-            pods = ((pod, pod.needs.requests.get(resource, 0)) for pod in state.pods.values())
-        sizes = [size for pod, size in pods if size and candidates.may_qualify(pod)]
-        if len(tables) >= _TABLES_PER_NODE:
-            tables.clear()
-        table = tables[key] = (0, *accumulate(sorted(sizes, reverse=True)))
+    """How much is free once the largest 0, 1, 2... of the pods that may qualify have gone."""
+    if resource == ANY_DEVICE:
+        held = _devices(world, state)[1]
+        pods = ((state.pods[key], count) for key, count in held.items() if key in state.pods)
+    else:
+        pods = ((pod, pod.needs.requests.get(resource, 0)) for pod in state.pods.values())
+    sizes = sorted([size for pod, size in pods if size and candidates.may_qualify(pod)])
+    table = tuple(accumulate(reversed(sizes), initial=free_on(world, state, resource)))
+    tables = state.derived(_tables)
+    if len(tables) >= _TABLES_PER_NODE:
+        tables.clear()
+    tables[candidates.cache_key, resource] = table
     return table
 
 

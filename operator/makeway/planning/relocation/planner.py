@@ -32,7 +32,7 @@ from makeway.planning.relocation.targets import TargetSearch, world_for_targets
 from makeway.planning.snapshot import Snapshot
 
 _ANY_MOVE = MoveGrant("", Relocate(Match(), Match(), evict_first=True), "DryRun")
-_NODES_FOR_A_HINT = 10
+_NODES_FOR_A_HINT = 3
 _STEPS_FOR_A_HINT = 3_000
 _STEPS_TO_EXPLAIN = 10_000
 _SHORTAGES = (Code.INSUFFICIENT, Code.DEVICES_BUSY)

@@ -28,13 +28,13 @@ from makeway.planning.preemption.reprieve import AssignmentCheck, is_local
 from makeway.planning.preemption.victims.branch_and_bound import NodeSearch
 from makeway.planning.preemption.victims.candidates import Candidates, VictimGroup, pods_of
 from makeway.planning.preemption.victims.cost import FREE, Cost, Selection
-from makeway.planning.relocation.free_room import Amounts, amounts_of, fewest_moves, shortfall
+from makeway.planning.relocation.free_room import Amounts, amounts_of, fewest_moves, shortfalls
 from makeway.planning.relocation.movable import MovablePod, MoveCandidates
 from makeway.planning.relocation.replacements import predicted_replacement
 from makeway.planning.relocation.targets import Moves, TargetSearch
 from makeway.planning.snapshot import world_with
 
-_TIES_COMPARED = 40
+_TIES_COMPARED = 20
 """Of the nodes that cannot do with fewer moves than the best, this many may do it more cheaply."""
 _NODES_WITH_VICTIMS = 40
 _STEPS_TO_IMPROVE = 30_000
@@ -104,7 +104,7 @@ class MoveSearch:
         self._victims = victims
         self._ceiling = ceiling or Rank(Cost(2**31))
         self._hold_key = candidates.snapshot.settings.hold_taint_key
-        self._ranked: dict[Hashable, list[tuple[float, float, str]]] = {}
+        self._ranked: dict[Hashable, list[tuple[float, str]]] = {}
         self._amounts: dict[Hashable, Amounts] = {}
         self.best: MoveChoice | None = None
         self.cut_short = False
@@ -142,7 +142,7 @@ class MoveSearch:
         request, start = self._requests[first.pod_set], MoveChoice(self._world, homes=homes)
         if not request.required or request.home is not None:
             return [start]
-        bounds = {name: bound for bound, _, name in self._ranking(first, None)}
+        bounds = {name: bound for bound, name in self._ranking(first, None)}
         domains = domains_of(self._world, bounds, request.required)
 
         def promise(value: str) -> float:
@@ -177,8 +177,8 @@ class MoveSearch:
         self._steps.spend(_STEPS_PER_NODE + len(choice.assignments) // 2)
         fitter = Fitter(world, member.pod, self._steps, ignore_taints=frozenset({self._hold_key}))
         ties = _TIES_COMPARED
-        nodes = (each for each in self._nodes(choice, member) if self._admits(fitter, each[2]))
-        for bound, _, name in islice(nodes, _NODES_WITH_VICTIMS) if self._victims else nodes:
+        nodes = (each for each in self._nodes(choice, member) if self._admits(fitter, each[1]))
+        for bound, name in islice(nodes, _NODES_WITH_VICTIMS) if self._victims else nodes:
             place = _Place(choice, fitter, name)
             self._steps.spend(_STEPS_PER_NODE)
             if self._victims:
@@ -197,7 +197,7 @@ class MoveSearch:
         usable = dependable(node, fitter.pod) if self._gang else node.ready
         return usable and fitter.excluded(node) is None
 
-    def _nodes(self, choice: MoveChoice, member: _Member) -> Iterator[tuple[float, float, str]]:
+    def _nodes(self, choice: MoveChoice, member: _Member) -> Iterator[tuple[float, str]]:
         """In the order of the fewest moves that each could take."""
         home = choice.homes.get(member.pod_set)
         ranking = self._ranking(member, home)
@@ -206,9 +206,9 @@ class MoveSearch:
         if not changed:
             return iter(ranking)
         again = self._bounds(choice.world, member, self._within(member, home, changed))
-        return heapq.merge(again, (each for each in ranking if each[2] not in changed))
+        return heapq.merge(again, (each for each in ranking if each[1] not in changed))
 
-    def _ranking(self, member: _Member, home: str | None) -> list[tuple[float, float, str]]:
+    def _ranking(self, member: _Member, home: str | None) -> list[tuple[float, str]]:
         if (member.kind, home) not in self._ranked:
             if home is None:
                 nodes = self._within(member, None, self._world.states)
@@ -216,7 +216,7 @@ class MoveSearch:
                 self._ranked[member.kind, None] = ranking
                 key = self._requests[member.pod_set].required
                 for each in ranking if key else ():
-                    value = self._world.nodes[each[2]].labels[key]
+                    value = self._world.nodes[each[1]].labels[key]
                     self._ranked.setdefault((member.kind, value), []).append(each)
             elif (member.kind, None) not in self._ranked:
                 self._ranking(member, None)
@@ -232,21 +232,19 @@ class MoveSearch:
 
     def _bounds(
         self, world: Cluster, member: _Member, nodes: Sequence[str]
-    ) -> list[tuple[float, float, str]]:
+    ) -> list[tuple[float, str]]:
         if member.kind not in self._amounts:
             self._amounts[member.kind] = amounts_of(self._world, member.pod, self._steps)
-        amounts, states, found = self._amounts[member.kind], world.states, []
-        for name in nodes:
-            state = states[name]
-            if self._victims:
-                if self._has_movable_pod(name) or self._gang:
-                    found.append((0.0, shortfall(world, state, amounts), name))
-            elif (bound := fewest_moves(world, state, amounts, self._candidates)) <= self._most:
-                found.append((bound, shortfall(world, state, amounts), name))
-        return sorted(found)
+        amounts = self._amounts[member.kind]
+        if self._victims:  # there is no bound to go by
+            return shortfalls(world, filter(self._may_need_a_move, nodes), amounts)
+        found = fewest_moves(world, nodes, amounts, self._candidates)
+        return sorted([each for each in found if each[0] <= self._most])
 
-    def _has_movable_pod(self, node: str) -> bool:
-        return any(map(self._candidates.may_qualify, self._world.pods_on(node).values()))
+    def _may_need_a_move(self, node: str) -> bool:
+        return self._gang or any(
+            map(self._candidates.may_qualify, self._world.pods_on(node).values())
+        )
 
     def _move_sets(
         self, place: _Place, moved: tuple[MovablePod, ...], rank: Rank, spared: frozenset[str]
