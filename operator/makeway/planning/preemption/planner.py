@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from makeway.fit.dra import held_devices, may_await_binding, release_orphans
-from makeway.fit.fitter import DEVICE_CODES, Fitter
+from makeway.fit.fitter import Fitter
 from makeway.fit.obstacle import Exhausted, Refused, StepLimit
 from makeway.fit.pod_affinity import retried_late
 from makeway.model.cluster import Cluster
@@ -31,6 +31,7 @@ from makeway.planning.preemption.default_preemption import holds_remote_devices
 from makeway.planning.preemption.displacement import sparing_lower_plans
 from makeway.planning.preemption.eligibility import LEFT_TO_SCHEDULER, LOOK_AGAIN, Trigger
 from makeway.planning.preemption.gang import GangSearch
+from makeway.planning.preemption.late_toleration import tempts_the_scheduler
 from makeway.planning.preemption.plan import Decision, Outcome, Plan, Victim, blocked
 from makeway.planning.preemption.preemptor import Preemptor, preemptor_of, tolerates_any_hold
 from makeway.planning.preemption.reprieve import AssignmentCheck
@@ -439,7 +440,9 @@ class _Planner:
             awaits_binding=any(
                 may_await_binding(snapshot.cluster, a.pod, a.node) for a in assignments
             ),
-            tolerates_late=self._tempts_the_scheduler(assignments, groups, bool(moves)),
+            tolerates_late=tempts_the_scheduler(
+                snapshot, preemptor, assignments, victims, self._leaving, steps
+            ),
         )
         return Decision(Outcome.PREEMPT, plan, assignments[0].node)
 
@@ -454,33 +457,6 @@ class _Planner:
             return True
         leaving = (pod for pod in self._leaving if pod.node in nodes)
         return any(self._candidates.barred(pod) is None for pod in leaving)
-
-    def _tempts_the_scheduler(
-        self, assignments: Sequence[PodAssignment], groups: Sequence[VictimGroup], moves: bool
-    ) -> bool:
-        """Whether the devices may come free while a victim still holds, say, CPU.
-
-        The scheduler would then preempt on that node itself, and might choose other victims. After
-        some of the moves, it might likewise evict pods of lower priority to save the rest.
-        """
-        preemptor = self._preemptor
-        if not preemptor.meets_the_scheduler or all(pod.never_preempts for pod in preemptor.pods):
-            return False
-        if moves:
-            residents = (p for a in assignments for p in self._world.pods_on(a.node).values())
-            return any(pod.priority < preemptor.priority for pod in residents)
-        if not preemptor.uses_devices:
-            return False
-        if preemptor.gang or self._snapshot.settings.scheduler_preempts_devices:
-            return bool(groups)
-        cluster, (assignment,) = self._snapshot.cluster, assignments
-        fitter, state = self._fitter(cluster, assignment.pod), cluster.states[assignment.node]
-        going = [*pods_of(groups), *(pod for pod in self._leaving if pod.node == assignment.node)]
-        gone = frozenset(pod.key for pod in going)
-        return any(
-            obstacles and DEVICE_CODES.isdisjoint(obstacle.reason.code for obstacle in obstacles)
-            for obstacles in (fitter.obstacles(state, gone - {key}) for key in gone)
-        )
 
     def _with_shortages(self, veto: Decision, survey: Survey) -> Decision:
         """Add what is short on the nodes, for a pod that no policy lets preempt."""

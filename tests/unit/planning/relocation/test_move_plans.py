@@ -212,3 +212,12 @@ def test_without_a_rule_fragmentation_is_named_with_the_moves_that_would_help():
     assert "Fragmented" in codes(bare) and not bare.helpful_moves
     full = fragmented(policy(), deployment("web", "a", cpu=3, priority=1000))
     assert "Fragmented" not in codes(full)
+
+
+def test_the_scheduler_is_kept_from_finishing_the_moves_by_evicting():
+    """With the larger pod moved, the scheduler could evict the smaller one."""
+    for priority, late in [(0, True), (1000, False)]:
+        pods = [*web(priority=priority), *deployment("api", "a", cpu=2, priority=9000)]
+        waiting = pod("urgent", cpu=4, priority=1000)
+        decided = decision(node("a"), node("b", cpu=3), relocate(), pods, waiting)
+        assert len(actions(decided)) == 2 and decided.plan.tolerates_late == late
