@@ -72,6 +72,9 @@ def check_the_demo(url, folder):
     assert re.findall(r"^ +(\w+)-\S+ .* Evicted *$", demo.stdout, re.MULTILINE) == ["sweep"] * 2
     assert demo.stdout.count("urgent (1000)") == 2
     assert "2 evictions and 0 direct deletes" in demo.stdout
+    assert re.search(r"^ +chat-\S+ +Replace +node-. +node-. +chat-", demo.stdout, re.MULTILINE)
+    assert demo.stdout.count("fine-tune (100)") == 4
+    assert "never had fewer than 2 of 2 replicas ready" in demo.stdout
     assert list(scratch.iterdir()) == []
 
 

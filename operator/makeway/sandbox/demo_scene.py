@@ -1,10 +1,12 @@
-"""What the demo puts in its cluster: two full GPU nodes, an urgent pod and a policy."""
+"""What the demo puts in its cluster: two GPU nodes, and the pods and policy of each scene."""
 
+from makeway.model import keys
 from makeway.sandbox import marks, objects
 from makeway.sandbox.client import Json
 
 NAMESPACE = "default"
 NODES, GPUS = 2, 4
+URGENT, JOB = "urgent", "fine-tune"
 REPLICAS = NODES * GPUS // 2  # of each of the two Deployments
 
 
@@ -15,20 +17,39 @@ def cluster() -> list[Json]:
         objects.priority_class("inference", 1000),
         objects.claim_template("one-gpu", NAMESPACE, objects.claim_spec(1)),
         objects.claim_template("two-gpus", NAMESPACE, objects.claim_spec(2)),
+        objects.claim_template("whole-node", NAMESPACE, objects.claim_spec(GPUS)),
     ]
 
 
 def batch_work() -> list[Json]:
-    budget = {"minAvailable": REPLICAS, "selector": {"matchLabels": {"app": "training"}}}
-    return [
-        _deployment("training"),
-        _deployment("sweep"),
-        _object("policy/v1", "PodDisruptionBudget", "training", budget),
-    ]
+    spec = _pod_spec("batch", "one-gpu")
+    deployments = [_deployment(name, REPLICAS, spec) for name in ("training", "sweep")]
+    return [*deployments, _budget("training", REPLICAS)]
+
+
+def service() -> list[Json]:
+    """Its replicas prefer to be apart, so each node gets one."""
+    term = {"labelSelector": {"matchLabels": {"app": "chat"}}, "topologyKey": keys.HOSTNAME}
+    apart = {
+        "preferredDuringSchedulingIgnoredDuringExecution": [
+            {"weight": 100, "podAffinityTerm": term}
+        ]
+    }
+    spec = {**_pod_spec("inference", "one-gpu"), "affinity": {"podAntiAffinity": apart}}
+    return [_deployment("chat", NODES, spec, start_seconds=1), _budget("chat", NODES)]
+
+
+def job() -> Json:
+    return _object("v1", "Pod", JOB, _pod_spec("batch", "whole-node"))
+
+
+def relocate_policy() -> Json:
+    spec = {"mode": "Enforce", "relocate": {"for": {}, "from": {}}}
+    return _object("makeway.dev/v1alpha1", "PreemptionPolicy", "defragment", spec)
 
 
 def urgent_pod() -> Json:
-    return _object("v1", "Pod", "urgent", _pod_spec("inference", "two-gpus"))
+    return _object("v1", "Pod", URGENT, _pod_spec("inference", "two-gpus"))
 
 
 def policy() -> Json:
@@ -40,12 +61,18 @@ def policy() -> Json:
     return _object("makeway.dev/v1alpha1", "PreemptionPolicy", "free-gpus", spec)
 
 
-def _deployment(name: str) -> Json:
-    metadata = {"labels": {"app": name}, "annotations": {marks.STOP_SECONDS: "1"}}
+def _budget(app: str, min_available: int) -> Json:
+    spec = {"minAvailable": min_available, "selector": {"matchLabels": {"app": app}}}
+    return _object("policy/v1", "PodDisruptionBudget", app, spec)
+
+
+def _deployment(name: str, replicas: int, pod_spec: Json, start_seconds: int = 0) -> Json:
+    timing = {marks.START_SECONDS: str(start_seconds), marks.STOP_SECONDS: "1"}
+    metadata = {"labels": {"app": name}, "annotations": timing}
     spec = {
-        "replicas": REPLICAS,
+        "replicas": replicas,
         "selector": {"matchLabels": {"app": name}},
-        "template": {"metadata": metadata, "spec": _pod_spec("batch", "one-gpu")},
+        "template": {"metadata": metadata, "spec": pod_spec},
     }
     return _object("apps/v1", "Deployment", name, spec)
 
