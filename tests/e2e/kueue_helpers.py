@@ -6,21 +6,30 @@ GROUP = "kueue.x-k8s.io"
 HOSTNAME = "kubernetes.io/hostname"
 
 
-def crd(version):
+def crd(version, kind="Workload", scope="Namespaced"):
+    plural = f"{kind.lower()}s"
     anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
     schema = {"type": "object", "properties": {"spec": anything, "status": anything}}
     served = {"name": version, "served": True, "storage": True, "subresources": {"status": {}}}
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"workloads.{GROUP}"},
+        "metadata": {"name": f"{plural}.{GROUP}"},
         "spec": {
             "group": GROUP,
-            "scope": "Namespaced",
-            "names": {"kind": "Workload", "plural": "workloads"},
+            "scope": scope,
+            "names": {"kind": kind, "plural": plural},
             "versions": [{**served, "schema": {"openAPIV3Schema": schema}}],
         },
     }
+
+
+def wait_webhook_sees_all_pods(world):
+    def registered():
+        found = world.get("MutatingWebhookConfiguration", "makeway")
+        return found and not found.at("webhooks.0.objectSelector")
+
+    world.wait_for(registered)
 
 
 def condition(type_, status=True, reason=None):
@@ -37,6 +46,11 @@ class Kueue:
     def __init__(self, world, version):
         self.world, self.version = world, version
         world.create(crd(version))
+
+    def topology_aware_flavor(self):
+        self.world.create(crd(self.version, "ResourceFlavor", "Cluster"))
+        head = {"apiVersion": f"{GROUP}/{self.version}", "kind": "ResourceFlavor"}
+        self.world.create({**head, "metadata": {"name": "flavor"}, "spec": {"topologyName": "t"}})
 
     def workload(self, name, count, *, hosts=None, owner=None):
         """An admitted Workload. With `hosts`, one pod is assigned to each of these nodes."""

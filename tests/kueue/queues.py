@@ -1,9 +1,9 @@
 """Kueue's queues and Jobs for one test, and what can be observed of them."""
 
+from tests.e2e.kueue_helpers import HOSTNAME, wait_webhook_sees_all_pods
 from tests.harness.scope import WORLD_LABEL, merged
 from tests.kueue.controller import API, DRIVER, GPU_QUOTA
 
-HOSTNAME = "kubernetes.io/hostname"
 QUEUE = "kueue.x-k8s.io/queue-name"
 WORKLOAD = "Workload.kueue.x-k8s.io"
 HOLD = "makeway.dev/hold"
@@ -24,14 +24,8 @@ class Queues:
 
     def enforce(self):
         """A PreemptionPolicy, once the webhook that it needs sees the test's pods."""
-        world = self.world
-        world.preemption_policy()
-
-        def sees_all_pods():
-            found = world.get("MutatingWebhookConfiguration", "makeway")
-            return found and not found.at("webhooks.0.objectSelector")
-
-        world.wait_for(sees_all_pods)
+        self.world.preemption_policy()
+        wait_webhook_sees_all_pods(self.world)
 
     def delete(self, owner):
         self.world.delete(owner)

@@ -79,6 +79,35 @@ def test_a_user_lets_it_in_by_removing_the_time(world, kueue):
     kueue.wait_readmitted(job)
 
 
+def test_with_recovery_evict_it_is_stopped_at_once_and_runs_on_a_spare_node(world, kueue):
+    world.nodes(3, gpus=1)
+    kueue.queue()
+    job = kueue.job("train", 2, gpus=1, backoff_limit=6)
+    lost, healthy = world.wait_replicas(job)
+    world.taint_policy(recovery="Evict")
+
+    world.taint(lost.node, effect="NoExecute")
+
+    world.wait_gone(lost, healthy)
+    kueue.wait_readmitted(job)
+    assert kueue.stops(job) == ["NodeFailures"]
+
+
+def test_a_topology_aware_job_without_claims_waits_in_kueues_own_queue(world, kueue):
+    world.node("a", cpu=1)
+    kueue.queue(topology=True)
+    job = kueue.job("train")
+    (pod,) = world.wait_replicas(job)
+    world.taint_policy(drainTaints=[DRAIN])
+
+    world.taint("a", DRAIN)
+
+    world.wait_gone(pod)
+    assert not kueue.workload(job).condition("makeway.dev/KeptOut")
+    world.node("b", cpu=1)
+    world.wait_replicas(job)
+
+
 def test_kueue_swaps_a_node_by_itself(world, kueue):
     world.nodes(3, cpu=4)
     kueue.queue(topology=True)

@@ -6,7 +6,7 @@ from datetime import datetime
 import pytest
 
 from tests.e2e.gang_helpers import DRAIN, EVICT_AT, names, wait_reason
-from tests.e2e.kueue_helpers import Kueue
+from tests.e2e.kueue_helpers import Kueue, condition, wait_webhook_sees_all_pods
 from tests.harness.explaining import explained, explained_victims
 from tests.harness.waiting import stays
 
@@ -202,3 +202,40 @@ def test_a_topology_aware_workload_preempts_only_if_it_tolerates_the_hold(world,
     pod = kueue.pod(workload, "tolerant", node="a", gpus=1, priority=1000, tolerations=tolerations)
     world.wait_running(pod)
     assert world.evicted() == [victim.name]
+
+
+def test_beside_a_bystander_the_gate_keeps_the_devices_and_the_node_gets_no_taint(world):
+    kueue = Kueue(world, "v1beta2")
+    kueue.topology_aware_flavor()
+    world.node("a", gpus=1)
+    bystander, _ = running(kueue, "bystander", "a", topology=True, priority=1000)
+    (victim,) = world.wait_replicas(world.deployment("batch", gpus=1, priority=10, stop="never"))
+    kueue.wait_seen()
+    world.preemption_policy()
+    wait_webhook_sees_all_pods(world)
+    urgent = world.pod("urgent", gpus=1, priority=500)
+
+    world.wait_for(lambda: any(HOLD in pod.gates for pod in world.pods("batch")))
+    world.let_stop(victim)
+
+    world.wait_running(urgent)
+    world.wait_for(lambda: not any(pod.gates for pod in world.pods("batch")))
+    assert world.evicted() == [victim.name]
+    assert not any(call.body["spec"]["taints"] for call in world.writes("nodes"))
+    assert not kueue.evicted(bystander)
+
+
+def test_cleanup_lets_a_workload_back_in_and_opens_the_gate(bare_world):
+    world, kueue = bare_world, Kueue(bare_world, "v1beta2")
+    workload = kueue.set_status(
+        kueue.workload("train", 1),
+        conditions=[condition("Evicted"), condition("makeway.dev/KeptOut")],
+        requeueState={"count": 2, "requeueAt": "2099-01-01T00:00:00Z"},
+    )
+    pod = world.pod("rival", gates=[HOLD])
+
+    assert world.makeway("cleanup").returncode == 0
+
+    assert world.get(workload).status["requeueState"] == {"count": 2}
+    assert not world.get(workload).is_true("makeway.dev/KeptOut")
+    assert world.get(pod).gates == []
