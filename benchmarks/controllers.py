@@ -76,7 +76,7 @@ class FedCache(Cache):
 
     def __init__(self, client):
         super().__init__(client, Settings().namespace)
-        self.stores = {kind: reflector.store for kind, reflector in self._reflectors.items()}
+        self.by_kind = {kind: reflector.store for kind, reflector in self._reflectors.items()}
         self.fresh = True
 
 

@@ -56,7 +56,7 @@ class View:
     def __init__(self, nodes, *, budgets=True, cache=None):
         self.nodes = nodes
         self.cluster = cache.cluster if cache else Cluster()
-        self._stores = cache.stores if cache else _stores(self.cluster)
+        self._stores = cache.by_kind if cache else _stores(self.cluster)
         self._versions = itertools.count(1)
         self._rng = rng = random.Random(1)
         apps = [_app(index, rng) for index in range(-(-nodes * PODS_PER_NODE // REPLICAS))]
