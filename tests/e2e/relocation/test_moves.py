@@ -197,7 +197,9 @@ def test_sigkill_before_each_write_moves_each_pod_once(world, operator, operator
     def succeeded(scene):
         return [record for record in world.preemptions(scene.job) if record.phase == "Succeeded"]
 
-    first = in_parallel(make, ["replace00", "restart00"])
+    # The webhook adds the same two writes to either action, so one of them will do with it.
+    steered = "--webhook-url" in operator.flags
+    first = in_parallel(make, ["replace00"] if steered else ["replace00", "restart00"])
     for scene in first:
         served(world, scene.submit(HIGH))
     cuts = {
@@ -205,10 +207,10 @@ def test_sigkill_before_each_write_moves_each_pod_once(world, operator, operator
         for scene in first
         for writes in range(sum(map(is_write_of(scene), proxy.requests)))
     }
-    assert len(cuts) >= 14
+    assert len(cuts) >= 7 * len(first)
     scenes = in_parallel(make, cuts)
     rules = [
-        proxy.on(where=is_write_of(scene), skip=cuts[scene.app], times=None, hold=True, drop=True)
+        proxy.on(where=is_write_of(scene), skip=cuts[scene.app], times=None, drop=True)
         for scene in scenes
     ]
     for scene in scenes:

@@ -1,7 +1,6 @@
 """On small random clusters: each plan works step by step, and brute force finds no better one."""
 
 import itertools
-import os
 from collections import Counter
 from functools import partial
 from random import Random
@@ -30,7 +29,7 @@ from tests.unit.planning.relocation.owners import deployment, relocate, stateful
 
 SIZE = 4
 MOST = 3
-SEEDS = int(os.environ.get("MOVE_SEEDS", 60))
+SEEDS = 60
 
 
 def social_rule(random, app):
