@@ -5,6 +5,7 @@ A target has room now: no pod is moved or evicted to make room for a replacement
 
 from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence, Set
+from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 from makeway.fit.fitter import Fitter
 from makeway.fit.obstacle import Refused, StepLimit
 from makeway.fit.whatif import assume, vacate
-from makeway.model.cluster import Cluster
+from makeway.model.cluster import Cluster, NodeState
 from makeway.model.pod import Pod
 from makeway.model.preemption import Action
 from makeway.model.reservations import hold_taint
@@ -81,7 +82,9 @@ class TargetSearch:
         self._preferred = preferred or {}
         self._replacements = replacements or {}
         self._demands: dict[Hashable, _Demand] = {}
-        self._by_free: dict[str, list[tuple[int, str]]] = {}
+        self._frees: dict[str, list[int]] = {}
+        self._amounts: dict[str, list[int]] = {}
+        self._by_free: dict[str, list[str]] = {}
         self._some_targets: dict[Hashable, list[str]] = {}
         self._impossible: set[Hashable] = set()
 
@@ -182,24 +185,42 @@ class TargetSearch:
         world, amounts = self._world, demand.amounts
         if amounts is None:
             return
-        spans = [
-            (nodes, bisect_left(nodes, (amount, "")))
+        skipped = {
+            name: bisect_left(self._sorted_amounts(name), amount)
             for name, amount in amounts.items()
             if name != "pods" or len(amounts) == 1
-            for nodes in [self._sorted_by_free(name)]
-        ]
-        nodes, start = min(spans, key=lambda span: len(span[0]) - span[1])
-        for index in range(start, len(nodes)):
+        }
+        scarcest = max(skipped, key=skipped.__getitem__)
+        nodes = self._sorted_by_free(scarcest)
+        for index in range(skipped[scarcest], len(nodes)):
             self._steps.spend(index % _NODES_PER_STEP == 0)
-            if has_room(world, world.states[name := nodes[index][1]], amounts):
+            if has_room(world, world.states[name := nodes[index]], amounts):
                 yield name
 
-    def _sorted_by_free(self, resource: str) -> list[tuple[int, str]]:
+    @cached_property
+    def _states(self) -> list[tuple[str, NodeState, Mapping[str, int]]]:
+        states = self._world.states
+        return [(name, state, state.free) for name in sorted(states) for state in [states[name]]]
+
+    def _free(self, resource: str) -> list[int]:
+        """In the order of `_states`."""
+        if resource not in self._frees:
+            self._frees[resource] = [
+                free[resource] if resource in free else free_on(self._world, state, resource)
+                for _, state, free in self._states
+            ]
+        return self._frees[resource]
+
+    def _sorted_amounts(self, resource: str) -> list[int]:
+        if resource not in self._amounts:
+            self._amounts[resource] = sorted(self._free(resource))
+        return self._amounts[resource]
+
+    def _sorted_by_free(self, resource: str) -> list[str]:
         if resource not in self._by_free:
-            world = self._world
-            self._by_free[resource] = sorted(
-                [(free_on(world, state, resource), name) for name, state in world.states.items()]
-            )
+            free, states = self._free(resource), self._states
+            order = sorted(range(len(free)), key=free.__getitem__)
+            self._by_free[resource] = [states[index][0] for index in order]
         return self._by_free[resource]
 
     def _admits(self, fitter: Fitter, name: str) -> bool:
