@@ -3,7 +3,7 @@
 from html import escape
 
 _COLOURS = ("#8c959f", "#e69f00", "#0072b2")  # told apart with any kind of colour blindness
-_LEFT, _TOP, _COLUMN, _BAR, _LONGEST = 100, 64, 180, 18, 120
+_LEFT, _TOP, _COLUMN, _BAR, _LONGEST = 100, 64, 195, 18, 120
 
 
 def bar_chart(series, measures, values):

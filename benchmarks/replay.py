@@ -116,14 +116,19 @@ def replay(scenario, devices, setup):
         audit = AuditLog(cluster.plane)
         with metered(cluster) as usage, Observer(cluster.plane) as seen:
             began = time.time()
-            _play(cluster.plane.client, scenario, devices, seen, began)
+            finished = _play(cluster.plane.client, scenario, devices, seen, began)
             ended = time.time()
         cluster.plane.check()
         for operator in cluster.operators.all:
             operator.check()
             if faults := operator.tracebacks():
                 raise RuntimeError(f"the operator logged a traceback:\n{faults[0]}")
-        outcome = _judge(scenario, seen, audit.calls(), began, ended)
+        removed = [
+            pod
+            for pod, call in removals(audit.calls(), seen, OPERATOR, SCHEDULER)
+            if call.time < finished.get(pod.app, ended)  # later, its work was done already
+        ]
+        outcome = _judge(scenario, seen, removed, began, ended)
         return replace(outcome, cpus=usage.cpu.total() / (ended - began))
 
 
@@ -202,25 +207,28 @@ def _manifests(arrival, devices):
 
 
 def _play(client, scenario, devices, seen, began):
-    """A service ends a lifetime after its first start. A job must run that long in one go."""
-    coming, live = deque(scenario.arrivals), {}
+    """A service ends a lifetime after its first start. A job must run that long in one go.
+
+    Returns when each has ended, by name. Budgets stay, so that no pod outlives its budget.
+    """
+    coming, live, finished = deque(scenario.arrivals), {}, {}
     while (now := time.time()) < began + scenario.seconds + AFTERMATH_SECONDS:
         while coming and began + coming[0].at <= now:
             arrival = coming.popleft()
-            live[arrival] = [client.create(each) for each in _manifests(arrival, devices)]
-        for arrival, created in list(live.items()):
+            live[arrival] = [client.create(each) for each in _manifests(arrival, devices)][-1]
+        for arrival, owner in list(live.items()):
             started = [pod for pod in seen.pods(arrival.pod.name) if pod.started]
             counted = started if arrival.is_service else [p for p in started if not p.stopped]
             if counted and now >= counted[0].started + arrival.life:
-                for obj in reversed(created):
-                    client.request("DELETE", f"{client.path(obj)}?propagationPolicy=Background")
+                finished[arrival.pod.name] = now
+                client.request("DELETE", f"{client.path(owner)}?propagationPolicy=Background")
                 del live[arrival]
         time.sleep(_TICK)
+    return finished
 
 
-def _judge(scenario, seen, calls, began, ended):
+def _judge(scenario, seen, removed, began, ended):
     services = {each.pod.name for each in scenario.arrivals if each.is_service}
-    removed = [pod for pod, _ in removals(calls, seen, OPERATOR, SCHEDULER)]
     victims = [pod for pod in removed if not pod.ready_peers_left]
     starts = {
         each: min((pod.started for pod in seen.pods(each.pod.name) if pod.started), default=None)
