@@ -19,6 +19,7 @@ spec:
     additionalPrinterColumns:
     - {name: Mode, type: string, jsonPath: .spec.mode}
     - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
+    - {name: Reason, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].reason'}
     - {name: Waiting, type: integer, jsonPath: .status.waiting}
     - {name: Message, type: string, priority: 1, jsonPath: '.status.conditions[?(@.type=="Ready")].message'}
     - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}

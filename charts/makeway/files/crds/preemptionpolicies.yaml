@@ -20,6 +20,7 @@ spec:
     additionalPrinterColumns:
     - {name: Mode, type: string, jsonPath: .spec.mode}
     - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
+    - {name: Reason, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].reason'}
     - {name: Waiting, type: integer, jsonPath: .status.waiting}
     - {name: Message, type: string, priority: 1, jsonPath: '.status.conditions[?(@.type=="Ready")].message'}
     - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
@@ -240,7 +241,9 @@ spec:
             type: object
             properties:
               waiting:
-                description: How many preemptors that `for` matches cannot be helped now.
+                description: >-
+                  How many preemptors that `for` matches cannot be helped now. A preemptor that more
+                  than three policies match is counted by the first three, by name.
                 type: integer
               blocked:
                 description: >-

@@ -27,8 +27,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          Says what happens to a Workload, makeway's or Kueue's, that loses a node. One policy
-          applies to a Workload: the highest precedence wins, then the first name.
+          Says what happens to a gang that loses a member, and when a gang is drained. One policy
+          applies to a gang: the highest precedence wins, then the first name.
         type: object
         required: [spec]
         properties:
@@ -111,12 +111,21 @@ spec:
                 default: HotSwap
               drainTaints:
                 description: >-
-                  Keys of NoSchedule taints that move even running Workloads off a node, within
-                  their PodDisruptionBudgets. Pods that tolerate the taint stay.
+                  Keys of NoSchedule taints that move even running Workloads off a node or a device,
+                  within their PodDisruptionBudgets. Pods and claims that tolerate the taint stay.
                 type: array
                 maxItems: 32
                 x-kubernetes-list-type: set
                 items: {type: string, minLength: 1, maxLength: 317}
+              drainConditions:
+                description: Types of node conditions that drain a node in the same way while they are True.
+                type: array
+                maxItems: 32
+                x-kubernetes-list-type: set
+                items: {type: string, minLength: 1, maxLength: 317}
+                x-kubernetes-validations:
+                - rule: "!('Ready' in self)"
+                  message: Ready is True on every healthy node, so it cannot drain one
               notice:
                 description: >-
                   Time to checkpoint before a drain. The pods are annotated makeway.dev/evict-at, and
@@ -135,13 +144,13 @@ spec:
             type: object
             properties:
               drains:
-                description: Progress, for each key in drainTaints that some node has.
+                description: Progress, for each entry of drainTaints and drainConditions that some node or device has.
                 type: array
                 items:
                   type: object
                   required: [taint, nodes, workloadsRemaining, podsRemaining]
                   properties:
-                    taint: {description: The taint's key., type: string}
+                    taint: {description: The taint's key or the condition's type., type: string}
                     nodes: {description: How many nodes have it., type: integer}
                     workloadsRemaining: {description: Workloads that still have pods there., type: integer}
                     podsRemaining: {description: "Their pods there, those that are stopping included.", type: integer}
@@ -168,14 +177,14 @@ spec:
                         type: object
                         required: [name, cause, since]
                         properties:
-                          name: {description: The node's name., type: string}
+                          name: {description: The node's name. Empty for a member that has none., type: string}
                           cause: {description: Why it is lost., type: string}
                           since: {description: When the operator first found it lost., type: string, format: date-time}
                     reason: {description: What happens next as a fixed code., type: string}
                     message: {description: What happens next in words., type: string}
                     evictAt: {description: When the notice of a drain ends., type: string, format: date-time}
                     noticed: {description: The UIDs of the pods that were given that notice., type: array, items: {type: string}}
-                    evictions: {description: How often in a row a Kueue Workload has been evicted., type: integer}
+                    evictions: {description: How often a gang that makeway does not admit has been evicted since it last ran whole., type: integer}
                     evictedAt: {description: When it was last evicted., type: string, format: date-time}
               conditions:
                 description: Ready is true once the operator applies this generation.

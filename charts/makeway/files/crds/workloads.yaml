@@ -35,8 +35,16 @@ spec:
         x-kubernetes-validations:
         - rule: "size(self.metadata.name) <= 63"
           message: the name is used as a label value, so it has 63 characters at most
-        - rule: "!has(oldSelf.status) || !has(oldSelf.status.admission) || self.spec.podSets == oldSelf.spec.podSets"
-          message: podSets cannot change while the Workload is admitted; set active to false first
+        - rule: >-
+            !has(oldSelf.status) || !has(oldSelf.status.admission) ||
+            (size(self.spec.podSets) == size(oldSelf.spec.podSets) &&
+            self.spec.podSets.all(now, oldSelf.spec.podSets.exists(was, was.name == now.name &&
+            has(was.topologyRequest) == has(now.topologyRequest) &&
+            (!has(now.topologyRequest) || was.topologyRequest == now.topologyRequest) &&
+            (has(now.minCount) || (!has(was.minCount) && was.count == now.count)))))
+          message: >-
+            while the Workload is admitted, only count and minCount can change, in a pod set that
+            has minCount; for anything else set active to false first
         properties:
           apiVersion: {type: string}
           kind: {type: string}
@@ -55,7 +63,7 @@ spec:
               podSets:
                 description: >-
                   Groups of like pods. With more than one, each pod names its set in the label
-                  makeway.dev/pod-set.
+                  makeway.dev/pod-set, or in the label by which its framework names its role.
                 type: array
                 minItems: 1
                 maxItems: 8
@@ -64,6 +72,9 @@ spec:
                 items:
                   type: object
                   required: [count]
+                  x-kubernetes-validations:
+                  - rule: "!has(self.minCount) || self.minCount <= self.count"
+                    message: minCount cannot be greater than count
                   properties:
                     name:
                       description: The set's name.
@@ -73,6 +84,14 @@ spec:
                       pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?$'
                     count:
                       description: How many pods run at once. Further pods wait at the gate for a free place.
+                      type: integer
+                      format: int32
+                      minimum: 1
+                      maximum: 10000
+                    minCount:
+                      description: >-
+                        Makes the set elastic. It starts with this many pods, grows to count as room
+                        allows, and may shrink to this again. Both may then change while it runs.
                       type: integer
                       format: int32
                       minimum: 1
@@ -112,6 +131,7 @@ spec:
                       properties:
                         name: {description: The pod set., type: string}
                         count: {description: How many places it has., type: integer}
+                        released: {description: Places that it needs and has given up in order to preempt for new ones., type: integer, minimum: 0, maximum: 10000}
                         nodes:
                           description: Its places by node.
                           type: array
@@ -122,6 +142,8 @@ spec:
                               name: {description: The node's name., type: string}
                               count: {description: How many members run there., type: integer, minimum: 1, maximum: 10000}
                   lastMove: {description: Why members were last moved to other nodes., type: string}
+                  leaving: {description: The UIDs of the pods that lost their places in those moves., type: array, items: {type: string}}
+                  releasedAt: {description: Since when a pod set has had released places., type: string, format: date-time}
                   moves:
                     description: How often members that could not bind have been moved, since all were last ready.
                     type: integer
@@ -143,7 +165,7 @@ spec:
                 description: How often it has finished. New members at the gate start another run.
                 type: integer
               conditions:
-                description: Admitted, PodsReady, Evicted and Finished.
+                description: Admitted, PodsReady, Stuck, ExtraPods, ProvisioningRequested, Evicted and Finished.
                 type: array
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys: [type]
