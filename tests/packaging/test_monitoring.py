@@ -35,12 +35,15 @@ HEALTHY = {
     'makeway_webhook_seconds_bucket{webhook="guard",le="+Inf"}': "0+9x400",
     "makeway_certificate_expiry_timestamp_seconds": "0x400",  # it serves no webhooks
     "makeway_paused": "0x400",
+    "makeway_stuck_gangs": "0x400",
+    "makeway_stuck_gang_devices": "0x400",
 }
 TROUBLE = {
     "MakewayNoLeader": {"makeway_leader": "1x10"},
     "MakewayStaleCache": {"makeway_cache_fresh": "0x400"},
     "MakewayWastedEvictions": {"makeway_wasted_evictions_total": "3x380 4x20"},
     "MakewayWaitersBlocked": {'makeway_waiters{reason="Priority"}': "1x400"},
+    "MakewayGangStuck": {"makeway_stuck_gangs": "1x400"},
     "MakewayReconcileErrors": {
         'makeway_reconcile_errors_total{controller="preemption"}': "0+1x400"
     },

@@ -29,6 +29,7 @@ def test_it_starts_with_what_fits_and_grows_by_index(virtual):
     workload = virtual.get(gang.workload)
     assert workload.condition("PodsReady")["message"].startswith("4 of 5 members are ready")
     assert not workload.is_true("Stuck")
+    assert "above `minCount`" in virtual.explain("train-4-4")["summary"]
 
 
 def test_it_preempts_for_its_minimum_and_no_more(virtual):
@@ -103,6 +104,7 @@ def test_count_rises_and_falls_with_the_owner_and_nobody_is_evicted(virtual):
     gang = start_gang(virtual, "train", 2, min_count=1)
     gang.scale(3)
     virtual.until(lambda: "raise `count`" in virtual.events("train", "ExtraPods"))
+    assert "raise `count`" in virtual.explain("train-2-2")["summary"]
 
     resize(virtual, gang, 3, 1)
     virtual.until(lambda: gang.indexes() == [0, 1, 2])

@@ -1,6 +1,7 @@
 """A lost member gets its own place, a free one, or one made by preempting, before a gang stops."""
 
 import pytest
+from makeway.cli.doctor.gangs import check_gangs
 
 from makeway.kube import metrics
 from makeway.model.units import format_time
@@ -174,6 +175,31 @@ def test_with_no_policy_it_is_stuck_until_one_allows_the_next_step(virtual, trai
     virtual.until(lambda: not train.running())
     assert virtual.evicted() == [healthy.name]
     assert not virtual.get(train.workload).is_true("Stuck")
+
+
+def test_explain_and_doctor_say_what_a_gang_is_stuck_on(virtual, train):
+    assert [finding.result for finding in check_gangs(virtual.view())] == ["ok"]
+    take_place(virtual, train.on("a"), priority=HIGH)
+    message = stuck(virtual, train)["message"]
+    (replacement,) = [pod for pod in train.pods() if not pod.node]
+
+    for target in ("workload/train", replacement.name):
+        answer = virtual.explain(target)
+        assert (answer["outcome"], answer["summary"]) == ("Blocked", f"It is stuck: {message}.")
+    assert message in " ".join(virtual.explain(train.on("b").name)["notes"])
+    (finding,) = check_gangs(virtual.view())
+    assert (finding.result, finding.message) == (
+        "warn",
+        f"Workload default/train is stuck: {message}",
+    )
+
+
+def test_explain_names_the_victim_of_a_repair(virtual, train):
+    virtual.policy(notice="1m")
+    take_place(virtual, train.on("a"))
+    virtual.record("Notifying")
+
+    assert [victim["name"] for victim in virtual.explain("workload/train")["victims"]] == ["thief"]
 
 
 def test_a_budget_that_forbids_the_stop_is_named(virtual, train):

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from makeway.cli.doctor import access_checks, checks
 from makeway.cli.doctor.daemon_sets import check_daemon_sets
 from makeway.cli.doctor.finding import Finding, Install
+from makeway.cli.doctor.gangs import check_gangs
 from makeway.cli.doctor.guard import check_guard
 from makeway.cli.doctor.preemptions import check_preemptions, check_records
 from makeway.cli.doctor.refused_writes import check_refused_writes
@@ -19,6 +20,7 @@ VIEW_CHECKS: tuple[Callable[[View], Iterable[Finding]], ...] = (
     check_preemptions,
     check_refused_writes,
     check_records,
+    check_gangs,
     checks.check_holds,
     checks.check_gates,
     checks.check_objects,

@@ -31,14 +31,16 @@ from makeway.model import keys
 from makeway.model.core import PauseSwitch
 from makeway.model.errors import MakewayError
 from makeway.model.gangs.gang import Gang
-from makeway.model.gangs.registry import ADAPTERS, adapter_of, gang_from
-from makeway.model.meta import key_of
+from makeway.model.gangs.registry import ADAPTER_NAMED, ADAPTERS, adapter_of, gang_from, workload_of
+from makeway.model.meta import find_condition, key_of
 from makeway.model.pod import Pod
 from makeway.model.policies.preemption import PreemptionPolicy
 from makeway.model.preemption import Preemption
 from makeway.model.reasons import Code, Reason
-from makeway.model.workloads import Workload
+from makeway.model.workloads import PODS_READY, Workload
 from makeway.planning.gangs.admission import admitted_reservations
+from makeway.planning.gangs.extra_pods import why_extra
+from makeway.planning.gangs.minimum import members_short, places_short, unplaced
 from makeway.planning.gangs.unfilled_slots import workload_owner
 from makeway.planning.policy import Policies
 from makeway.planning.preemption.authority import (
@@ -51,6 +53,7 @@ from makeway.planning.preemption.plan import Outcome, blocked
 from makeway.planning.preemption.planner import decide
 from makeway.planning.preemption.preemptor import preemptor_for, preemptor_of
 from makeway.planning.recovery.drains import drain_reservations
+from makeway.planning.recovery.shortfall import stuck_state
 from makeway.planning.snapshot import Snapshot, preemption_owner, recorded_reservations
 
 _POD_WORDS = ("", "pod", "pods", "po")
@@ -113,13 +116,47 @@ def explain_pod(view: View, namespace: str, name: str) -> Answer:
 
 
 def explain_gang(view: View, gang: Gang) -> Answer:
+    """For a gang that runs short of a member, that comes first."""
+    answer = _for_gang(view, gang)
+    if stuck := stuck_state(Snapshot(view.cluster, now=view.now, settings=view.settings), gang):
+        if answer.outcome != "Fits":
+            answer = answer.noting(answer.summary)
+        return replace(answer, outcome="Blocked", summary=f"It is stuck: {stuck.message}.")
+    if not (isinstance(gang.source, Workload) and answer.outcome == "Fits" and members_short(gang)):
+        return answer
+    ready = find_condition(gang.source.status.conditions, PODS_READY)
+    if gang.admitted_at is None or ready is None or ready.reason in ("Ready", "Starting"):
+        return answer
+    return replace(answer, outcome="Blocked", summary=f"It is admitted, but {ready.message}.")
+
+
+def _at_the_gate(view: View, pod: Pod) -> Answer | None:
+    """For a pod that an admitted Workload has no place for, and does not need."""
+    source = ADAPTER_NAMED["workload"].source_of(view.cluster, pod)
+    if source is None or keys.WORKLOAD_GATE not in pod.gates:
+        return None
+    gang, why = gang_from(view.cluster, source), ""
+    if gang.admitted_at is None or gang.evicting:
+        return None
+    if any(other.key == pod.key for other in gang.outsiders):
+        why = why_extra(gang, pod)[1]
+    elif any(p.key == pod.key for s in gang.sets for p in unplaced(s)[places_short(s) :]):
+        why = "it is above `minCount`, so it starts when room is free, and preempts nobody"
+    if not why:
+        return None
+    summary = f"Workload {source.name} keeps it at the gate: {why}."
+    return Answer(subject=pod_subject(pod), outcome="Blocked", summary=summary)
+
+
+def _for_gang(view: View, gang: Gang) -> Answer:
     source, members = gang.source, gang.members
     priority = min((pod.priority for pod in members), default=None)
     kind = gang.adapter.reference(source).kind
     subject = SubjectRow(kind=kind, namespace=source.namespace, name=source.name, priority=priority)
     placed = {pod.name: pod.node for pod in members if pod.node}
     all_placed = bool(members) and len(placed) == len(members)
-    if gang.admitted_at is None or gang.evicting or not (gang.admitted_by_makeway or all_placed):
+    has_places = not any(map(places_short, gang.sets)) if gang.admitted_by_makeway else all_placed
+    if gang.admitted_at is None or gang.evicting or not has_places:
         answer = _planned(view, gang, source.uid, subject)
     else:
         wanted = sum(pod_set.count for pod_set in gang.sets)
@@ -169,9 +206,9 @@ def snapshot_of(view: View, without_uid: str = "") -> Snapshot:
 def waiting_gang(view: View, pod: Pod) -> Gang | None:
     """The gang that preempts in this waiting pod's stead, if one does."""
     gang = preemptor_for(view.cluster, pod).gang
-    return (
-        gang if gang and (not gang.admitted_by_makeway or keys.WORKLOAD_GATE in pod.gates) else None
-    )
+    if gang is None or (gang.admitted_by_makeway and keys.WORKLOAD_GATE not in pod.gates):
+        return None
+    return gang_from(view.cluster, gang.source)  # the preemptor's has only its minimum
 
 
 def _no_such_pod(view: View, namespace: str, name: str) -> MakewayError:
@@ -192,10 +229,16 @@ def _for_placed(view: View, pod: Pod) -> Answer:
     else:
         summary = f"It {'runs on' if pod.phase == 'Running' else 'is bound to'} {pod.node}."
     answer = Answer(subject=pod_subject(pod), outcome="Fits", summary=summary, node=pod.node)
+    source = workload_of(view.cluster, pod)
+    snapshot = Snapshot(view.cluster, now=view.now, settings=view.settings)
+    if source and (stuck := stuck_state(snapshot, gang_from(view.cluster, source))):
+        answer = answer.noting(f"Its gang {source.name} is stuck: {stuck.message}.")
     return pending_threats(view, pod, answer)
 
 
 def _for_waiting(view: View, pod: Pod) -> Answer:
+    if extra := _at_the_gate(view, pod):
+        return extra
     gang = waiting_gang(view, pod)
     if gang is None:
         return _planned(view, pod, pod.uid, pod_subject(pod))

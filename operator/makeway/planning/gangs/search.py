@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from makeway.model.cluster import Cluster
 from makeway.model.gangs.gang import Gang
 from makeway.model.pod import Pod, fingerprint
+from makeway.planning.recovery.node_failures import draining_nodes
 
 State = TypeVar("State")
 
@@ -41,7 +42,7 @@ class PodSetRequest(msgspec.Struct, frozen=True, kw_only=True):
 
 def requests_of(world: Cluster, gang: Gang) -> list[PodSetRequest]:
     """For the members that have no node, in the domain that most of their set is bound in."""
-    requests = []
+    requests, avoid = [], draining_nodes(world, gang)
     for pod_set in gang.sets:
         key = pod_set.required or pod_set.preferred
         nodes = (node for pod in pod_set.members if (node := world.nodes.get(pod.node)))
@@ -52,6 +53,7 @@ def requests_of(world: Cluster, gang: Gang) -> list[PodSetRequest]:
                     pods=pods,
                     required=pod_set.required,
                     preferred=pod_set.preferred,
+                    avoid=avoid,
                     home=max(sorted(domains), key=domains.__getitem__, default=None),
                 )
             )
