@@ -201,6 +201,7 @@ def test_a_policys_refused_status_is_shown_and_stops_no_preemption(virtual):
 
 DRAIN_WRITES = {
     "notice": lambda write: keys.EVICT_AT in str(write.body),
+    "mark": lambda write: write.resource == "workloads/status",
     "eviction": lambda write: write.resource == "pods/eviction",
 }
 

@@ -85,11 +85,21 @@ class RecoveryReconciler:
                 elif (old := before.get(policy.name)) and old.reason in (_LIMIT, _REFUSED):
                     entry = replace(self.entries[policy.name], reason=old.reason)
                     self.entries[policy.name] = replace(entry, message=old.message)
+        except StatusError as error:
+            if not error.outdated and error.status != 404:
+                self._show_refusal(error)
+            raise
         finally:
             self._order.end(subject, waits=waits)
         return (
             None if self._wake_at == math.inf else max(self._wake_at - self._runtime.clock.now(), 0)
         )
+
+    def _show_refusal(self, error: StatusError) -> None:
+        """Or else the policy's status would go on naming a step that is not being taken."""
+        for name, entry in self.entries.items():
+            if entry.nodes and not entry.dry_run and entry.reason != _REFUSED:
+                self.entries[name] = replace(entry, reason=_REFUSED, message=str(error))
 
     async def _decide(self, adapter: GangAdapter, key: str) -> _Eviction | None:
         runtime = self._runtime
