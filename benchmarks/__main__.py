@@ -14,9 +14,11 @@ from benchmarks import (
     chaos,
     controllers,
     openb,
+    fragmentation,
     placement,
     planning,
     preemption,
+    relocation,
     replay,
     soak,
     startup,
@@ -34,9 +36,10 @@ HEADLINE = {
     "single": preemption.single,
     "placement": placement.placement,
     "gang": planning.gang,
+    "relocation": relocation.relocation,
     "planning": planning.planning,
     "chaos": chaos.chaos,
-    "allocation": allocation.allocation,
+    "allocation": allocation.allocation, "fragmentation": fragmentation.fragmentation,
 }
 CASES = HEADLINE | {
     "trace-dra": partial(trace.trace, kinds=[replay.DRA]),

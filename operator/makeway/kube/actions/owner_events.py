@@ -13,7 +13,7 @@ PODS_ANNOTATION = f"{keys.GROUP}/pods"
 """On an Event about an owner: the names of the pods that it speaks of, separated by commas."""
 KEPT_REASON = "PreemptionRecorded"
 """Of the Event that is kept for two days."""
-_ABOUT_A_VICTIM = ("Preempted", "Evicted", "Moved", "PreemptionNotice")
+_ABOUT_A_VICTIM = ("Preempted", "Evicted", "Moving", "Moved", "MoveFailed", "PreemptionNotice")
 _ABOUT_A_PREEMPTOR = ("Preempting", "WouldPreempt", "PreemptionBlocked", "PreemptionAbandoned")
 
 
