@@ -68,6 +68,8 @@ class NodeHold:
         nodes, key = self._runtime.cluster.nodes, self._runtime.settings.hold_taint_key
         removed = sorted(n for n in self._placed if n in nodes and not nodes[n].taint(key))
         self._placed.difference_update(removed)
+        # A node that a new plan has left may have been released for another Preemption.
+        removed = [name for name in removed if holders(self._runtime.reservations, name)]
         # makeway itself takes the taint off for a gang that has been assigned to the node since.
         removed = [
             n for n in removed if may_taint(self._runtime.cluster, n, self._runtime.settings)
