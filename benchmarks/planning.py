@@ -55,7 +55,7 @@ def planning(scale):
         *rows("First plan after that", "first", seconds, at_most=0.25, growth=12),
         *rows("Plan for a pod that cannot be helped", "blocked", seconds, at_most=0.25, growth=12),
         report.alone("  the first of its kind", large.first_blocked, seconds, at_most=0.25),
-        *rows("Memory of the view and plans", "memory", megabytes, at_most=1e9, growth=12),
+        *rows("Memory of the view and plans", "memory", megabytes, at_most=550e6, growth=12),
     ]
 
 
@@ -64,7 +64,7 @@ def gang(scale):
     took, victims = in_fresh_process(gang_plan, nodes)
     case = f"Plan for a gang that needs half of {nodes:,} full eight-GPU nodes"
     return [
-        report.alone(case, took, seconds, at_most=10),
+        report.alone(case, took, seconds, at_most=1.5),
         report.exactly("  victims", victims, 8 * (nodes // 2)),
     ]
 

@@ -15,12 +15,15 @@ class Reservations:
         self.lock = asyncio.Lock()
         """Held from reading the reservations until `reserve`, so that no room is promised twice."""
         self._by_owner: dict[str, Reservation] = {}
+        self._hold_values: dict[str, dict[str, str]] = {}
+        """By node and owner."""
         self._release_callbacks: list[Callable[[Reservation], None]] = []
 
     def reserve(self, owner: str, reservation: Reservation) -> None:
         """Whatever the owner had reserved before, and no longer does, counts as released."""
         old = self._by_owner.get(owner)
         self._by_owner[owner] = reservation
+        self._index_holds(owner, old.holds if old else {}, reservation.holds)
         if old is not None:
             places = {
                 (assignment.pod.key, assignment.node) for assignment in reservation.assignments
@@ -42,10 +45,15 @@ class Reservations:
     def release(self, owner: str) -> None:
         reservation = self._by_owner.pop(owner, None)
         if reservation is not None:
+            self._index_holds(owner, reservation.holds, {})
             self._announce(reservation)
 
     def get(self, owner: str) -> Reservation | None:
         return self._by_owner.get(owner)
+
+    def hold_value(self, node: str) -> str | None:
+        """The value that those who hold the node agree on."""
+        return next(reversed(self._hold_values.get(node, {}).values()), None)
 
     def assigns(self, pod_key: str) -> bool:
         """Whether room is reserved for that pod."""
@@ -70,6 +78,14 @@ class Reservations:
 
     def on_release(self, callback: Callable[[Reservation], None]) -> None:
         self._release_callbacks.append(callback)
+
+    def _index_holds(self, owner: str, old: dict[str, str], new: dict[str, str]) -> None:
+        for node in old.keys() - new.keys():
+            del self._hold_values[node][owner]
+            if not self._hold_values[node]:
+                del self._hold_values[node]
+        for node, value in new.items():
+            self._hold_values.setdefault(node, {})[owner] = value
 
     def _announce(self, released: Reservation) -> None:
         for callback in self._release_callbacks:

@@ -3,6 +3,7 @@
 Kopf spends over a millisecond on an event, and a pod that is scheduled at once makes up to five.
 """
 
+import re
 import time
 from collections.abc import AsyncIterator
 from typing import Any, cast
@@ -11,6 +12,8 @@ import aiohttp
 
 _SAMPLE_SECONDS = 0.25
 """One other event passes this often. Its resource version shows if the cache's watch is silent."""
+_UID = re.compile(rb'"uid":"([^"]*)"')
+"""The first match is the pod's own, since the API server writes it before any other."""
 _POD_EVENTS = (b'{"type":"ADDED"', b'{"type":"MODIFIED"', b'{"type":"DELETED"')
 
 
@@ -30,6 +33,8 @@ class UnschedulableOnly:
     def __init__(self, stream: aiohttp.StreamReader) -> None:
         self._stream = stream
         self._next_sample = 0.0
+        self._announced: set[bytes] = set()
+        """Once is enough for a pod. A watch is renewed every 30 s, and this with it."""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
@@ -43,8 +48,13 @@ class UnschedulableOnly:
         yield unfinished
 
     def _passes(self, line: bytes) -> bool:
-        if not line.startswith(_POD_EVENTS) or b'"Unschedulable"' in line:
+        if not line.startswith(_POD_EVENTS):
             return True
+        if b'"Unschedulable"' in line:
+            uid = _UID.search(line)
+            if uid is None or uid[1] not in self._announced:
+                self._announced.update(uid.groups() if uid else ())
+                return True
         now = time.monotonic()
         if now < self._next_sample:
             return False

@@ -1,6 +1,6 @@
 """A planner's whole input, and the what-if worlds that follow from it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 
 import msgspec
 
@@ -28,12 +28,16 @@ class Snapshot(msgspec.Struct, frozen=True):
         """Whether a terminating pod has outstayed its grace period, and is not to be counted on."""
         return pod.gone_by is not None and self.now >= pod.gone_by + self.settings.release_margin
 
-    def planned_victims(self, priority: int | None = None) -> Iterator[Pod]:
+    def planned_victims(
+        self, priority: int | None = None, *, on: Container[str] | None = None
+    ) -> Iterator[Pod]:
         """The victims that still run of other plans, of at least that priority."""
         for reservation in self.reservations:
             if priority is not None and reservation.priority < priority:
                 continue
             for victim in reservation.victims:
+                if on is not None and victim.node not in on:
+                    continue
                 pod = self.cluster.pod(victim.key, victim.uid)
                 if pod is not None and pod.occupies and not pod.terminating:
                     yield pod

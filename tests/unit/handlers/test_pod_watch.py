@@ -12,7 +12,7 @@ UNSCHEDULABLE = {"conditions": [{"type": "PodScheduled", "reason": "Unschedulabl
 
 
 @pytest.mark.parametrize("chunk_size", [7, 10_000])
-async def test_kopf_gets_unschedulable_pods_all_but_pod_events_and_a_sample(
+async def test_kopf_gets_each_unschedulable_pod_once_all_but_pod_events_and_a_sample(
     monkeypatch, chunk_size
 ):
     monkeypatch.setattr(pod_watch, "time", SimpleNamespace(monotonic=lambda: 1))
@@ -20,7 +20,10 @@ async def test_kopf_gets_unschedulable_pods_all_but_pod_events_and_a_sample(
         {"type": "ADDED", "object": {}},
         {"type": "MODIFIED", "object": {}},
         {"type": "DELETED", "object": {}},
-        {"type": "MODIFIED", "object": {"status": UNSCHEDULABLE}},
+        *(
+            {"type": "MODIFIED", "object": {"metadata": {"uid": uid}, "status": UNSCHEDULABLE}}
+            for uid in "aab"
+        ),
         {"type": "BOOKMARK", "object": {}},
         {"type": "ERROR", "object": {"code": 410}},
     ]
@@ -33,4 +36,4 @@ async def test_kopf_gets_unschedulable_pods_all_but_pod_events_and_a_sample(
     stream = pod_watch.UnschedulableOnly(SimpleNamespace(iter_chunked=iter_chunked))
 
     given = [msgspec.json.decode(line) async for line in iter_jsonlines(stream)]
-    assert given == [events[0], *events[3:]]
+    assert given == [events[0], *events[4:]]

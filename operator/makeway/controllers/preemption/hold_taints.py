@@ -35,11 +35,8 @@ def holders(reservations: Reservations, node: str) -> list[tuple[str, Reservatio
 
 def hold_values(reservations: Reservations, nodes: Iterable[str]) -> dict[str, str]:
     """For each node the value that it is held with already, or else one never used before."""
-    present = {
-        n: value for reservation in reservations.all() for n, value in reservation.holds.items()
-    }
     fresh = secrets.token_hex(8)
-    return {node: present.get(node, fresh) for node in nodes}
+    return {node: reservations.hold_value(node) or fresh for node in nodes}
 
 
 def rotate(reservations: Reservations, node: str) -> None:

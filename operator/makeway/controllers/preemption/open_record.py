@@ -86,8 +86,10 @@ class OpenRecord:
     def reserve_room(self) -> None:
         """Preemptions that share a node must agree on its hold's value, so take theirs."""
         reservations = self._runtime.reservations
-        values = {node: value for each in reservations.all() for node, value in each.holds.items()}
-        nodes = tuple(replace(n, hold=values.get(n.name, n.hold)) for n in self.status.nodes)
+        nodes = tuple(
+            replace(node, hold=reservations.hold_value(node.name) or node.hold)
+            for node in self.status.nodes
+        )
         self.status = replace(self.status, nodes=nodes)
         reservation = reservation_of(self._runtime.cluster, self.current())
         reservations.reserve(self.owner, self._with_vacant_targets(reservation))

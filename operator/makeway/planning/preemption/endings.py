@@ -69,7 +69,7 @@ def natural_ending(
     if snapshot.now >= records.last_moment(status, snapshot.settings):
         limit = format_duration(snapshot.settings.max_hold)
         # One that only waited out another plan's notice has failed at nothing.
-        its_own = not any(pod.node in planned for pod in snapshot.planned_victims())
+        its_own = not any(snapshot.planned_victims(on=planned))
         return Ending(Why.MAX_HOLD, f"The hold has lasted --max-hold, {limit}", failed=its_own)
     return None
 
@@ -82,7 +82,7 @@ def release_time(snapshot: Snapshot, status: PreemptionStatus) -> float:
     times = [status.started_at.timestamp()]
     times += [v.evicted_at.timestamp() + v.grace_seconds for v in status.victims if v.evicted_at]
     times += [pod.gone_by or 0 for node in nodes for pod in cluster.pods_on(node).values()]
-    if any(pod.node in nodes for pod in snapshot.planned_victims()):
+    if any(snapshot.planned_victims(on=nodes)):
         times.append(snapshot.now)  # the room is shared with a plan that is not that far yet
     patience = settings.release_margin + (RETRY_PERIOD if status.retried_late else 0)
     patience += BINDING_TIMEOUT * status.awaits_binding

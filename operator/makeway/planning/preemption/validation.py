@@ -214,7 +214,9 @@ class _Recheck:
         snapshot = msgspec.structs.replace(self._snapshot, reservations=tuple(reservations))
         cluster, preemptor = snapshot.cluster, self._preemptor
         evicted = (cluster.pod(v.key, v.uid) for v in self._record.status.victims if v.removed)
-        gone = [*snapshot.leaving(), *snapshot.planned_victims(priority), *filter(None, evicted)]
+        near = self._nodes if self._local else None
+        planned = snapshot.planned_victims(priority, on=near)
+        gone = [*snapshot.leaving(), *planned, *filter(None, evicted)]
         assignments = snapshot.assignments(priority, mine=preemptor.pods)
         if self._local:
             gone = [pod for pod in gone if pod.node in self._nodes]
@@ -223,7 +225,7 @@ class _Recheck:
             ]
         own = {victim.uid for victim in self._record.status.victims if victim.planned}
         # One that a plan ahead has chosen too frees its room for that plan.
-        own -= {pod.uid for pod in self._snapshot.planned_victims(preemptor.priority)}
+        own -= {pod.uid for pod in self._snapshot.planned_victims(preemptor.priority, on=near)}
         world = world_with(cluster, (pod for pod in gone if pod.uid not in own))
         if preemptor.uses_devices:
             release_orphans(world, self._nodes)
