@@ -13,8 +13,8 @@ from benchmarks import (
     allocation,
     chaos,
     controllers,
-    openb,
     fragmentation,
+    openb,
     placement,
     planning,
     preemption,
@@ -39,7 +39,8 @@ HEADLINE = {
     "relocation": relocation.relocation,
     "planning": planning.planning,
     "chaos": chaos.chaos,
-    "allocation": allocation.allocation, "fragmentation": fragmentation.fragmentation,
+    "allocation": allocation.allocation,
+    "fragmentation": fragmentation.fragmentation,
 }
 CASES = HEADLINE | {
     "trace-dra": partial(trace.trace, kinds=[replay.DRA]),

@@ -37,6 +37,13 @@ spec:
       annotations:
         summary: For an hour, some preemptor has been blocked by {{ $labels.reason }}.
         description: Run `makeway status` for the waiters, then `makeway explain` on one.
+    - alert: MakewayGangStuck
+      expr: max(makeway_stuck_gang_devices) and max(makeway_stuck_gangs) > 0
+      for: 5m
+      labels: {severity: warning}
+      annotations:
+        summary: A gang lacks a member and can be neither repaired nor stopped, so {{ $value }} devices idle.
+        description: Run `makeway doctor` for the gangs, and what each is stuck on.
     - alert: MakewayReconcileErrors
       expr: sum by (controller) (rate(makeway_reconcile_errors_total[5m])) > 0
       for: 15m

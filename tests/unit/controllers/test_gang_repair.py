@@ -1,8 +1,8 @@
 """A lost member gets its own place, a free one, or one made by preempting, before a gang stops."""
 
 import pytest
-from makeway.cli.doctor.gangs import check_gangs
 
+from makeway.cli.doctor.gangs import check_gangs
 from makeway.kube import metrics
 from makeway.model.units import format_time
 from makeway.planning.recovery.shortfall import stuck_gangs
