@@ -154,8 +154,10 @@ class MoveCandidates:
         if reason := self._stays(pod):
             return reason
         why_restart = why_not_replaced_first(self.snapshot.cluster, pod)
-        restart = self._restart(pod)
         price = self._as_victims.price(pod)[0]
+        if not (why_restart or any(each.rule.evict_first for each in self.grants)):
+            return MovablePod(pod, (Action.REPLACE,), grant, price)
+        restart = self._restart(pod)
         if not why_restart:
             either = (Action.RESTART,) if isinstance(restart, MoveGrant) else ()
             return MovablePod(pod, (Action.REPLACE, *either), grant, price)

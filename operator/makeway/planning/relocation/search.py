@@ -34,7 +34,7 @@ from makeway.planning.relocation.replacements import predicted_replacement
 from makeway.planning.relocation.targets import Moves, TargetSearch
 from makeway.planning.snapshot import world_with
 
-_TIES_COMPARED = 20
+_TIES_COMPARED = 10
 """Of the nodes that cannot do with fewer moves than the best, this many may do it more cheaply."""
 _NODES_WITH_VICTIMS = 40
 _STEPS_TO_IMPROVE = 30_000
