@@ -27,7 +27,12 @@ from makeway.model.workloads import (
     Workload,
     WorkloadStatus,
 )
-from makeway.planning.gangs.reassignment import Move, assignment_after, assignments_of, some_of
+from makeway.planning.gangs.reassignment import (
+    PlaceChange,
+    assignment_after,
+    assignments_of,
+    some_of,
+)
 from makeway.planning.gangs.unfilled_slots import reservation_for, reserve_moves, workload_owner
 from makeway.planning.snapshot import Snapshot
 
@@ -57,7 +62,7 @@ async def plan_moves(
     runtime: Runtime,
     gang: Gang,
     plan: Callable[[Snapshot, Reservation | None], Plan],
-    moves_of: Callable[[Plan], Sequence[Move]],
+    moves_of: Callable[[Plan], Sequence[PlaceChange]],
 ) -> tuple[Plan, float]:
     """Plan for an admitted gang, and reserve the room of its moves. Also returns the seconds taken.
 
@@ -133,7 +138,7 @@ async def write_status(runtime: Runtime, workload: Workload, status: WorkloadSta
 
 
 async def write_moves(
-    runtime: Runtime, gang: Gang, moves: Sequence[Move], why: str, *, count: bool
+    runtime: Runtime, gang: Gang, moves: Sequence[PlaceChange], why: str, *, count: bool
 ) -> None:
     """Change the assignment, which is all the journal that a swap needs.
 

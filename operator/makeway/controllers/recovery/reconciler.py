@@ -38,7 +38,7 @@ from makeway.model.policies.taint import LostNode, Recovery, TaintPolicy
 from makeway.model.units import to_datetime
 from makeway.model.workloads import EVICTED, STUCK, UnhealthyNode, Workload
 from makeway.planning.recovery.node_failures import Loss, policy_for
-from makeway.planning.recovery.planner import Action, RecoveryStep, describe_losses, plan_recovery
+from makeway.planning.recovery.planner import RecoveryStep, StepKind, describe_losses, plan_recovery
 from makeway.planning.recovery.shortfall import STUCK_AFTER, Stuck
 from makeway.planning.snapshot import Snapshot
 
@@ -142,16 +142,16 @@ class RecoveryReconciler:
         if enforced is None and (broken := [loss for loss in lost if loss.of_hardware]):
             message = f"{describe_losses(broken)}, and no enforced TaintPolicy matches"
             runtime.events.emit(gang.source, "NodeLost", message, warning=True)
-        if enforced and step and step.action in (Action.SWAP, Action.PREEMPT) and step.moves:
+        if enforced and step and step.action in (StepKind.SWAP, StepKind.PREEMPT) and step.moves:
             await self._swap(gang, enforced, step, lost)
             return None
         entry = self.entries.get(enforced.name) if enforced else None
-        if enforced and step and step.action == Action.EVICT:
+        if enforced and step and step.action == StepKind.EVICT:
             entry = refused or entry
         self._note_stuck(gang, lost, entry)
         if isinstance(gang.source, Workload):
             await self._report(gang.source, lost, step)
-        if enforced and step and step.action == Action.EVICT:
+        if enforced and step and step.action == StepKind.EVICT:
             return gang, enforced, step, lost
         return None
 
@@ -230,14 +230,14 @@ class RecoveryReconciler:
                 raise
         self.entries[policy.name] = noted
         self._wake(step.wake_at)
-        if step.action not in (Action.DELAY, Action.GIVE_UP, Action.BACKOFF):
+        if step.action not in (StepKind.DELAY, StepKind.GIVE_UP, StepKind.BACKOFF):
             self._wake(self._runtime.clock.now() + max(_LOOK_AGAIN, rest))
         if not acts:
             runtime.events.emit(source, "DryRun", _words(policy, noted.message))
             return None
-        if step.action not in (Action.SWAP, Action.PREEMPT, Action.EVICT):
+        if step.action not in (StepKind.SWAP, StepKind.PREEMPT, StepKind.EVICT):
             reason = "NodeLost" if any(loss.of_hardware for loss in lost) else "MemberLost"
-            reason = "EvictionBlocked" if step.action == Action.BUDGET else reason
+            reason = "EvictionBlocked" if step.action == StepKind.BUDGET else reason
             runtime.events.emit(source, reason, _words(policy, step.message), warning=True)
         return step
 
@@ -249,7 +249,7 @@ class RecoveryReconciler:
             self._runtime,
             gang,
             lambda snapshot, earlier: plan_recovery(snapshot, gang, policy, lost, entry, earlier),
-            lambda step: step.moves if acts and step.action == Action.SWAP else (),
+            lambda step: step.moves if acts and step.action == StepKind.SWAP else (),
         )
         metrics.PLANNING_SECONDS.labels("recovery").observe(took)
         self._memory.plans_in_vain += took > _COSTLY
@@ -322,7 +322,7 @@ class RecoveryReconciler:
             workload.status, unhealthy_nodes=tuple(UnhealthyNode(name=n) for n in nodes)
         )
         evicted = find_condition(status.conditions, EVICTED)
-        if step and step.action == Action.BUDGET:
+        if step and step.action == StepKind.BUDGET:
             reason = BLOCKED_REASONS[Result.BUDGET]
             status = set_condition(workload, status, EVICTED, False, reason, step.message)
         elif not lost and evicted and evicted.reason in BLOCKED_REASONS.values():

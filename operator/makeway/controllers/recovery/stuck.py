@@ -10,7 +10,7 @@ from makeway.model.policies.taint import Recovery
 from makeway.model.workloads import PODS_READY, STUCK, Workload, WorkloadStatus
 from makeway.planning.gangs.minimum import has_minimum
 from makeway.planning.recovery.node_failures import Fault, Loss
-from makeway.planning.recovery.planner import Action, describe_losses
+from makeway.planning.recovery.planner import StepKind, describe_losses
 from makeway.planning.recovery.preempting import is_preempting
 from makeway.planning.recovery.shortfall import Stuck, is_under_way, stuck_foreign, stuck_on
 from makeway.planning.snapshot import Snapshot
@@ -29,7 +29,7 @@ def find_stuck(
     reason = "NoRoom" if has_minimum(gang) else "MemberMissing"
     hopeless = any(loss.fault in (Fault.NO_ROOM, Fault.NO_POD) for loss in lost)
     if gang.admitted_by_makeway:
-        if entry and entry.message and (hopeless or entry.reason != Action.WAIT):
+        if entry and entry.message and (hopeless or entry.reason != StepKind.WAIT):
             return stuck_on(snapshot, gang, reason, entry.message)
         if hopeless:
             cause = f"{describe_losses(lost)}; no enforced TaintPolicy matches, to stop it whole"

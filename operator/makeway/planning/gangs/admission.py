@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 
-from msgspec.structs import replace
-
 from makeway.fit.obstacle import Exhausted, Refused, StepLimit
 from makeway.model import keys
 from makeway.model.cluster import Cluster
@@ -15,11 +13,10 @@ from makeway.model.reasons import Code, Reason
 from makeway.model.reservations import PodAssignment, Reservation
 from makeway.model.units import format_time
 from makeway.model.workloads import Workload
-from makeway.planning.gangs.assignment import PodSetRequest, assign_all, assign_first_fit
+from makeway.planning.gangs.assignment import assign_all, assign_first_fit
 from makeway.planning.gangs.minimum import has_minimum
 from makeway.planning.gangs.search import requests_of
 from makeway.planning.gangs.unfilled_slots import reservation_for, workload_owner
-from makeway.planning.recovery.node_failures import draining_nodes
 from makeway.planning.snapshot import Snapshot, world_with
 
 _BASE_STEPS = 300_000
@@ -31,7 +28,7 @@ def place_gang(world: Cluster, gang: Gang, steps: StepLimit) -> tuple[PodAssignm
 
     `world` is left as it was.
     """
-    return assign_all(world, requests_for(world, gang), steps)
+    return assign_all(world, requests_of(world, gang), steps)
 
 
 def admitted_reservations(cluster: Cluster) -> dict[str, Reservation]:
@@ -89,12 +86,6 @@ def confirm(
         return assign_again(world, gang, list(assignments), step_limit_for(gang))
     except (Refused, Exhausted):
         return None
-
-
-def requests_for(world: Cluster, gang: Gang) -> list[PodSetRequest]:
-    """For the members that have no node, clear of the nodes that they would be drained from."""
-    avoid = draining_nodes(world, gang)
-    return [replace(request, avoid=avoid) for request in requests_of(world, gang)]
 
 
 def assign_again(

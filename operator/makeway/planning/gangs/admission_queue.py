@@ -25,11 +25,11 @@ from makeway.planning.gangs.admission import (
     missing_claim,
     other_gate,
     place_gang,
-    requests_for,
     step_limit_for,
 )
 from makeway.planning.gangs.assignment import why_not
 from makeway.planning.gangs.minimum import at_minimum
+from makeway.planning.gangs.search import requests_of
 from makeway.planning.snapshot import Snapshot, present_world, world_with
 
 _QUICK_STEPS = 10_000
@@ -162,7 +162,7 @@ class _Queue:
         if self._leaving and (assignments := place_gang(self._soon_world(), gang, steps)):
             self._take(assignments, steps)
             return AdmissionDecision(gang, reasons=(Reason(Code.ROOM_COMING),))
-        reasons = why_not(self._present, requests_for(self._present, gang), steps)
+        reasons = why_not(self._present, requests_of(self._present, gang), steps)
         reasons = self._hopeless[likeness] = reasons or (Reason(Code.NO_NODES),)
         return AdmissionDecision(gang, reasons=reasons)
 
@@ -230,12 +230,12 @@ def _leaving(snapshot: Snapshot) -> list[Pod]:
 def _likeness(world: Cluster, gang: Gang, steps: StepLimit) -> Hashable:
     """Equal for gangs of which none fits where one does not."""
     parts: list[Hashable] = [gang.source.namespace]
-    for demand in requests_for(world, gang):
-        first = demand.pods[0]
+    for request in requests_of(world, gang):
+        first = request.pods[0]
         fitter = Fitter(world, first, steps)
-        if fitter.context is None or any(pod.needs is not first.needs for pod in demand.pods):
+        if fitter.context is None or any(pod.needs is not first.needs for pod in request.pods):
             return gang.source.uid
-        parts.append((fitter.shape, len(demand.pods), demand.required, frozenset(demand.avoid)))
+        parts.append((fitter.shape, len(request.pods), request.required, frozenset(request.avoid)))
     return tuple(parts)
 
 

@@ -18,7 +18,7 @@ from makeway.model.reservations import PodAssignment
 from makeway.model.workloads import PodSetAssignment
 from makeway.planning.gangs.admission import hindrance, step_limit_for
 from makeway.planning.gangs.assignment import PodSetRequest, assign_all
-from makeway.planning.gangs.reassignment import Move, assignment_after, assignment_of
+from makeway.planning.gangs.reassignment import PlaceChange, assignment_after, assignment_of
 from makeway.planning.snapshot import Snapshot, world_with
 
 
@@ -81,14 +81,14 @@ def _owner(pod: Pod) -> str:
     return pod.controller.uid if pod.controller else ""
 
 
-def _moves(pod_set: GangSet, pods: list[Pod]) -> list[Move]:
+def _moves(pod_set: GangSet, pods: list[Pod]) -> list[PlaceChange]:
     """Empty places go to the nodes that the pods are on, and new ones once there are none."""
     empty = Counter(place.node for place in pod_set.places if place.pod is None)
     moves = []
     for pod in sorted(pods, key=lambda pod: pod.node not in empty):
         node = pod.node if empty[pod.node] > 0 else next(empty.elements(), "")
         empty[node] -= 1
-        moves.append(Move(Place(pod_set.name, node), PodAssignment(pod, pod.node)))
+        moves.append(PlaceChange(Place(pod_set.name, node), PodAssignment(pod, pod.node)))
     return moves
 
 

@@ -14,7 +14,7 @@ from makeway.planning.gangs.admission import missing_claim, other_gate, step_lim
 from makeway.planning.gangs.admission_queue import room_for_waiting
 from makeway.planning.gangs.assignment import PodSetRequest, assign_all, why_not
 from makeway.planning.gangs.minimum import places_short, unplaced
-from makeway.planning.gangs.reassignment import Move, Swap, request_beside, vacating
+from makeway.planning.gangs.reassignment import PlaceChange, Swap, request_beside, vacating
 from makeway.planning.recovery.node_failures import draining_nodes
 from makeway.planning.snapshot import Snapshot, world_with
 
@@ -42,13 +42,13 @@ def plan_growth(snapshot: Snapshot, gang: Gang, earlier: Reservation | None) -> 
         return Swap(reasons=(Reason(Code.TOO_COMPLEX, "a place"),), unknown=True)
 
 
-def places_beyond_count(gang: Gang) -> tuple[Move, ...]:
+def places_beyond_count(gang: Gang) -> tuple[PlaceChange, ...]:
     """Those to give up since `count` was lowered: empty ones first, then the highest index."""
     assert isinstance(gang.source, Workload)
-    moves: list[Move] = []
+    moves: list[PlaceChange] = []
     for pod_set, spec in zip(gang.sets, gang.source.spec.pod_sets, strict=True):
         if len(pod_set.places) > spec.count:
-            moves += map(Move, sorted(pod_set.places, key=_kept_first)[spec.count :])
+            moves += map(PlaceChange, sorted(pod_set.places, key=_kept_first)[spec.count :])
     return tuple(moves)
 
 
@@ -87,7 +87,7 @@ def _as_promised(
     return found if len(found) == len(pods) else []
 
 
-def _beyond_minimum(world: Cluster, gang: Gang, steps: StepLimit) -> tuple[Move, ...]:
+def _beyond_minimum(world: Cluster, gang: Gang, steps: StepLimit) -> tuple[PlaceChange, ...]:
     avoid, found = draining_nodes(world, gang), list[PodAssignment]()
     for pod_set in gang.sets:
         pods = [pod for pod in unplaced(pod_set) if not (other_gate(pod) or missing_claim([pod]))]
@@ -103,9 +103,9 @@ def _beyond_minimum(world: Cluster, gang: Gang, steps: StepLimit) -> tuple[Move,
     return _new_places(gang, found)
 
 
-def _new_places(gang: Gang, assignments: Sequence[PodAssignment]) -> tuple[Move, ...]:
+def _new_places(gang: Gang, assignments: Sequence[PodAssignment]) -> tuple[PlaceChange, ...]:
     sets = {pod.key: pod_set.name for pod_set in gang.sets for pod in pod_set.members}
-    return tuple(Move(Place(sets[each.pod.key], "", each.pod), each) for each in assignments)
+    return tuple(PlaceChange(Place(sets[each.pod.key], "", each.pod), each) for each in assignments)
 
 
 def waits_for_place(gang: Gang) -> list[Pod]:

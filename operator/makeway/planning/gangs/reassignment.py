@@ -20,14 +20,14 @@ from makeway.planning.recovery.node_failures import draining_nodes
 from makeway.planning.snapshot import Snapshot, world_with
 
 
-class Move(msgspec.Struct, frozen=True):
+class PlaceChange(msgspec.Struct, frozen=True):
     place: Place
     assignment: PodAssignment | None = None
     """None if the place is given up, and its member waits at the gate for another."""
 
 
 class Swap(msgspec.Struct, frozen=True):
-    moves: tuple[Move, ...] = ()
+    moves: tuple[PlaceChange, ...] = ()
     """One for each place, or none."""
     reasons: tuple[Reason, ...] = ()
     unknown: bool = False
@@ -80,42 +80,44 @@ def plan_swap(
     coming, going = change.coming, change.going
     assignments = [*snapshot.assignments(mine=gang.members), *change.kept]
     draining = draining_nodes(cluster, gang)
-    demands = []
+    requests = []
     for pod_set in gang.sets:
         own = [(place, pod) for place, pod in coming.values() if place.pod_set == pod_set.name]
         avoid = {place.node for place, _ in own}.difference(usable) | draining
-        demands.append(request_beside(cluster, pod_set, [pod for _, pod in own], avoid))
+        requests.append(request_beside(cluster, pod_set, [pod for _, pod in own], avoid))
     steps = step_limit_for(gang)
     try:
         world, found = world_with(cluster, going, assignments), None
         if within := {name for name in usable if name in cluster.nodes}:
-            found = assign_all(world, [replace(d, within=within) for d in demands], steps)
-        found = found or assign_all(world, demands, steps)
+            found = assign_all(world, [replace(d, within=within) for d in requests], steps)
+        found = found or assign_all(world, requests, steps)
         if found is None and (leaving := snapshot.leaving()):
             # Waiting for a stopping pod's room costs less than evicting the gang.
             world = world_with(cluster, (*going, *leaving), assignments)
-            found = assign_all(world, demands, steps)
+            found = assign_all(world, requests, steps)
         if found is None:
-            return Swap(reasons=why_not(world, [d for d in demands if d.pods], steps))
+            return Swap(reasons=why_not(world, [d for d in requests if d.pods], steps))
     except Refused as refusal:
         return Swap(reasons=(refusal.reason,), unknown=True)
     except Exhausted:
         return Swap(reasons=(Reason(Code.TOO_COMPLEX, "a replacement"),), unknown=True)
-    return Swap(tuple(Move(coming[assignment.pod.key][0], assignment) for assignment in found))
+    return Swap(
+        tuple(PlaceChange(coming[assignment.pod.key][0], assignment) for assignment in found)
+    )
 
 
-def spare_places(gang: Gang, places: Iterable[Place]) -> tuple[Move, ...]:
+def spare_places(gang: Gang, places: Iterable[Place]) -> tuple[PlaceChange, ...]:
     """Gives up as many of these places as leaves each pod set its minimum."""
     spare = {s.name: len(s.places) - s.minimum for s in gang.sets if s.min_count is not None}
     moves = []
     for place in places:
         if spare.get(place.pod_set, 0) > 0:
             spare[place.pod_set] -= 1
-            moves.append(Move(place))
+            moves.append(PlaceChange(place))
     return tuple(moves)
 
 
-def assignments_of(moves: Iterable[Move]) -> list[PodAssignment]:
+def assignments_of(moves: Iterable[PlaceChange]) -> list[PodAssignment]:
     return [move.assignment for move in moves if move.assignment]
 
 
@@ -128,7 +130,7 @@ def assignment_of(gang: Gang, assignments: Iterable[PodAssignment]) -> tuple[Pod
     )
 
 
-def assignment_after(gang: Gang, moves: Iterable[Move]) -> tuple[PodSetAssignment, ...]:
+def assignment_after(gang: Gang, moves: Iterable[PlaceChange]) -> tuple[PodSetAssignment, ...]:
     """A move from a place with no node adds a place."""
     assert isinstance(gang.source, Workload) and gang.source.status.admission
     counts = {name: Counter(nodes) for name, nodes in gang.assignment.items()}
@@ -150,7 +152,7 @@ def assignment_after(gang: Gang, moves: Iterable[Move]) -> tuple[PodSetAssignmen
     )
 
 
-def describe_moves(moves: Sequence[Move]) -> str:
+def describe_moves(moves: Sequence[PlaceChange]) -> str:
     old = {move.place.node for move in moves} - {""}
     new = {assignment.node for assignment in assignments_of(moves)}
     where = f" from {some_of(old)}" * bool(old) + f" to {some_of(new)}" * bool(new)

@@ -23,7 +23,7 @@ from makeway.planning.gangs.admission import other_gate, step_limit_for
 from makeway.planning.gangs.assignment import assign_first_fit
 from makeway.planning.gangs.growth import plan_growth, waits_for_place
 from makeway.planning.gangs.minimum import places_short
-from makeway.planning.gangs.reassignment import Move, Swap, plan_swap, spare_places
+from makeway.planning.gangs.reassignment import PlaceChange, Swap, plan_swap, spare_places
 from makeway.planning.gangs.unfilled_slots import vacancies
 from makeway.planning.recovery.node_failures import draining_nodes, policy_for, taint_rules, trouble
 from makeway.planning.recovery.preempting import is_preempting, once_settled, own_prospect
@@ -37,7 +37,7 @@ _BENEFIT_OF_DOUBT = 30.0
 
 class ReplacementPlan(msgspec.Struct, frozen=True, kw_only=True):
     pins: tuple[PodAssignment, ...] = ()
-    moves: tuple[Move, ...] = ()
+    moves: tuple[PlaceChange, ...] = ()
     stuck: bool = False
     """Whether a member has no room in its place, and none is coming."""
     reasons: tuple[Reason, ...] = ()
@@ -84,7 +84,7 @@ def plan_replacements(
         return ReplacementPlan()
     prospect = own_prospect(snapshot, gang, movable, earlier)
     if prospect.possible:
-        return ReplacementPlan(moves=tuple(map(Move, movable)), preempting=True)
+        return ReplacementPlan(moves=tuple(map(PlaceChange, movable)), preempting=True)
     if not (gang.places or gang.strays):
         return ReplacementPlan(withdraw=True)
     assert isinstance(gang.source, Workload) and gang.source.status.admission

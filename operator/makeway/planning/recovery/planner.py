@@ -23,7 +23,7 @@ from makeway.planning.gangs.admission import step_limit_for
 from makeway.planning.gangs.assignment import assign_first_fit
 from makeway.planning.gangs.minimum import members_short
 from makeway.planning.gangs.reassignment import (
-    Move,
+    PlaceChange,
     describe_moves,
     plan_swap,
     some_of,
@@ -42,7 +42,7 @@ _BENEFIT_OF_DOUBT = 30.0  # for a replacement whose fit cannot be predicted
 _SETTLING = 1.0
 
 
-class Action(StrEnum):
+class StepKind(StrEnum):
     """Each is also the reason in the policy's status."""
 
     SWAP = "Swap"
@@ -59,16 +59,16 @@ class Action(StrEnum):
 
 
 class RecoveryStep(msgspec.Struct, frozen=True):
-    action: Action
+    action: StepKind
     message: str
-    moves: tuple[Move, ...] = ()
+    moves: tuple[PlaceChange, ...] = ()
     wake_at: float = math.inf
     noticed: tuple[Pod, ...] = ()
     """The pods that a drain is going to evict."""
     evict_at: float | None = None
 
 
-_WHOLE = RecoveryStep(Action.EVICT, "the Workload is evicted whole")
+_WHOLE = RecoveryStep(StepKind.EVICT, "the Workload is evicted whole")
 
 
 def plan_recovery(
@@ -86,7 +86,7 @@ def plan_recovery(
     later = min((at for at in due_at.values() if at > snapshot.now), default=math.inf)
     if not due:
         message = f"{describe_losses(lost)}; the delay ends at {format_time(later)}"
-        return RecoveryStep(Action.DELAY, message, wake_at=later)
+        return RecoveryStep(StepKind.DELAY, message, wake_at=later)
 
     failed = [loss for loss in due if not loss.drain]
     drained = [loss for loss in due if loss.drain]
@@ -98,7 +98,7 @@ def plan_recovery(
         step = _recover_foreign(snapshot, gang, policy, failed, journal)
     else:
         step = _recover_own(snapshot, gang, policy, failed, earlier)
-    if failed and drained and step.action != Action.PAUSED:
+    if failed and drained and step.action != StepKind.PAUSED:
         # Members that are already under notice stay so, while the failure is dealt with.
         noticed = tuple(pod for pod in gang.pods_to_evict if pod.uid in journal.noticed)
         step = replace(step, noticed=noticed, evict_at=_epoch(journal) if noticed else None)
@@ -120,12 +120,12 @@ def _recover_own(
     if not (lost := [loss for loss in lost if loss.of_hardware]):
         # The Workload's own controller has found no room. Some may have come since.
         if not plan_replacements(snapshot, gang, earlier).beyond_repair:
-            return RecoveryStep(Action.WAIT, "a place may yet be found")
+            return RecoveryStep(StepKind.WAIT, "a place may yet be found")
         return _if_allowed(snapshot, gang, _WHOLE)
     if snapshot.cluster.paused and not (lost := [loss for loss in lost if loss.departure]):
-        return RecoveryStep(Action.PAUSED, "makeway is paused")
+        return RecoveryStep(StepKind.PAUSED, "makeway is paused")
     step = _swap_or_evict(snapshot, gang, policy, lost, earlier)
-    return _if_allowed(snapshot, gang, step) if step.action == Action.EVICT else step
+    return _if_allowed(snapshot, gang, step) if step.action == StepKind.EVICT else step
 
 
 def _swap_or_evict(
@@ -138,49 +138,49 @@ def _swap_or_evict(
     if not gang.admitted_by_makeway:
         return _WHOLE
     spare = spare_places(gang, (loss.place for loss in lost))
-    shrink = RecoveryStep(Action.SWAP, _describe(Action.SWAP, spare), spare)
+    shrink = RecoveryStep(StepKind.SWAP, _describe(StepKind.SWAP, spare), spare)
     if policy.spec.recovery == "Evict":
         return shrink if len(spare) == len(lost) else _WHOLE
     places = [loss.place for loss in lost if loss.place.pod]
     if not places:
         message = "no pod shows what a replacement needs, until one is created"
-        return shrink if spare else RecoveryStep(Action.WAIT, message)
+        return shrink if spare else RecoveryStep(StepKind.WAIT, message)
     usable = {loss.place.node for loss in lost if loss.fault == Fault.DEVICE}
     swap = plan_swap(snapshot, gang, places, earlier, usable)
     if swap.moves:
         if moves := tuple(move for move in swap.moves if not _stays_empty(move, lost)):
-            return RecoveryStep(Action.SWAP, _describe(Action.SWAP, moves), moves)
-        return RecoveryStep(Action.WAIT, "a replacement has room on the same node")
+            return RecoveryStep(StepKind.SWAP, _describe(StepKind.SWAP, moves), moves)
+        return RecoveryStep(StepKind.WAIT, "a replacement has room on the same node")
     if spare:
         return shrink
     if swap.unknown:
         why = _words(swap.reasons, gang)
-        return RecoveryStep(Action.WAIT, f"a replacement cannot be predicted: {why}")
+        return RecoveryStep(StepKind.WAIT, f"a replacement cannot be predicted: {why}")
     if soon := once_settled(snapshot):
         later = plan_swap(soon, gang, places, earlier, usable)
         if later.moves or later.unknown:
             message = "a replacement has to wait for the end of a hold, or of another eviction"
-            return RecoveryStep(Action.WAIT, message, wake_at=snapshot.now + _SETTLING)
+            return RecoveryStep(StepKind.WAIT, message, wake_at=snapshot.now + _SETTLING)
     prospect = own_prospect(snapshot, gang, places, earlier)
     if prospect.possible:
-        moves = tuple(map(Move, places))
-        return RecoveryStep(Action.PREEMPT, _describe(Action.PREEMPT, moves), moves)
+        moves = tuple(map(PlaceChange, places))
+        return RecoveryStep(StepKind.PREEMPT, _describe(StepKind.PREEMPT, moves), moves)
     why = _words((*swap.reasons, *prospect.reasons), gang)
     if prospect.unknown:
-        return RecoveryStep(Action.WAIT, f"a preemption cannot be predicted: {why}")
+        return RecoveryStep(StepKind.WAIT, f"a preemption cannot be predicted: {why}")
     return RecoveryStep(
-        Action.EVICT, f"no replacement exists ({why}), so the Workload is evicted whole"
+        StepKind.EVICT, f"no replacement exists ({why}), so the Workload is evicted whole"
     )
 
 
-def _stays_empty(move: Move, lost: Sequence[Loss]) -> bool:
+def _stays_empty(move: PlaceChange, lost: Sequence[Loss]) -> bool:
     """Whether the move changes nothing: the place is empty already, and its node has room."""
     same_node = move.assignment is not None and move.assignment.node == move.place.node
     return same_node and any(loss.departure and loss.place is move.place for loss in lost)
 
 
-def _describe(action: Action, moves: Sequence[Move]) -> str:
-    if action == Action.PREEMPT:
+def _describe(action: StepKind, moves: Sequence[PlaceChange]) -> str:
+    if action == StepKind.PREEMPT:
         return f"moving {describe_moves(moves)} into room that a preemption is to make"
     if any(move.assignment for move in moves):
         return f"moving {describe_moves(moves)}"
@@ -189,11 +189,11 @@ def _describe(action: Action, moves: Sequence[Move]) -> str:
 
 def _if_allowed(snapshot: Snapshot, gang: Gang, eviction: RecoveryStep) -> RecoveryStep:
     if snapshot.cluster.paused:
-        return replace(eviction, action=Action.PAUSED, message="makeway is paused")
+        return replace(eviction, action=StepKind.PAUSED, message="makeway is paused")
     budgets = budgets_for(snapshot, gang.pods_to_evict)
     if refusal := budgets.refusal(owing(budgets, gang)):
         message = f"the Workload cannot be evicted: {refusal.message()}"
-        return replace(eviction, action=Action.BUDGET, message=message)
+        return replace(eviction, action=StepKind.BUDGET, message=message)
     return eviction
 
 
@@ -206,11 +206,11 @@ def _drain(
     earlier: Reservation | None,
 ) -> RecoveryStep:
     if snapshot.cluster.paused:
-        return RecoveryStep(Action.PAUSED, "makeway is paused")
+        return RecoveryStep(StepKind.PAUSED, "makeway is paused")
     if not gang.admitted_by_makeway and (wait := _admitter_goes_first(snapshot, gang, journal)):
         return wait
     step = _swap_or_evict(snapshot, gang, policy, lost, earlier)
-    if step.action == Action.WAIT:
+    if step.action == StepKind.WAIT:
         return step
     going = tuple(m.place.pod for m in step.moves if m.place.pod) or gang.pods_to_evict
     if notice := parse_duration(policy.spec.notice):
@@ -221,8 +221,8 @@ def _drain(
         step = replace(step, noticed=going, evict_at=evict_at)
         if snapshot.now < evict_at and not all(pod.ready_to_evict for pod in going):
             message = f"the notice ends at {format_time(evict_at)}"
-            return replace(step, action=Action.NOTICE, message=message, wake_at=evict_at)
-    if step.action == Action.EVICT:
+            return replace(step, action=StepKind.NOTICE, message=message, wake_at=evict_at)
+    if step.action == StepKind.EVICT:
         return _if_allowed(snapshot, gang, step)
     return _within_budget(snapshot, gang, step, going)
 
@@ -232,7 +232,7 @@ def _within_budget(
 ) -> RecoveryStep:
     """As many of the moves as the budgets allow now. The rest follow as replacements get ready."""
     if gang.strays:
-        return replace(swap, action=Action.WAIT, message="a moved member is still to be evicted")
+        return replace(swap, action=StepKind.WAIT, message="a moved member is still to be evicted")
     budgets = budgets_for(snapshot, going)
     taken: list[Pod] = []
     moves, refusal = [], None
@@ -244,7 +244,7 @@ def _within_budget(
             moves.append(move)
     if refusal and not moves:
         message = f"no member can be moved: {refusal.message()}"
-        return replace(swap, action=Action.BUDGET, message=message)
+        return replace(swap, action=StepKind.BUDGET, message=message)
     return replace(swap, moves=tuple(moves), message=_describe(swap.action, moves))
 
 
@@ -254,22 +254,22 @@ def _recover_foreign(
     """For a gang that another controller admits, and may repair by itself."""
     hardware = any(loss.of_hardware for loss in lost)
     if all(loss.departure for loss in lost) and not members_short(gang):
-        return RecoveryStep(Action.WAIT, "it still has its minimum")
+        return RecoveryStep(StepKind.WAIT, "it still has its minimum")
     if wait := _admitter_goes_first(snapshot, gang, journal):
         return wait
     if gang.adapter.open_membership and not hardware:
         if journal.evictions:  # nothing holds its pods back until all of them fit
-            return RecoveryStep(Action.GIVE_UP, "evicting it whole has not helped")
+            return RecoveryStep(StepKind.GIVE_UP, "evicting it whole has not helped")
         until = max(node.since.timestamp() for node in journal.nodes) + _ADMITTER_HEAD_START
         if snapshot.now < until:
-            return RecoveryStep(Action.WAIT, "its scheduler may yet make room", wake_at=until)
+            return RecoveryStep(StepKind.WAIT, "its scheduler may yet make room", wake_at=until)
     if gang.assignment:
         slow = any(loss.cause == NOT_READY for loss in lost)
         since = max(gang.admitted_at or 0, *(node.since.timestamp() for node in journal.nodes))
         until = since + _ADMITTER_HEAD_START + slow * _ADMITTER_NOT_READY_WAIT
         if snapshot.now < until:
             return RecoveryStep(
-                Action.ADMITTER_SWAPS,
+                StepKind.ADMITTER_SWAPS,
                 f"{gang.adapter.admitter} gets time to swap the node itself",
                 wake_at=until,
             )
@@ -279,12 +279,12 @@ def _recover_foreign(
     elif _half_alive(snapshot, gang, lost):
         since = max(gang.admitted_at or 0, min(node.since.timestamp() for node in journal.nodes))
         if foreign_prospect(snapshot, gang, since).possible:
-            return RecoveryStep(Action.PREEMPT, "a replacement gets its room by preemption")
+            return RecoveryStep(StepKind.PREEMPT, "a replacement gets its room by preemption")
         step = RecoveryStep(
-            Action.EVICT, "a replacement cannot be scheduled, so it is evicted whole"
+            StepKind.EVICT, "a replacement cannot be scheduled, so it is evicted whole"
         )
     else:
-        return RecoveryStep(Action.WAIT, "a replacement may yet be scheduled")
+        return RecoveryStep(StepKind.WAIT, "a replacement may yet be scheduled")
     return _if_allowed(snapshot, gang, step)
 
 
@@ -297,15 +297,17 @@ def _stop_for_good(snapshot: Snapshot, gang: Gang, journal: Recovery) -> Recover
 def _admitter_goes_first(snapshot: Snapshot, gang: Gang, journal: Recovery) -> RecoveryStep | None:
     """Never race the admitter's own swap, and never loop with one that readmits at once."""
     if gang.replacing_nodes:
-        return RecoveryStep(Action.ADMITTER_SWAPS, f"{gang.adapter.admitter} is replacing a node")
+        return RecoveryStep(StepKind.ADMITTER_SWAPS, f"{gang.adapter.admitter} is replacing a node")
     if journal.evictions >= MOST_EVICTIONS:
-        return RecoveryStep(Action.GIVE_UP, f"{MOST_EVICTIONS} evictions in a row have not helped")
+        return RecoveryStep(
+            StepKind.GIVE_UP, f"{MOST_EVICTIONS} evictions in a row have not helped"
+        )
     if journal.evictions and journal.evicted_at is not None:
         wait = backoff_after(journal.evictions, snapshot.settings.backoff)
         until = journal.evicted_at.timestamp() + wait
         if snapshot.now < until:
             message = f"it has just been evicted, and is not again before {format_time(until)}"
-            return RecoveryStep(Action.BACKOFF, message, wake_at=until)
+            return RecoveryStep(StepKind.BACKOFF, message, wake_at=until)
     return None
 
 

@@ -18,7 +18,7 @@ from makeway.planning.recovery.node_failures import (
     policy_for,
     taint_rules,
 )
-from makeway.planning.recovery.planner import Action, plan_recovery
+from makeway.planning.recovery.planner import StepKind, plan_recovery
 from makeway.planning.snapshot import Snapshot
 from tests.unit.builders import NOW, build, node, pod
 from tests.unit.gang_builders import (
@@ -147,17 +147,17 @@ TOLD_TO_STOP = [
 @pytest.mark.parametrize(
     ("others", "options", "action"),
     [
-        ([node("c")], {}, Action.SWAP),
-        ([node("c"), pod("old", on="c", cpu=4, metadata=stopping())], {}, Action.SWAP),
-        ([node("c"), pod("busy", on="c", cpu=4)], {}, Action.EVICT),
-        (TOLD_TO_STOP, {}, Action.WAIT),
-        ([node("c")], {"recovery": "Evict"}, Action.EVICT),
-        ([node("c")], {"delay": "1m", "lost_for": 59}, Action.DELAY),
-        ([node("c")], {"delay": "1m", "lost_for": 60}, Action.SWAP),
-        ([node("c")], {"notice": "1h"}, Action.SWAP),
-        ([node("c"), budget(0, 2)], {}, Action.SWAP),
-        ([budget(1, 2)], {}, Action.BUDGET),
-        ([node("c"), PAUSED], {}, Action.PAUSED),
+        ([node("c")], {}, StepKind.SWAP),
+        ([node("c"), pod("old", on="c", cpu=4, metadata=stopping())], {}, StepKind.SWAP),
+        ([node("c"), pod("busy", on="c", cpu=4)], {}, StepKind.EVICT),
+        (TOLD_TO_STOP, {}, StepKind.WAIT),
+        ([node("c")], {"recovery": "Evict"}, StepKind.EVICT),
+        ([node("c")], {"delay": "1m", "lost_for": 59}, StepKind.DELAY),
+        ([node("c")], {"delay": "1m", "lost_for": 60}, StepKind.SWAP),
+        ([node("c")], {"notice": "1h"}, StepKind.SWAP),
+        ([node("c"), budget(0, 2)], {}, StepKind.SWAP),
+        ([budget(1, 2)], {}, StepKind.BUDGET),
+        ([node("c"), PAUSED], {}, StepKind.PAUSED),
     ],
 )
 def test_a_failed_node(others, options, action):
@@ -165,7 +165,7 @@ def test_a_failed_node(others, options, action):
 
 
 @pytest.mark.parametrize(
-    ("topology", "action"), [("required", Action.EVICT), ("preferred", Action.SWAP)]
+    ("topology", "action"), [("required", StepKind.EVICT), ("preferred", StepKind.SWAP)]
 )
 def test_a_swap_leaves_the_domain_only_if_it_is_just_preferred(topology, action):
     nodes = [tainted("NoExecute", labels={"rack": "1"}), node("b", labels={"rack": "1"})]
@@ -177,13 +177,13 @@ def test_a_swap_leaves_the_domain_only_if_it_is_just_preferred(topology, action)
 def test_a_replacement_that_cannot_be_predicted_evicts_nobody():
     gang = running_gang("w", "a", "b", workloadRef={"name": "group"})
 
-    assert step(*gang, tainted("NoExecute"), node("b"), node("c")).action == Action.WAIT
+    assert step(*gang, tainted("NoExecute"), node("b"), node("c")).action == StepKind.WAIT
 
 
 HELD = tainted(key="makeway.dev/hold", name="c")
 
 
-@pytest.mark.parametrize(("cpu_in_use", "action"), [(0, Action.WAIT), (1, Action.EVICT)])
+@pytest.mark.parametrize(("cpu_in_use", "action"), [(0, StepKind.WAIT), (1, StepKind.EVICT)])
 def test_room_behind_a_hold_is_waited_for(cpu_in_use, action):
     gang = running_gang("w", "a", "b", cpu=4)
     other = pod("other", on="c", cpu=cpu_in_use)
@@ -198,12 +198,12 @@ TOLD = {"evict_at": to_datetime(NOW - 1), "noticed": ("uid-w-0", "uid-w-1")}
 @pytest.mark.parametrize(
     ("others", "journal", "action", "noticed", "moves"),
     [
-        ([node("c")], None, Action.NOTICE, 2, 2),
-        ([node("c")], TOLD, Action.SWAP, 2, 2),
-        ([node("c"), budget(1, 3)], TOLD, Action.SWAP, 2, 1),
-        ([node("c"), budget(0, 3)], TOLD, Action.BUDGET, 2, 2),
-        ([], TOLD, Action.NOTICE, 3, 0),
-        ([node("c"), PAUSED], TOLD, Action.PAUSED, 0, 0),
+        ([node("c")], None, StepKind.NOTICE, 2, 2),
+        ([node("c")], TOLD, StepKind.SWAP, 2, 2),
+        ([node("c"), budget(1, 3)], TOLD, StepKind.SWAP, 2, 1),
+        ([node("c"), budget(0, 3)], TOLD, StepKind.BUDGET, 2, 2),
+        ([], TOLD, StepKind.NOTICE, 3, 0),
+        ([node("c"), PAUSED], TOLD, StepKind.PAUSED, 0, 0),
     ],
     ids=[
         "new",
@@ -234,22 +234,22 @@ def evicted(times, ago):
 @pytest.mark.parametrize(
     ("source", "others", "options", "action"),
     [
-        (PLAIN, [], {"left": "a"}, Action.WAIT),
-        (PLAIN, [], {"left": "a", "recovery": "Evict"}, Action.EVICT),
-        (PLAIN, [REFUSED], {"left": "a"}, Action.EVICT),
+        (PLAIN, [], {"left": "a"}, StepKind.WAIT),
+        (PLAIN, [], {"left": "a", "recovery": "Evict"}, StepKind.EVICT),
+        (PLAIN, [REFUSED], {"left": "a"}, StepKind.EVICT),
         (PLAIN, [REFUSED], {}, None),
         (PLAIN, [JUST_CREATED], {"recovery": "Evict"}, None),
         (PLAIN, [REFUSED, SUCCEEDED], {}, None),
-        (PLAIN, [REFUSED, node("c")], {"left": "a"}, Action.WAIT),
-        (PLAIN, [REFUSED, HELD], {"left": "a"}, Action.WAIT),
-        (PLAIN, [REFUSED, *TOLD_TO_STOP], {"left": "a"}, Action.WAIT),
-        (PLAIN, [REFUSED, budget(0, 1)], {"left": "a"}, Action.BUDGET),
-        (PLAIN, [REFUSED], {"left": "a", **evicted(2, ago=59)}, Action.BACKOFF),
-        (PLAIN, [REFUSED], {"left": "a", **evicted(2, ago=60)}, Action.EVICT),
-        (PLAIN, [REFUSED], {"left": "a", **evicted(5, ago=9999)}, Action.GIVE_UP),
-        (AWARE, [REFUSED], {"lost_for": 9}, Action.ADMITTER_SWAPS),
-        (AWARE, [REFUSED], {"lost_for": 10}, Action.EVICT),
-        (SWAPPING, [REFUSED], {}, Action.ADMITTER_SWAPS),
+        (PLAIN, [REFUSED, node("c")], {"left": "a"}, StepKind.WAIT),
+        (PLAIN, [REFUSED, HELD], {"left": "a"}, StepKind.WAIT),
+        (PLAIN, [REFUSED, *TOLD_TO_STOP], {"left": "a"}, StepKind.WAIT),
+        (PLAIN, [REFUSED, budget(0, 1)], {"left": "a"}, StepKind.BUDGET),
+        (PLAIN, [REFUSED], {"left": "a", **evicted(2, ago=59)}, StepKind.BACKOFF),
+        (PLAIN, [REFUSED], {"left": "a", **evicted(2, ago=60)}, StepKind.EVICT),
+        (PLAIN, [REFUSED], {"left": "a", **evicted(5, ago=9999)}, StepKind.GIVE_UP),
+        (AWARE, [REFUSED], {"lost_for": 9}, StepKind.ADMITTER_SWAPS),
+        (AWARE, [REFUSED], {"lost_for": 10}, StepKind.EVICT),
+        (SWAPPING, [REFUSED], {}, StepKind.ADMITTER_SWAPS),
     ],
 )
 def test_a_kueue_workload_with_one_member_left(source, others, options, action):
