@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
+from msgspec.structs import replace
+
 from makeway.fit.obstacle import Exhausted, Refused, StepLimit
 from makeway.model import keys
 from makeway.model.cluster import Cluster
@@ -9,13 +11,14 @@ from makeway.model.gangs.gang import Gang
 from makeway.model.gangs.registry import gang_from
 from makeway.model.gangs.workload import pod_set_of
 from makeway.model.pod import Pod
+from makeway.model.preemption import Preemption
 from makeway.model.reasons import Code, Reason
 from makeway.model.reservations import PodAssignment, Reservation
 from makeway.model.units import format_time
 from makeway.model.workloads import Workload
 from makeway.planning.gangs.assignment import assign_all, assign_first_fit
 from makeway.planning.gangs.minimum import has_minimum
-from makeway.planning.gangs.search import requests_of
+from makeway.planning.gangs.search import PodSetRequest, requests_of
 from makeway.planning.gangs.unfilled_slots import reservation_for, workload_owner
 from makeway.planning.snapshot import Snapshot, world_with
 
@@ -29,6 +32,22 @@ def place_gang(world: Cluster, gang: Gang, steps: StepLimit) -> tuple[PodAssignm
     `world` is left as it was.
     """
     return assign_all(world, requests_of(world, gang), steps)
+
+
+def keep_to_freed_nodes(
+    cluster: Cluster, gang: Gang, requests: Iterable[PodSetRequest]
+) -> list[PodSetRequest]:
+    """Once the gang's open Preemption has evicted, its members go only to the nodes of that plan.
+
+    Nothing holds any other room. A waiting pod may bind there first, and by then the room that the
+    victims gave up has been released.
+    """
+    for record in cluster.indexed(Preemption, ("preemptor", gang.source.uid)).values():
+        status = record.status
+        if record.open and not status.stalled_at and any(v.removed for v in status.victims):
+            nodes = {node.name for node in status.nodes if node.name in cluster.nodes}
+            return [replace(request, within=nodes) for request in requests]
+    return list(requests)
 
 
 def admitted_reservations(cluster: Cluster) -> dict[str, Reservation]:

@@ -22,12 +22,13 @@ from makeway.model.workloads import Workload
 from makeway.planning.gangs.admission import (
     assign_again,
     hindrance,
+    keep_to_freed_nodes,
     missing_claim,
     other_gate,
     place_gang,
     step_limit_for,
 )
-from makeway.planning.gangs.assignment import why_not
+from makeway.planning.gangs.assignment import assign_all, why_not
 from makeway.planning.gangs.minimum import at_minimum
 from makeway.planning.gangs.search import requests_of
 from makeway.planning.snapshot import Snapshot, present_world, world_with
@@ -183,8 +184,9 @@ class _Queue:
     ) -> AdmissionDecision:
         others = (*self._snapshot.assignments(mine=gang.members), *self.taken)
         world = world_with(self._snapshot.cluster, assignments=others)
-        assignments = assign_again(world.fork(), gang, promised, steps) or place_gang(
-            world, gang, steps
+        requests = keep_to_freed_nodes(world, gang, requests_of(world, gang))
+        assignments = assign_again(world.fork(), gang, promised, steps) or assign_all(
+            world, requests, steps
         )
         if assignments is None:
             return AdmissionDecision(gang, reasons=(Reason(Code.ROOM_COMING),))

@@ -10,7 +10,12 @@ from makeway.model.pod import Pod
 from makeway.model.reasons import Code, Reason
 from makeway.model.reservations import PodAssignment, Reservation
 from makeway.model.workloads import Workload
-from makeway.planning.gangs.admission import missing_claim, other_gate, step_limit_for
+from makeway.planning.gangs.admission import (
+    keep_to_freed_nodes,
+    missing_claim,
+    other_gate,
+    step_limit_for,
+)
 from makeway.planning.gangs.admission_queue import room_for_waiting
 from makeway.planning.gangs.assignment import PodSetRequest, assign_all, why_not
 from makeway.planning.gangs.minimum import places_short, unplaced
@@ -65,7 +70,9 @@ def _up_to_minimum(snapshot: Snapshot, world: Cluster, gang: Gang, steps: StepLi
         return Swap(reasons=(reason,), unknown=True)
     avoid = draining_nodes(world, gang)
     requests = [request_beside(world, s, needed[s.name], avoid) for s in gang.sets]
-    found = _as_promised(snapshot, world, requests, steps) or assign_all(world, requests, steps)
+    found = _as_promised(snapshot, world, requests, steps) or assign_all(
+        world, keep_to_freed_nodes(world, gang, requests), steps
+    )
     if found:
         return Swap(_new_places(gang, found))
     return Swap(reasons=why_not(world, [each for each in requests if each.pods], steps))
