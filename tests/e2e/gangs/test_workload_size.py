@@ -53,7 +53,7 @@ def test_an_elastic_workload_grows_yields_its_surplus_and_is_resized(world):
     wait_members(world, 0, 1, 2)
 
     world.patch(workload, {"spec": {"podSets": [{"count": 2, "minCount": 1}]}})
-    wait_members(world, 0, 1)
+    wait_condition(world, workload, "ExtraPods", "BeyondCount", "scale their owner down")
     for message, pod_set in {
         "cannot be greater": {"count": 2, "minCount": 3},
         "only count and minCount": {

@@ -2,7 +2,13 @@
 
 import pytest
 
-from tests.unit.controllers.gang_owner import Owner, break_node, start_gang, taint_policy
+from tests.unit.controllers.gang_owner import (
+    Owner,
+    break_node,
+    start_gang,
+    taint_policy,
+    take_place,
+)
 from tests.unit.virtual.cluster import HIGH, LOW
 
 
@@ -118,16 +124,67 @@ def test_count_rises_and_falls_with_the_owner_and_nobody_is_evicted(virtual):
     assert (virtual.evicted(), workload.is_true("ExtraPods")) == ([], False)
 
 
-def test_a_lower_count_evicts_the_highest_index_even_from_a_shared_node(virtual):
-    virtual.node("large", cpu=3)
+@pytest.mark.parametrize("removed", [0, 2])
+def test_a_lower_count_leaves_it_to_the_owner_which_pod_goes_and_when(virtual, removed):
     gang = start_gang(virtual, "train", 3, min_count=3)
-    virtual.delete(next(pod for pod in gang.pods() if pod.name == "train-0-0"))
-    virtual.run(5)
+    virtual.policy()
+    taint_policy(virtual)
 
     resize(virtual, gang, 2, 2)
+    virtual.run(300)
+    assert "scale their owner down" in virtual.get(gang.workload).condition("ExtraPods")["message"]
+    gang.replicas = 0  # it recreates nothing
+    virtual.delete(virtual.get("Pod", f"train-{removed}-{removed}"))
 
-    virtual.run(30)
-    assert (gang.indexes(), virtual.evicted()) == ([0, 1], ["train-2-2"])
+    virtual.run(300)
+    workload = virtual.get(gang.workload)
+    assert workload.at("status.admission.podSetAssignments")[0]["count"] == 2
+    assert (len(gang.running()), virtual.evicted()) == (2, [])
+    assert workload.is_true("PodsReady") and not workload.is_true("ExtraPods")
+
+
+def test_a_member_beyond_a_lower_count_is_not_replaced(virtual):
+    gang = start_gang(virtual, "train", 3, min_count=3)
+    resize(virtual, gang, 2, 2)
+
+    virtual.delete(gang.on("c"))
+
+    virtual.run(60)
+    assert (gang.nodes(), virtual.evicted()) == (["a", "b"], [])
+
+
+def test_a_loss_that_a_lower_minimum_made_good_does_not_stop_the_gang_later(virtual):
+    gang = start_gang(virtual, "train", 3, min_count=3)
+    policy = virtual.policy(notice="1m")
+    take_place(virtual, gang.on("c"))
+    virtual.record("Notifying")
+    resize(virtual, gang, 3, 2)
+    virtual.run(100)
+    virtual.delete(policy)
+    taint_policy(virtual)
+
+    resize(virtual, gang, 3, 3)
+
+    virtual.run(100)
+    assert (gang.nodes(), virtual.evicted()) == (["a", "b"], [])
+    assert virtual.get(gang.workload).is_true("Stuck")
+
+
+@pytest.mark.parametrize(("needed", "left"), [(1, [0, 1, 2]), (2, [0, 1]), (3, [])])
+def test_a_gang_takes_the_highest_indexes_and_below_the_minimum_all(virtual, needed, left):
+    virtual.node("d")
+    gang = start_gang(virtual, "train", 4, min_count=2, priority=LOW)
+    virtual.until(lambda: len(gang.running()) == 4)
+    virtual.policy()
+    taint_policy(virtual)
+
+    virtual.running_gang("urgent", needed, priority=HIGH)
+
+    virtual.run(60)
+    assert (gang.indexes(), len(virtual.evicted())) == (left, 4 - len(left))
+    for index in range(needed):
+        virtual.delete(virtual.get("Pod", f"urgent-{index}"))
+    virtual.until(lambda: gang.indexes() == [0, 1, 2, 3], within=5)
 
 
 def test_a_higher_minimum_preempts_and_never_stops_the_gang(virtual):

@@ -1,6 +1,5 @@
 """Takes each Workload through its life: pins members, moves them, and ends an admission."""
 
-import math
 from collections import defaultdict
 
 from makeway.controllers.eviction.request import (
@@ -42,7 +41,7 @@ from makeway.model.preemption import Preemption
 from makeway.model.reservations import PodAssignment
 from makeway.model.workloads import EVICTED, EXTRA_PODS, FINISHED, PODS_READY, Workload
 from makeway.planning.gangs.admission import admitted_reservations, hindrance
-from makeway.planning.gangs.growth import places_beyond_count
+from makeway.planning.gangs.growth import places_beyond_count, released_beyond_minimum
 from makeway.planning.gangs.minimum import members_short
 from makeway.planning.gangs.reassignment import describe_moves
 from makeway.planning.gangs.replacement import (
@@ -59,8 +58,6 @@ _GROW_AGAIN = 30.0
 _LONGEST_REST = 120.0
 _COSTLY = 0.1
 """A gang whose plan takes longer than this, and changes nothing, rests longer each time."""
-_OWNER_SCALES_FIRST = 5.0
-"""How long the owner gets to remove pods itself, once `count` is lowered."""
 _SECONDS_PER_MEMBER = 0.0005
 """Each look costs time for every member, so a large gang's pod events are gathered first."""
 
@@ -86,8 +83,6 @@ class WorkloadController(Controller):
         self._unsettled: dict[str, float] = {}
         """The Workloads that a change elsewhere may help, with how long each rests first."""
         self._in_vain: dict[str, int] = {}
-        self._beyond_count: dict[str, float] = {}
-        """Since when more members run than `count` allows."""
         runtime.reservations.on_release(lambda _: self._room_changed())
 
     def changed(self, old: Stored | None, new: Stored | None) -> None:
@@ -135,7 +130,6 @@ class WorkloadController(Controller):
         workload = runtime.cluster.get(Workload, key)
         if workload is None or workload.status.admission is None:
             self._in_vain.pop(key, None)
-            self._beyond_count.pop(key, None)
         if workload is None:
             return None
         running = workload.status.admission and not is_true(workload.status.conditions, EVICTED)
@@ -277,8 +271,7 @@ class WorkloadController(Controller):
     async def _keep(self, workload: Workload, gang: Gang) -> float | None:
         runtime = self.runtime
         refusal = await self._evict_strays(workload, gang)
-        shrinks_in = math.inf if runtime.settings.dry_run else await self._shrink(workload, gang)
-        if shrinks_in == 0:
+        if not runtime.settings.dry_run and await self._shrink(workload, gang):
             return None
         plan = ReplacementPlan()
         if needs_replacements(gang) and not runtime.settings.dry_run:
@@ -304,28 +297,22 @@ class WorkloadController(Controller):
             runtime.events.emit(workload, EXTRA_PODS, extra.message or "", warning=True)
         if gang.strays:
             self._unsettled.setdefault(workload.key, 0)
-        wait = math.inf
-        if workload.key in self._unsettled:
-            soonest = _RETRY if gang.strays or plan.stuck else 1
-            wait = soonest if gang.strays or members_short(gang) else _GROW_AGAIN
-            wait = max(wait, min(5 * self._unsettled[workload.key], _LONGEST_REST))
-        return None if (wait := min(wait, shrinks_in)) == math.inf else wait
+        if workload.key not in self._unsettled:
+            return None
+        soonest = _RETRY if gang.strays or plan.stuck else 1
+        wait = soonest if gang.strays or members_short(gang) else _GROW_AGAIN
+        return max(wait, min(5 * self._unsettled[workload.key], _LONGEST_REST))
 
-    async def _shrink(self, workload: Workload, gang: Gang) -> float:
-        """Give up the places beyond `count`. Returns the seconds until then: 0 if it has."""
-        runtime, now = self.runtime, self.runtime.clock.monotonic()
-        if not (moves := places_beyond_count(gang)):
-            self._beyond_count.pop(workload.key, None)
-            return math.inf
-        left = self._beyond_count.setdefault(workload.key, now) + _OWNER_SCALES_FIRST - now
-        if left > 0 or runtime.cluster.paused:
-            moves = tuple(move for move in moves if move.place.pod is None)
-        if not moves:
-            return left if left > 0 else _RETRY
-        message = f"removing {describe_moves(moves)}: count was lowered"
-        await write_moves(runtime, gang, moves, message, count=False)
-        runtime.events.emit(workload, "Shrunk", message)
-        return 0
+    async def _shrink(self, workload: Workload, gang: Gang) -> bool:
+        """Give up the empty places that a lower `count` or `minCount` does without, if any."""
+        changes = places_beyond_count(gang)
+        if not (changes or released_beyond_minimum(gang)):
+            return False
+        message = f"removing {describe_moves(changes)}: count was lowered"
+        await write_moves(self.runtime, gang, changes, message, count=False)
+        if changes:
+            self.runtime.events.emit(workload, "Shrunk", message)
+        return True
 
     async def _plan(self, gang: Gang) -> ReplacementPlan:
         key = gang.source.key

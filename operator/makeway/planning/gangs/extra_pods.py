@@ -1,4 +1,4 @@
-"""Why pods with a Workload's label stay at its gate while it runs, and what would let them in."""
+"""Why a running Workload has pods beyond its count, and what to do about them."""
 
 from makeway.model import keys
 from makeway.model.gangs.gang import Gang
@@ -8,7 +8,14 @@ from makeway.model.workloads import Workload
 
 
 def extra_pods(gang: Gang) -> tuple[str, str] | None:
-    """The reason and message, for the oldest such pod."""
+    """The reason and message: for members beyond a lowered count, or the oldest gated pod."""
+    assert isinstance(gang.source, Workload)
+    for pod_set, spec in zip(gang.sets, gang.source.spec.pod_sets, strict=True):
+        if len(pod_set.members) > spec.count:
+            return "BeyondCount", (
+                f"pod set {spec.name} has {len(pod_set.members)} members, and a count of "
+                f"{spec.count}: scale their owner down, since makeway evicts none for a lower count"
+            )
     gated = (pod for pod in gang.outsiders if keys.WORKLOAD_GATE in pod.gates)
     return why_extra(gang, pod) if (pod := next(gated, None)) else None
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from makeway.fit.obstacle import Exhausted, Refused, StepLimit
 from makeway.model.cluster import Cluster
-from makeway.model.gangs.gang import Gang, Place, member_index
+from makeway.model.gangs.gang import Gang, Place
 from makeway.model.pod import Pod
 from makeway.model.reasons import Code, Reason
 from makeway.model.reservations import PodAssignment, Reservation
@@ -48,17 +48,21 @@ def plan_growth(snapshot: Snapshot, gang: Gang, earlier: Reservation | None) -> 
 
 
 def places_beyond_count(gang: Gang) -> tuple[PlaceChange, ...]:
-    """Those to give up since `count` was lowered: empty ones first, then the highest index."""
+    """The empty places to give up since `count` was lowered. Which pods go is up to their owner."""
     assert isinstance(gang.source, Workload)
-    moves: list[PlaceChange] = []
+    changes: list[PlaceChange] = []
     for pod_set, spec in zip(gang.sets, gang.source.spec.pod_sets, strict=True):
-        if len(pod_set.places) > spec.count:
-            moves += map(PlaceChange, sorted(pod_set.places, key=_kept_first)[spec.count :])
-    return tuple(moves)
+        empty = [place for place in pod_set.places if place.pod is None]
+        changes += map(PlaceChange, empty[: max(len(pod_set.places) - spec.count, 0)])
+    return tuple(changes)
 
 
-def _kept_first(place: Place) -> tuple[object, ...]:
-    return (not place.pod.node, *member_index(place.pod)) if place.pod else (2,)
+def released_beyond_minimum(gang: Gang) -> bool:
+    """Whether it still seeks places that it has lost, and that a lower `minCount` does without."""
+    assert isinstance(gang.source, Workload) and gang.source.status.admission
+    short = {s.name: places_short(s) for s in gang.sets if s.min_count is not None}
+    entries = gang.source.status.admission.pod_set_assignments
+    return any(entry.released > short.get(entry.name, entry.released) for entry in entries)
 
 
 def _up_to_minimum(snapshot: Snapshot, world: Cluster, gang: Gang, steps: StepLimit) -> Swap:
