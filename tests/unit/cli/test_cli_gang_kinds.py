@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.unit.cli.test_cli_manifests import explain, manifest, policy, template, victims
+from tests.unit.cli.test_cli_manifests import codes, explain, manifest, policy, template, victims
 
 GPUS = template(2)
 NO_GPU = template(resourceClaims=None)
@@ -69,10 +69,9 @@ def test_a_train_job_is_read_without_its_runtime(nodes, outcome):
 
 def test_it_says_when_the_pods_would_not_be_a_gang_once_applied():
     label = "jobset.sigs.k8s.io/jobset-name"
-    grouping = policy(name="groups", protect=[{"groupBy": [label]}])
 
     assert f"`groupBy: [{label}]`" in explain(job_set(2)).json["notes"][0]
-    assert explain(job_set(2), grouping).json["notes"] == []
+    assert explain(job_set(2), grouping(label)).json["notes"] == []
     assert explain(leader_worker_set(2)).json["notes"] == [
         "This is the answer for one group. It asks for 3."
     ]
@@ -104,3 +103,91 @@ def test_a_fault_is_one_line_with_its_place(given, cause):
 
     assert (ran.status, ran.out, ran.err.count("\n")) == (1, "", 1)
     assert cause in ran.err
+
+
+IN_GROUP = {**GPUS, "metadata": {"labels": {"scheduling.x-k8s.io/pod-group": "g"}}}
+
+
+def pod_group(minimum):
+    return manifest("scheduling.x-k8s.io/v1alpha1", "PodGroup", "g", spec={"minMember": minimum})
+
+
+def job(pods, pod_template=GPUS, name="new", **labels):
+    made = manifest("batch/v1", "Job", name, spec={"parallelism": pods, "template": pod_template})
+    made["metadata"]["labels"] = labels
+    return made
+
+
+def grouping(label):
+    return policy(name="groups", protect=[{"groupBy": [label]}])
+
+
+NAMED_GANGS = {
+    "podgroup": lambda n: [job(n, IN_GROUP), pod_group(n)],
+    "podgroup-not-yet-there": lambda n: [job(n, IN_GROUP)],
+    "two-jobs": lambda n: [job(1, IN_GROUP, "chief"), job(n - 1, IN_GROUP), pod_group(n)],
+    "pods": lambda n: [manifest("v1", "Pod", f"p{i}", spec=GPUS["spec"]) for i in range(n)],
+    "job-name": lambda n: [job(n), grouping("batch.kubernetes.io/job-name")],
+    "job-uid": lambda n: [job(n), grouping("batch.kubernetes.io/controller-uid")],
+    "kueue": lambda n: [job(n, **{"kueue.x-k8s.io/queue-name": "q"})],
+}
+
+
+@pytest.mark.parametrize("kind", NAMED_GANGS)
+def test_plain_kinds_whose_pods_are_a_gang_are_answered_for_whole(kind):
+    def answer(pods):
+        given = NAMED_GANGS[kind](pods)
+        for each in given:
+            if each["kind"] == "Pod":
+                each["metadata"] |= IN_GROUP["metadata"]
+        return explain(*given, ANY_BUDGET)
+
+    all_eight_gpus, too_many = answer(4), answer(5)
+
+    assert victims(all_eight_gpus) == ["notebook", "sweep", "train-a", "train-b"]
+    assert len(all_eight_gpus.json["placements"]) == 4
+    assert (too_many.json["outcome"], victims(too_many)) == ("Blocked", [])
+
+
+def test_the_pod_group_in_the_input_says_whether_and_when_it_is_a_gang():
+    no_gang, short = (explain(job(2, IN_GROUP), pod_group(minimum)) for minimum in (1, 3))
+
+    assert no_gang.json["notes"][-1] == "This is the answer for one pod. It asks for 2."
+    assert codes(short) == ["Incomplete"]
+
+
+def test_replicas_that_differ_in_the_label_are_no_gang():
+    replicas = manifest("apps/v1", "StatefulSet", spec={"replicas": 9, "template": GPUS})
+
+    assert victims(explain(replicas, grouping("apps.kubernetes.io/pod-index"))) == ["train-a"]
+
+
+@pytest.mark.parametrize(("status", "members"), [("Complete", 1), ("Ready", 7)])
+def test_jobs_that_run_in_turn_need_no_room_at_once(status, members):
+    def step(name, pods, pod_template, after=None):
+        spec = {"parallelism": pods, "template": pod_template}
+        depends = [{"name": after, "status": status}] if after else None
+        return {"name": name, "template": {"spec": spec}, "dependsOn": depends}
+
+    steps = [step("load", 3, NO_GPU), step("fit", 1, GPUS, "load"), step("save", 3, NO_GPU, "fit")]
+    ran = explain(manifest("jobset.x-k8s.io/v1alpha2", "JobSet", spec={"replicatedJobs": steps}))
+
+    assert victims(ran) == ["train-a"]
+    assert (len(ran.json["placements"]) or 1) == members
+    assert ("Before or after it: load, save." in str(ran.json["notes"])) == (status == "Complete")
+
+
+def test_a_launcher_without_a_class_is_named_as_what_lowers_the_gang():
+    given = kubeflow("MPIJob", "mpiReplicaSpecs", 2)
+    given["spec"]["mpiReplicaSpecs"]["Launcher"] = {"template": template(priority=None)}
+
+    ran = explain(given)
+
+    assert (ran.json["outcome"], ran.json["subject"]["priority"]) == ("Blocked", 0)
+    assert "lowest member: 0, that of new-launcher-new-0" in ran.json["notes"][-1]
+
+
+def test_a_pod_that_no_policy_matches_is_not_said_to_match_a_dry_run():
+    ran = explain(job(1, template(priority=None, schedulerName="volcano")))
+
+    assert (codes(ran), ran.json["notes"]) == (["OtherScheduler"], [])

@@ -86,7 +86,7 @@ class Answer(Row, frozen=True, kw_only=True):
     summary: str
     node: str = ""
     placements: dict[str, str] = {}
-    """For a Workload, the node of each member that is to be placed."""
+    """For a gang, the node of each member that is to be placed."""
     policy: str = ""
     dry_run: bool = False
     """The plan is only recorded: its policy, or the operator, is in dry run."""

@@ -172,19 +172,23 @@ def _for_gang(view: View, gang: Gang) -> Answer:
 
 
 def explain_submission(view: View, submission: Submission) -> list[Answer]:
-    """One answer for each object that makes pods, or for each Workload that they join."""
+    """One answer for each object that makes pods, or for each gang that they join."""
     view = replace(view, cluster=submission.cluster)
     answers = []
     gangs: dict[str, list[Submitted]] = {}
+    groups: dict[tuple[str, str], list[Submitted]] = {}
     for submitted in submission.submitted:
         first = submitted.pods[0]
         if workload := first.labels.get(keys.WORKLOAD_LABEL):
             gangs.setdefault(key_of(first.namespace, workload), []).append(submitted)
+        elif submitted.group:
+            groups.setdefault(submitted.group, []).append(submitted)
         elif len(submitted.pods) > 1:
-            answers.append(_for_new_group(view, submitted))
+            answers.append(_for_new_group(view, [submitted]))
         else:
             answers.append(_for_new_pod(view, submitted))
     answers.extend(_for_new_gang(view, key, parts) for key, parts in gangs.items())
+    answers.extend(_for_new_group(view, parts) for parts in groups.values())
     notes = list(submission.notes)
     if len(answers) > 1:
         notes.append("Each object of the input is considered as if the others were not created.")
@@ -260,11 +264,15 @@ def _for_new_pod(view: View, submitted: Submitted) -> Answer:
     return _decided(view, pod, uid, subject).noting(*notes)
 
 
-def _for_new_group(view: View, submitted: Submitted) -> Answer:
-    cluster, gang, notes = with_group(view.cluster, submitted)
+def _for_new_group(view: View, parts: list[Submitted]) -> Answer:
+    cluster, gang, notes = with_group(view.cluster, parts)
     answer = explain_gang(replace(view, cluster=cluster), gang)
-    subject = replace(answer.subject, kind=submitted.kind, name=submitted.name)
-    return replace(answer, subject=subject).noting(*submitted.notes, *notes)
+    first, *others = parts
+    if first.group:
+        notes.insert(0, f"This is the answer for all of {answer.subject}.")
+    if not others:
+        answer = replace(answer, subject=replace(answer.subject, kind=first.kind, name=first.name))
+    return answer.noting(*dict.fromkeys(note for part in parts for note in part.notes), *notes)
 
 
 def _for_new_gang(view: View, key: str, parts: list[Submitted]) -> Answer:
@@ -315,7 +323,11 @@ def _decided(view: View, waiter: Pod | Gang, uid: str, subject: SubjectRow) -> A
         answer = with_scheduler_victims(snapshot, preemptor, answer)
     if answer.dry_run:
         return answer
-    only_dry_run = preemptor.pods and not Policies(view.cluster).grants(preemptor.pods)
+    only_dry_run = (
+        preemptor.pods
+        and not Policies(view.cluster).grants(preemptor.pods)
+        and Policies(view.cluster, "DryRun").grants(preemptor.pods)
+    )
     if only_dry_run and decision.reasons and not decision.blocked_by(Code.NO_POLICY):
         answer = answer.noting("Only policies in mode DryRun match it. They are counted here.")
     if decision.plan and (held_back := _held_back(view, subject)):

@@ -5,7 +5,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from makeway.cli.explain.documents import Document
-from makeway.cli.explain.pod_templates import Template, at, count_at, name_of, template_at
+from makeway.cli.explain.pod_templates import (
+    Template,
+    at,
+    claim_templates_at,
+    count_at,
+    name_of,
+    template_at,
+)
+from makeway.cli.output import some
 
 _LWS = "leaderworkerset.sigs.k8s.io"
 GROUP_INDEX = f"{_LWS}/group-index"
@@ -48,18 +56,40 @@ def _leader_worker_set(document: Document, namespace: str) -> Iterator[Template]
     for role, field, count in (("leader", leader, 1), ("worker", "workerTemplate", size - 1)):
         labels = {GROUP_INDEX: "0"}
         template = _role(document, namespace, (*base, field), role, count, labels)
-        annotations = {f"{_LWS}/size": str(size)}
-        yield replace(template, added_annotations=annotations, notes=[*template.notes, *notes])
+        yield replace(
+            template,
+            added_annotations={f"{_LWS}/size": str(size)},
+            claim_templates=claim_templates_at(document, *base),
+            notes=[*template.notes, *notes],
+        )
 
 
 def _job_set(document: Document, namespace: str) -> Iterator[Template]:
+    """Where `dependsOn` makes its jobs run in turn, those that need the most at once."""
+    jobs: list[tuple[str, Template]] = []
+    done_before: dict[str, set[str]] = {}
     for path, job in _items(document, "spec", "replicatedJobs"):
         spec, role = (*path, "template", "spec"), str(job.get("name", path[-1]))
         at_once = count_at(document, *spec, "parallelism")
         pods = min(at_once, count_at(document, *spec, "completions", default=at_once))
         replicas = pods * count_at(document, *path, "replicas")
         labels = {f"{_JOB_SET}/replicatedjob-name": role}
-        yield _role(document, namespace, (*spec, "template"), role, replicas, labels)
+        jobs.append((role, _role(document, namespace, (*spec, "template"), role, replicas, labels)))
+        done_before[role] = set()
+        for _, dependency in _items(document, *path, "dependsOn"):  # always on an earlier job
+            other = str(dependency.get("name"))
+            done_before[role] |= done_before.get(other, set())
+            if dependency.get("status") == "Complete":
+                done_before[role].add(other)
+    if not any(done_before.values()):
+        yield from (template for _, template in jobs)
+        return
+    main, _ = max(jobs, key=lambda job: (job[1].asks_for_devices, job[1].replicas))
+    apart = {role for role, _ in jobs if role in done_before[main] or main in done_before[role]}
+    note = f"This is the answer for while {main} runs. Before or after it: {some(apart - {main})}."
+    for role, template in jobs:
+        if role == main or role not in apart:
+            yield replace(template, notes=[*template.notes, *([note] if apart else [])])
 
 
 def _kubeflow_job(document: Document, namespace: str) -> Iterator[Template]:
@@ -107,10 +137,10 @@ def _ray_cluster(document: Document, namespace: str) -> Iterator[Template]:
         yield _role(document, namespace, (*path, "template"), f"{name}-worker", pods, labels)
 
 
-def _items(document: Document, *path: str) -> Iterator[tuple[tuple[str | int, ...], Any]]:
+def _items(document: Document, *path: str | int) -> Iterator[tuple[tuple[str | int, ...], Any]]:
     items = at(document.body, *path) or []
     if not (isinstance(items, list) and all(isinstance(item, dict) for item in items)):
-        raise document.error(f"{'.'.join(path)} is not a list of mappings")
+        raise document.error(f"{'.'.join(map(str, path))} is not a list of mappings")
     return (((*path, number), item) for number, item in enumerate(items))
 
 
@@ -133,8 +163,12 @@ def unpredicted(document: Document) -> Iterator[str]:
     keys = [key for part in ("labels", "annotations") for key in _keys(metadata.get(part))]
     if any(key.endswith("exclusive-topology") for key in keys):
         yield "The affinity that exclusive-topology adds to its pods is not counted."
-    if "kueue.x-k8s.io/queue-name" in keys:
+    if is_queued(document):
         yield "Kueue has to admit it first. Its quota and flavors are not counted."
+
+
+def is_queued(document: Document) -> bool:
+    return bool(at(document.body, "metadata", "labels", "kueue.x-k8s.io/queue-name"))
 
 
 def _keys(mapping: Any) -> list[str]:

@@ -35,6 +35,7 @@ _CONTAINER_FIELDS = """
 """
 _RESOURCE_FIELDS = "claims limits requests"
 _AFFINITY_FIELDS = "nodeAffinity podAffinity podAntiAffinity"
+JOB_NAME = "batch.kubernetes.io/job-name"
 _NEW = "new"
 """Stands for the random or hashed part of a name or label."""
 
@@ -81,18 +82,26 @@ class Template:
             spec = {**spec, "volumes": [*own, *claimed]}
         return {"metadata": metadata, "spec": spec}
 
+    @property
+    def asks_for_devices(self) -> bool:
+        limits = (at(each, "resources", "limits") for each in _mappings(self.spec, "containers"))
+        extended = ("/" in name for each in limits if isinstance(each, dict) for name in each)
+        return bool(self.spec.get("resourceClaims")) or any(extended)
+
     def _labels(self, pod_name: str, index: int) -> Any:
         own = self.metadata.get("labels", {})
-        job = {"job-name": self.name, "batch.kubernetes.io/job-name": self.name}
+        unique = f"{self.name}-{_NEW}"
+        job = dict.fromkeys(("job-name", JOB_NAME), self.name)
+        job |= dict.fromkeys(("controller-uid", "batch.kubernetes.io/controller-uid"), unique)
         added = {
-            "Deployment": {"pod-template-hash": _NEW},
+            "Deployment": {"pod-template-hash": unique},
             "StatefulSet": {
-                "controller-revision-hash": _NEW,
+                "controller-revision-hash": unique,
                 "statefulset.kubernetes.io/pod-name": pod_name,
                 "apps.kubernetes.io/pod-index": str(index),
             },
             "Job": job,
-            "CronJob": dict.fromkeys(job, f"{self.name}-{_NEW}"),
+            "CronJob": dict.fromkeys(job, unique),
         }.get(self.kind, self.added_labels)
         return _joined(own, added)
 
@@ -111,9 +120,13 @@ def template_of(document: Document, namespace: str) -> Template:
         at_once = count_at(document, *owner, "replicas", default=parallelism)
         replicas = min(at_once, count_at(document, *owner, "completions", default=at_once))
     template = template_at(document, namespace, path, replicas)
-    for claim in _mappings(at(document.body, *owner), "volumeClaimTemplates") if path else ():
-        template.claim_templates[str(at(claim, "metadata", "name"))] = claim.get("spec", {})
+    template.claim_templates = claim_templates_at(document, *owner) if path else {}
     return template
+
+
+def claim_templates_at(document: Document, *path: str) -> dict[str, Any]:
+    claims = _mappings(at(document.body, *path), "volumeClaimTemplates")
+    return {str(at(claim, "metadata", "name")): claim.get("spec", {}) for claim in claims}
 
 
 def template_at(

@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 import msgspec
 
 from makeway.cli.explain.documents import Document
-from makeway.cli.explain.gang_templates import GANG_KINDS, GROUP_INDEX, unpredicted
+from makeway.cli.explain.gang_templates import GANG_KINDS, GROUP_INDEX, is_queued, unpredicted
 from makeway.cli.explain.pod_admission import admit, admit_volume_claim
-from makeway.cli.explain.pod_templates import POD_MAKERS, Template, name_of, template_of
+from makeway.cli.explain.pod_templates import JOB_NAME, POD_MAKERS, Template, name_of, template_of
 from makeway.cli.output import some
 from makeway.model import keys
 from makeway.model.cluster import Cluster
@@ -20,6 +20,8 @@ from makeway.model.core import Namespace, PodDisruptionBudget, PriorityClass
 from makeway.model.decoding import convert
 from makeway.model.devices import DeviceClass, ResourceClaim, ResourceClaimTemplate
 from makeway.model.errors import MakewayError
+from makeway.model.gangs.registry import adapter_of, workload_of
+from makeway.model.gangs.sources import SOURCES
 from makeway.model.kinds import KIND_OF, Kind, find_kind
 from makeway.model.meta import Stored
 from makeway.model.pod import Pod, slim_pod
@@ -34,11 +36,12 @@ from makeway.planning.placement.default_spread import default_spread
 
 T = TypeVar("T")
 
-_REPLACED = (
+_REPLACED: tuple[type[Stored], ...] = (
     *(Namespace, PriorityClass, DeviceClass, ResourceClaimTemplate, StorageClass),
     *(PreemptionPolicy, TaintPolicy, PlacementPolicy),
+    *(source.shape for source in SOURCES if source.shape),
 )
-_ADDED_IF_NEW = (ResourceClaim, PersistentVolumeClaim, Workload)
+_ADDED_IF_NEW: tuple[type[Stored], ...] = (ResourceClaim, PersistentVolumeClaim, Workload)
 """Applying one of these again would leave its status, which the answer depends on."""
 _NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
 _MAX_MEMBERS = 5000
@@ -57,6 +60,10 @@ class Submitted:
     notes: list[str] = field(default_factory=list)
     shared_labels: dict[str, str] = field(default_factory=dict)
     """For a kind whose pods run together: the labels that tell them from all others."""
+    group: tuple[str, str] | None = None
+    """For any other kind: the adapter and key of the PodGroup or `groupBy` gang that it joins."""
+    queued: bool = False
+    """Whether Kueue is to admit it."""
 
 
 @dataclass
@@ -187,21 +194,38 @@ def _convert(document: Document, body: Any, shape: type[T], path: str = "") -> T
 
 def _submitted(world: Cluster, document: Document, namespace: str, now: float) -> Submitted:
     _metadata(document)
+    queued = is_queued(document)
     if gang_kind := GANG_KINDS.get((document.group, document.kind)):
         templates = list(gang_kind.templates(document, namespace))
         pods = _members(world, document, templates, now)
         if not pods:
             raise document.error("it describes no pod")
         notes = [*(note for each in templates for note in each.notes), *unpredicted(document)]
+        notes = [*dict.fromkeys(notes)]
         shared = {k: v for k in (gang_kind.label, GROUP_INDEX) if (v := pods[0].labels.get(k))}
-        return Submitted(document.kind, name_of(document), pods, [*dict.fromkeys(notes)], shared)
+        return Submitted(document.kind, name_of(document), pods, notes, shared, queued=queued)
     template = template_of(document, namespace)
-    pods, notes = [_pod(world, document, template, 0, now)], list(template.notes)
-    if pods[0].labels.get(keys.WORKLOAD_LABEL):
-        pods = _members(world, document, [template], now) or pods
-    elif template.replicas != 1:
+    first = _pod(world, document, template, 0, now)
+    notes = [*template.notes, *unpredicted(document)]
+    made = Submitted(document.kind, template.name, [first], notes, queued=queued)
+    if queued and document.kind == "Job":
+        made.shared_labels = {JOB_NAME: template.name}
+    else:
+        made.group = _group_of(world, first)
+    if made.group or made.shared_labels or first.labels.get(keys.WORKLOAD_LABEL):
+        made.pods = _members(world, document, [template], now) or made.pods
+    if made.group:  # `groupBy` may name a label that differs from one replica to the next
+        made.pods = [pod for pod in made.pods if _group_of(world, pod) == made.group]
+    if len(made.pods) == 1 and template.replicas != 1:
         notes.append(f"This is the answer for one pod. It asks for {template.replicas}.")
-    return Submitted(document.kind, template.name, pods, notes)
+    return made
+
+
+def _group_of(world: Cluster, pod: Pod) -> tuple[str, str] | None:
+    source = workload_of(world, pod)
+    if source is None or not adapter_of(source).open_membership:
+        return None
+    return adapter_of(source).name, source.key
 
 
 def _members(
