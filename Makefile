@@ -25,7 +25,7 @@ $(INSTALLED): pyproject.toml requirements.lock
 		--constraint requirements.lock --editable '.[sandbox,dev]'
 	touch $@
 
-demo: setup ## Watch one preemption on a real local control plane
+demo: setup ## Watch a preemption and a move on a real local control plane
 	$(BIN)/makeway demo
 
 test: lint ## Run the linters, then every test
@@ -47,7 +47,7 @@ docs: setup ## Write docs/fields.md from the CRDs
 manifests: setup ## Write manifests/, and the chart's flags, CRDs and alerts, from their sources
 	$(BIN)/python -m hack.manifests
 
-differential: setup ## Hold 5,000 random verdicts against the real scheduler
+differential: setup ## Compare 5,000 random predictions with the real scheduler
 	MAKEWAY_DIFFERENTIAL_CASES=5000 $(BIN)/pytest --timeout 0 tests/differential $(ARGS)
 
 bench: setup ## Measure makeway beside the stock scheduler

@@ -27,7 +27,7 @@ spec:
       openAPIV3Schema:
         description: >-
           Says who may preempt whom, and on what terms victims go. Policies add up.
-          With no policy, makeway evicts nobody.
+          With no policy, makeway preempts nobody.
         type: object
         required: [spec]
         properties:
@@ -155,7 +155,7 @@ spec:
               protect:
                 description: >-
                   Terms for victims. Over all rules of all policies the most protective value wins,
-                  and a field that is left out abstains. They bind makeway. The stock scheduler ignores them
+                  and a rule that leaves a field out does not affect it. They bind makeway. The stock scheduler ignores them
                   when it preempts, unless the victim has `guard`. It never preempts for a `takeOver` class.
                 type: array
                 maxItems: 256
@@ -169,7 +169,7 @@ spec:
                     allowDisruptionByPriorityGreaterThanOrEqual:
                       description: >-
                         A preemptor of at least this priority may break the pod's PodDisruptionBudget,
-                        if no plan does without. Where no rule sets it, makeway never breaks the budget.
+                        if there is no other plan. Where no rule sets it, makeway never breaks the budget.
                       type: integer
                       format: int32
                       maximum: 2000000000
@@ -262,7 +262,7 @@ spec:
                 items:
                   type: object
                   properties:
-                    kind: {description: Pod or Workload., type: string}
+                    kind: {description: Pod or the kind of its gang., type: string}
                     namespace: {description: Its namespace., type: string}
                     name: {description: Its name., type: string}
                     reason: {description: The main cause as a fixed code., type: string}

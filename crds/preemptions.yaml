@@ -50,11 +50,11 @@ spec:
             - {rule: self == oldSelf, message: spec is immutable}
             properties:
               preemptor:
-                description: The Pod, or the Workload of makeway or Kueue.
+                description: The pod or the gang.
                 type: object
                 properties:
                   apiVersion: {description: Its API version., type: string}
-                  kind: {description: Pod or Workload., type: string}
+                  kind: {description: Pod or the kind of its gang., type: string}
                   namespace: {description: Its namespace., type: string}
                   name: {description: Its name., type: string}
                   uid: {description: Its UID., type: string}
@@ -134,14 +134,14 @@ spec:
                         readyAt: {description: When the replacement was first seen to be Ready., type: string, format: date-time}
                         failure: {description: Why the move failed. Later plans avoid this pod for a while., type: string}
                     frees:
-                      description: The devices and resources that its going frees.
+                      description: The devices and resources that its eviction frees.
                       type: array
                       items: {type: string}
                     claims:
                       description: The ResourceClaims whose allocation clears when it has gone.
                       type: array
                       items: {type: string}
-                    workload: {description: The Workload that it goes with., type: string}
+                    workload: {description: The gang that it is evicted with., type: string}
                     owner:
                       description: Its gang, or else its Deployment, Job, StatefulSet or other controller.
                       type: object

@@ -15,20 +15,20 @@ flags: {}
   # webhook-url:  # Register the webhooks at this URL, not at the Service.
   # max-open-preemptions: 50  # Preemptions under way at once.
   # max-open-per-namespace: 20  # The same, for one namespace's preemptors.
-  # max-evictions-per-minute: 300  # A larger gang still goes, alone.
-  # max-hold: "10m"  # The longest that a node is held, beyond notice.
+  # max-evictions-per-minute: 300  # A larger plan runs in an idle minute.
+  # max-hold: "10m"  # The longest hold on a node, not counting notice.
   # record-ttl: "168h"  # How long a finished Preemption is kept.
   # max-records:  # The most finished Preemptions to keep. Default: no limit.
   # scheduler-preempts-devices: false  # The stock scheduler frees a node's own DRA devices: leave those cases to it.
-  # kueue-priority: "pod"  # Rank a Kueue gang by this one's priority.
+  # kueue-priority: "pod"  # Whose priority ranks a Kueue gang.
   # release-margin: "30s"  # How long a victim may outstay its grace period.
-  # refusal-wait: "1m"  # How long a hold outlasts a refusal that ends a plan.
-  # backoff: "30s"  # The wait after a failed try. Doubles, up to 20 times.
+  # refusal-wait: "1m"  # How long a hold is kept after a refused eviction.
+  # backoff: "30s"  # The wait after a failed try. It doubles, up to 20x.
   # hold-taint-key: "makeway.dev/hold"  # The key of the taint that holds a node.
-  # scheduler-name: []  # Serve this stock scheduler profile too. Repeatable.
+  # scheduler-name: []  # Also act for this scheduler's pods. Repeatable.
   # scheduler-user: []  # Whose preemptions the guard checks. Repeatable. Default: system:kube-scheduler.
   # lease-duration: "15s"  # How long a dead leader keeps a standby waiting.
-  # log-level: "info"  # The least that is logged.
+  # log-level: "info"  # The lowest level that is logged.
 
 replicas: 2  # one leads; all keep a warm cache and serve the webhooks
 resources:  # for up to 1,000 nodes; docs/performance.md has the sizes for more

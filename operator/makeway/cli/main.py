@@ -23,10 +23,10 @@ VERBS = {
     "pause": "Stop all evictions at once",
     "resume": "Carry on after a pause",
     "doctor": "Check an install",
-    "cleanup": "Remove every hold, gate, notice and webhook",
+    "cleanup": "Undo every hold, gate, notice, move and webhook",
     "run": "Run the operator",
     "sandbox": "Run a real local control plane with simulated GPU nodes",
-    "demo": "Watch one preemption, narrated, on a sandbox",
+    "demo": "Watch a preemption and a move, on a sandbox",
 }
 _SHARED_FLAGS = {
     "--kubeconfig": "FILE  The kubeconfig. Default: $KUBECONFIG, or ~/.kube/config",

@@ -70,10 +70,10 @@ def command(
         int, _flag("--max-open-per-namespace", "N", "The same, for one namespace's preemptors.")
     ] = _DEFAULTS.max_open_per_namespace,
     max_evictions_per_minute: Annotated[
-        int, _flag("--max-evictions-per-minute", "N", "A larger gang still goes, alone.")
+        int, _flag("--max-evictions-per-minute", "N", "A larger plan runs in an idle minute.")
     ] = _DEFAULTS.max_evictions_per_minute,
     max_hold: Annotated[
-        str, _flag("--max-hold", "DURATION", "The longest that a node is held, beyond notice.")
+        str, _flag("--max-hold", "DURATION", "The longest hold on a node, not counting notice.")
     ] = format_duration(_DEFAULTS.max_hold),
     record_ttl: Annotated[
         str, _flag("--record-ttl", "DURATION", "How long a finished Preemption is kept.")
@@ -91,7 +91,7 @@ def command(
     ] = False,
     kueue_priority: Annotated[
         KueuePriority,
-        typer.Option("--kueue-priority", help="Rank a Kueue gang by this one's priority."),
+        typer.Option("--kueue-priority", help="Whose priority ranks a Kueue gang."),
     ] = KueuePriority.POD,
     release_margin: Annotated[
         str,
@@ -99,17 +99,17 @@ def command(
     ] = format_duration(_DEFAULTS.release_margin),
     refusal_wait: Annotated[
         str,
-        _flag("--refusal-wait", "DURATION", "How long a hold outlasts a refusal that ends a plan."),
+        _flag("--refusal-wait", "DURATION", "How long a hold is kept after a refused eviction."),
     ] = format_duration(_DEFAULTS.refusal_wait),
     backoff: Annotated[
-        str, _flag("--backoff", "DURATION", "The wait after a failed try. Doubles, up to 20 times.")
+        str, _flag("--backoff", "DURATION", "The wait after a failed try. It doubles, up to 20x.")
     ] = format_duration(_DEFAULTS.backoff),
     hold_taint_key: Annotated[
         str, _flag("--hold-taint-key", "KEY", "The key of the taint that holds a node.")
     ] = _DEFAULTS.hold_taint_key,
     scheduler_name: Annotated[
         list[str] | None,
-        _flag("--scheduler-name", "NAME", "Serve this stock scheduler profile too. Repeatable."),
+        _flag("--scheduler-name", "NAME", "Also act for this scheduler's pods. Repeatable."),
     ] = None,
     scheduler_user: Annotated[
         list[str] | None,
@@ -125,7 +125,7 @@ def command(
     ] = "15s",
     log_level: Annotated[
         LogLevel,
-        typer.Option("--log-level", case_sensitive=False, help="The least that is logged."),
+        typer.Option("--log-level", case_sensitive=False, help="The lowest level that is logged."),
     ] = LogLevel.INFO,
 ) -> None:
     """Run the operator, until SIGTERM or Ctrl-C."""

@@ -36,7 +36,7 @@ spec:
           kind: {type: string}
           metadata: {type: object}
           spec:
-            description: Which Workloads it covers, and how they recover.
+            description: Which gangs it covers, and how they recover.
             type: object
             required: [mode]
             x-kubernetes-validations:
@@ -50,12 +50,12 @@ spec:
                 type: string
                 enum: [Enforce, DryRun]
               precedence:
-                description: Of the policies that match a Workload, the highest wins.
+                description: Of the policies that match a gang, the highest wins.
                 type: integer
                 format: int32
                 default: 0
               match:
-                description: The Workloads all of whose pods match. Left out, every Workload.
+                description: The gangs all of whose pods match. Left out, every gang.
                 type: object
                 properties:
                   namespaceSelector:
@@ -96,7 +96,7 @@ spec:
                     minItems: 1
                     items: {type: string, minLength: 1}
               delay:
-                description: How long to wait from the moment a node is lost to the Workload. 0s if left out.
+                description: The wait after a node or device is lost, and before a gang is stopped. 0s if left out.
                 type: string
                 maxLength: 32
                 x-kubernetes-validations: &duration
@@ -104,8 +104,7 @@ spec:
                   message: must be a duration in h, m, s or ms with no sign, such as 90s, 10m or 1h30m; write a day as 24h
               recovery:
                 description: >-
-                  HotSwap replaces the lost nodes and keeps the healthy members, and evicts the
-                  Workload whole when no replacement exists. Evict always evicts it whole.
+                  HotSwap finds or makes room for the lost members, and stops the gang only if it cannot. Evict stops the gang when it loses a node or device.
                 type: string
                 enum: [HotSwap, Evict]
                 default: HotSwap
@@ -157,7 +156,7 @@ spec:
                     message: {description: What the drain is waiting for., type: string}
               workloads:
                 description: >-
-                  The Workloads that have lost a node and not yet recovered. The operator resumes
+                  The gangs that have lost a member and not yet recovered. The operator resumes
                   its delays, notices and backoffs from here.
                 type: array
                 items:

@@ -44,7 +44,8 @@ spec:
             (has(now.minCount) || (!has(was.minCount) && was.count == now.count)))))
           message: >-
             while the Workload is admitted, only count and minCount can change, in a pod set that
-            has minCount; for anything else set active to false first
+            has minCount (add one equal to count to resize a fixed set); for anything else
+            set active to false first
         properties:
           apiVersion: {type: string}
           kind: {type: string}
@@ -83,7 +84,9 @@ spec:
                       maxLength: 63
                       pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?$'
                     count:
-                      description: How many pods run at once. Further pods wait at the gate for a free place.
+                      description: >-
+                        How many pods run at once. Further pods wait at the gate for a free place.
+                        Lowering it evicts nobody, so scale the pods' owner down too.
                       type: integer
                       format: int32
                       minimum: 1
