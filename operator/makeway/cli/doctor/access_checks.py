@@ -8,12 +8,13 @@ from urllib.parse import quote
 
 from cryptography import x509
 
-from makeway.cli.doctor.finding import Finding, Install, failure, passed, reinstall, warning
+from makeway.cli.doctor.finding import Finding, Install, failure, passed, warning
 from makeway.cli.output import some
 from makeway.cli.snapshot.capture import View
 from makeway.cli.snapshot.live import WEBHOOK_KINDS, find, patiently, webhook_path
 from makeway.controllers.webhooks import guard, mutation
 from makeway.kube.client.http import ApiClient, StatusError
+from makeway.kube.client.preflight import AccessReview, reinstall
 from makeway.model import keys
 from makeway.model.core import PauseSwitch
 from makeway.model.kinds import KINDS
@@ -34,14 +35,6 @@ class Right(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.verb} {self.resource}"
-
-
-class _Verdict(Shape, frozen=True):
-    allowed: bool = False
-
-
-class _Review(Shape, frozen=True):
-    status: _Verdict = _Verdict()
 
 
 class _Service(Shape, frozen=True):
@@ -147,7 +140,7 @@ async def _allowed(client: ApiClient, namespace: str, account: str, right: Right
     }
     path = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
     answer = await patiently(lambda: client.request("POST", path, body={"spec": spec}))
-    return client.decode(answer, _Review).status.allowed
+    return client.decode(answer, AccessReview).status.allowed
 
 
 async def check_webhooks(install: Install) -> list[Finding]:

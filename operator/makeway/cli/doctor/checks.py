@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from makeway.cli.doctor.finding import Finding, failure, passed, reinstall, warning
+from makeway.cli.doctor.finding import Finding, failure, passed, warning
 from makeway.cli.output import counted, some
 from makeway.cli.snapshot.capture import View
 from makeway.cli.status.overview import all_policies
+from makeway.kube.client.preflight import reinstall
 from makeway.model import keys
 from makeway.model.devices import DeviceClass, ResourceClaim, ResourceSlice
 from makeway.model.gangs.registry import workload_of

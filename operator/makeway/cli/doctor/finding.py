@@ -34,8 +34,3 @@ def warning(check: str, message: str, remedy: str = "") -> Finding:
 
 def failure(check: str, message: str, remedy: str = "") -> Finding:
     return Finding(check=check, result="fail", message=message, remedy=remedy)
-
-
-def reinstall(folder: str) -> str:
-    """The remedy for a missing part, whichever way makeway was installed."""
-    return f"`helm upgrade` with your values, or `kubectl apply -f {folder}`"

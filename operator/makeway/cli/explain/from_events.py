@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from makeway.cli.explain.answer import Answer, ReasonRow, SubjectRow, at_time
 from makeway.cli.snapshot.capture import View
-from makeway.cli.snapshot.events import Event
+from makeway.cli.snapshot.events import CoreEvent
 from makeway.model.meta import epoch
 from makeway.model.reasons import Code
 
@@ -16,7 +16,7 @@ _REFUSALS = ("PreemptionBlocked", "PreemptionAbandoned")
 _POLICY = re.compile(r"Policy (\S+), Preemption")
 
 
-def last_event(view: View, uids: Collection[str], *reasons: str) -> Event | None:
+def last_event(view: View, uids: Collection[str], *reasons: str) -> CoreEvent | None:
     events = (e for e in view.events if e.involved_object.uid in uids and e.reason in reasons)
     # Times are in whole seconds. makeway's Events end their names with finer ones.
     return max(events, key=lambda e: (epoch(e.time) or 0, e.metadata.name), default=None)
@@ -36,7 +36,7 @@ def answer_from_events(view: View, subject: SubjectRow, uids: Collection[str]) -
     return answer
 
 
-def _as_makeway_said(subject: SubjectRow, event: Event) -> Answer:
+def _as_makeway_said(subject: SubjectRow, event: CoreEvent) -> Answer:
     summary = f"makeway said{at_time(event.time)}: {event.message}"
     answer = Answer(subject=subject, outcome="Blocked", summary=summary)
     if event.reason in _PLANS:

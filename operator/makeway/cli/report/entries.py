@@ -27,7 +27,7 @@ class Figures(Row, frozen=True, kw_only=True):
     failed_jobs: int = 0
 
 
-class Entry(NamedTuple):
+class ReportEntry(NamedTuple):
     at: float
     namespace: str
     policy: str
@@ -39,13 +39,13 @@ class Entry(NamedTuple):
     """An eviction whose record is from a release that did not note the work lost."""
 
 
-def entries_of(records: Iterable[Preemption], since: float, now: float) -> list[Entry]:
+def entries_of(records: Iterable[Preemption], since: float, now: float) -> list[ReportEntry]:
     """For records that are all dry runs, or none. A victim counts for the first that has it."""
     ordered = sorted(records, key=lambda record: (record.began, record.spec.attempt, record.name))
     return [*_preemptors(ordered, since, now), *_victims(ordered, since)]
 
 
-def _preemptors(records: Sequence[Preemption], since: float, now: float) -> Iterator[Entry]:
+def _preemptors(records: Sequence[Preemption], since: float, now: float) -> Iterator[ReportEntry]:
     counted_until: dict[str, float] = {}  # all tries for one preemptor share the start of its wait
     for record in records:
         status, preemptor = record.status, record.spec.preemptor
@@ -59,10 +59,10 @@ def _preemptors(records: Sequence[Preemption], since: float, now: float) -> Iter
         if record.began >= since:
             bound = status.phase == Phase.SUCCEEDED or status.reason == Why.BOUND
             figures = Figures(preemptions=1, succeeded=int(bound), seconds_waited=end - start)
-            yield Entry(record.began, preemptor.namespace, record.spec.policy, figures)
+            yield ReportEntry(record.began, preemptor.namespace, record.spec.policy, figures)
 
 
-def _victims(records: Sequence[Preemption], since: float) -> Iterator[Entry]:
+def _victims(records: Sequence[Preemption], since: float) -> Iterator[ReportEntry]:
     first: dict[tuple[str, str], tuple[float, Preemption, RecordedVictim]] = {}
     failures: dict[tuple[str, str], tuple[Preemption, RecordedVictim]] = {}
     for record in records:
@@ -76,7 +76,7 @@ def _victims(records: Sequence[Preemption], since: float) -> Iterator[Entry]:
                 if victim.fails_job and _job(victim) not in intact:
                     failures.setdefault(_job(victim), (record, victim))
     for at, record, victim in first.values():
-        yield Entry(
+        yield ReportEntry(
             at,
             victim.namespace,
             victim.policy or record.spec.policy,

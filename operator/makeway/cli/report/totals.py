@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any, TypeVar
 
 from makeway.cli.output import Row, counted
-from makeway.cli.report.entries import Entry, Figures, entries_of
+from makeway.cli.report.entries import Figures, ReportEntry, entries_of
 from makeway.cli.snapshot.capture import View
 from makeway.model.meta import epoch
 from makeway.model.policies.preemption import PreemptionPolicy
@@ -61,7 +61,7 @@ class Report(Row, frozen=True, kw_only=True):
 def report_of(view: View, since: float, namespace: str = "") -> Report:
     records = view.cluster.all(Preemption).values()
 
-    def entries(*, dry_run: bool) -> list[Entry]:
+    def entries(*, dry_run: bool) -> list[ReportEntry]:
         chosen = (each for each in records if (each.status.phase == Phase.DRY_RUN) == dry_run)
         return [e for e in entries_of(chosen, since, view.now) if namespace in ("", e.namespace)]
 
@@ -81,14 +81,16 @@ def report_of(view: View, since: float, namespace: str = "") -> Report:
     )
 
 
-def _sums(entries: Sequence[Entry]) -> dict[str, Any]:
+def _sums(entries: Sequence[ReportEntry]) -> dict[str, Any]:
     return {
         field: round(sum(getattr(entry.figures, field) for entry in entries), _DECIMALS)
         for field in Figures.__struct_fields__
     }
 
 
-def _grouped(entries: Iterable[Entry], key: Callable[[Entry], K]) -> dict[K, list[Entry]]:
+def _grouped(
+    entries: Iterable[ReportEntry], key: Callable[[ReportEntry], K]
+) -> dict[K, list[ReportEntry]]:
     groups = defaultdict(list)
     for entry in entries:
         groups[key(entry)].append(entry)
@@ -99,8 +101,8 @@ def _most_lost_first(row: NamedRow) -> tuple[float, int, int, int, str]:
     return -row.device_hours_lost, -row.evictions, -row.moves, -row.preemptions, row.name
 
 
-def _breakdown(entries: Sequence[Entry]) -> Breakdown:
-    def rows(key: Callable[[Entry], str]) -> list[NamedRow]:
+def _breakdown(entries: Sequence[ReportEntry]) -> Breakdown:
+    def rows(key: Callable[[ReportEntry], str]) -> list[NamedRow]:
         return [NamedRow(name=name, **_sums(each)) for name, each in _grouped(entries, key).items()]
 
     owners = [
@@ -149,7 +151,9 @@ def _expiry(view: View, since: float) -> tuple[float, str] | None:
     return max(limits) if max(limits)[0] > since else None
 
 
-def _notes(view: View, expiry: tuple[float, str] | None, entries: Sequence[Entry]) -> Iterator[str]:
+def _notes(
+    view: View, expiry: tuple[float, str] | None, entries: Sequence[ReportEntry]
+) -> Iterator[str]:
     if expiry:
         yield (
             f"Records that ended before {format_time(expiry[0])}, if there were any, have expired"

@@ -15,7 +15,7 @@ from typing import IO, Any
 import msgspec
 
 from makeway.cli.explain.documents import decode_text, read_yaml
-from makeway.cli.snapshot.events import Event, RefusalEvent, RemovalEvent
+from makeway.cli.snapshot.events import CoreEvent, RefusalEvent, RemovalEvent
 from makeway.model import keys
 from makeway.model.cluster import Cluster
 from makeway.model.decoding import decoder
@@ -68,7 +68,7 @@ class View(msgspec.Struct, frozen=True):
     refusals: tuple[RefusalEvent, ...] = ()
     only_namespace: str = ""
     """Set if the user may read no more than this namespace, so that nothing can be planned."""
-    events: tuple[Event, ...] = ()
+    events: tuple[CoreEvent, ...] = ()
     """Only then: all of that namespace's."""
 
     @property

@@ -46,7 +46,7 @@ class _Source(Shape, frozen=True):
     component: str = ""
 
 
-class Event(Shape, frozen=True):
+class CoreEvent(Shape, frozen=True):
     metadata: Metadata = msgspec.field(default_factory=Metadata)
     involved_object: _Involved = _Involved()
     reason: str = ""
@@ -65,7 +65,7 @@ class Event(Shape, frozen=True):
         return self.last_timestamp or self.event_time
 
 
-def removals_in(events: Iterable[Event]) -> Iterator[RemovalEvent]:
+def removals_in(events: Iterable[CoreEvent]) -> Iterator[RemovalEvent]:
     for event in events:
         # The taint controller uses one reason for an eviction and for calling it off.
         if event.reason not in REMOVAL_REASONS or event.message.startswith("Cancelling"):
@@ -85,7 +85,7 @@ def removals_in(events: Iterable[Event]) -> Iterator[RemovalEvent]:
             )
 
 
-def refusals_in(events: Iterable[Event]) -> Iterator[RefusalEvent]:
+def refusals_in(events: Iterable[CoreEvent]) -> Iterator[RefusalEvent]:
     return (
         RefusalEvent(
             kind=event.involved_object.kind,

@@ -12,7 +12,7 @@ import msgspec
 
 from makeway.cli.output import warn
 from makeway.cli.snapshot.capture import Capture, resource_name
-from makeway.cli.snapshot.events import REMOVAL_REASONS, Event, refusals_in, removals_in
+from makeway.cli.snapshot.events import REMOVAL_REASONS, CoreEvent, refusals_in, removals_in
 from makeway.kube.actions.events import WRITE_REFUSED
 from makeway.kube.client.http import ApiClient, StatusError
 from makeway.kube.client.login import Connection
@@ -224,14 +224,16 @@ async def list_kind(
     return kept, faults
 
 
-async def list_events(client: ApiClient, reason: str = "", *, namespace: str = "") -> list[Event]:
+async def list_events(
+    client: ApiClient, reason: str = "", *, namespace: str = ""
+) -> list[CoreEvent]:
     scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
     params = {"fieldSelector": f"reason={reason}"} if reason else {}
     pages = client.pages(f"/api/v1{scope}/events", params)
-    return [client.decode(bytes(i), Event) async for page in pages for i in page.items or ()]
+    return [client.decode(bytes(i), CoreEvent) async for page in pages for i in page.items or ()]
 
 
-async def _read_events(client: ApiClient, *reasons: str) -> list[Event]:
+async def _read_events(client: ApiClient, *reasons: str) -> list[CoreEvent]:
     """Those of every namespace. None, with a warning, if they may not be read."""
     try:
         found = await together(patiently(partial(list_events, client, each)) for each in reasons)

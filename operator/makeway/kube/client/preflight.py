@@ -25,12 +25,17 @@ class Permission(NamedTuple):
     namespace: str = ""
 
 
-class _Verdict(Shape, frozen=True):
+class _AccessVerdict(Shape, frozen=True):
     allowed: bool = False
 
 
-class _Review(Shape, frozen=True):
-    status: _Verdict = _Verdict()
+class AccessReview(Shape, frozen=True):
+    status: _AccessVerdict = _AccessVerdict()
+
+
+def reinstall(folder: str) -> str:
+    """The remedy for a missing part, whichever way makeway was installed."""
+    return f"`helm upgrade` with your values, or `kubectl apply -f {folder}`"
 
 
 async def check(client: ApiClient, namespace: str, *, dry_run: bool, webhooks: bool) -> None:
@@ -68,8 +73,7 @@ async def _check_definitions(client: ApiClient) -> None:
         if not (absent := await patiently(missing)):
             return
     raise MakewayError(
-        f"makeway's CRDs are not installed (missing: {', '.join(absent)}); "
-        "run `kubectl apply -f crds`"
+        f"makeway's CRDs are not installed (missing: {', '.join(absent)}); run {reinstall('crds')}"
     )
 
 
@@ -109,7 +113,7 @@ async def _check_permissions(client: ApiClient, needed: list[Permission]) -> Non
         more = f" and {len(lacking) - _NAMED} more" if len(lacking) > _NAMED else ""
         raise MakewayError(
             f"this user lacks permission to {', '.join(lacking[:_NAMED])}{more}; "
-            "manifests/10-rbac.yaml has the rules that makeway needs"
+            f"run {reinstall('manifests/10-rbac.yaml')}"
         )
 
 
@@ -120,7 +124,7 @@ async def _may(client: ApiClient, permission: Permission) -> bool:
     body = {"spec": {"resourceAttributes": {**attributes, "subresource": subresource}}}
     path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
     answer = await patiently(lambda: client.request("POST", path, body=body))
-    return client.decode(answer, _Review).status.allowed
+    return client.decode(answer, AccessReview).status.allowed
 
 
 async def _ensure_namespace(client: ApiClient, name: str) -> None:
