@@ -155,6 +155,15 @@ class RecordedVictim(Shape, frozen=True):
         return key_of(self.namespace, self.name)
 
     @property
+    def owned_by(self) -> tuple[str, str] | None:
+        """The kind and name of its owner, or its own. An older record may not tell."""
+        if self.owner:
+            return self.owner.kind, self.owner.name
+        if self.workload:
+            return "Workload", self.workload
+        return None if self.work_lost_seconds is None else ("Pod", self.name)
+
+    @property
     def planned(self) -> bool:
         return self.state == VictimState.PLANNED
 

@@ -198,3 +198,24 @@ def test_records_beyond_max_records_go_oldest_first_and_the_report_says_so(clust
     names = [record["victimNames"] for record in cluster.records()]
     assert names == [f"default/batch-{number}" for number in range(3 - kept, 3)]
     assert bool(report(cluster).expired_before) == bool(most)
+
+
+@pytest.mark.parametrize(
+    ("pod", "owner", "other"),
+    [
+        ("sweep-2-x2k4p", owned_by("Job", "sweep-2"), "job/sweep"),
+        ("web-0", owned_by("Job", "web-0"), "statefulset/web"),
+    ],
+)
+def test_an_owner_is_not_given_the_losses_of_one_with_a_similar_name(cluster, pod, owner, other):
+    cluster.pod(pod, on="a", metadata=owner)
+    cluster.policy()
+    start(cluster)
+    cluster.urgent()
+    cluster.record("Succeeded")
+    cluster.run(1)
+
+    own = as_tenant(cluster, f"job/{owner['ownerReferences'][0]['name']}")
+    assert [each.pod for each in own.evictions] == [pod]
+    with pytest.raises(MakewayError, match="no record of an eviction"):
+        as_tenant(cluster, other)

@@ -289,3 +289,15 @@ def test_nor_a_terminal_code(output):
 
     assert all(line.isprintable() for line in ran.out.split("\n"))
     assert ran.out.count("[bold]") == 3
+
+
+def test_records_of_the_first_release_name_the_gang_and_end_when_they_say():
+    members = [victim(f"m-{n}", None, owner=None, workload="gang") for n in range(2)]
+    proposed = dry_run("d", victim("x", None, owner=None), reason="Planned", waitingSince=None)
+
+    answer = report(record("a", *members), proposed).json
+
+    assert [(row["kind"], row["name"], row["evictions"]) for row in answer["by"]["owners"]] == [
+        ("Workload", "gang", 2)
+    ]
+    assert answer["dryRunTotals"]["secondsWaited"] == 20

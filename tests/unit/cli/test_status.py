@@ -113,3 +113,50 @@ def test_each_move_is_shown_with_its_target_and_counts_as_no_victim(edited, stat
     ]
     if state == "Planned":
         assert "··■· ml/sweep 10 moving to node-2 for prod/serve" in rows
+
+
+@pytest.mark.parametrize(("host", "held_for"), [("node-1", ["prod/serve"]), ("node-2", [])])
+def test_a_node_under_a_topology_aware_workload_is_held_with_no_taint(edited, host, held_for):
+    topology = {"levels": ["kubernetes.io/hostname"], "domains": [{"values": [host], "count": 1}]}
+    edited.add(
+        "workloads.kueue.x-k8s.io",
+        "bystander",
+        "ml",
+        spec={"podSets": [{"name": "main", "count": 1}]},
+        status={
+            "admission": {"podSetAssignments": [{"name": "main", "topologyAssignment": topology}]},
+            "conditions": [{"type": "Admitted", "status": "True"}],
+        },
+    )
+    edited.add(
+        "preemptions.makeway.dev",
+        "record",
+        spec={"preemptor": {"kind": "Pod", "namespace": "prod", "name": "serve"}},
+        status={"phase": "Evicting", "nodes": [{"name": "node-1"}]},
+    )
+
+    node = next(each for each in edited.json()["nodes"] if each["name"] == "node-1")
+    assert (node["hold"], node["heldFor"]) == ("", held_for)
+    assert ("held for prod/serve (with no taint)" in edited.status().out) == bool(held_for)
+
+
+@pytest.mark.parametrize(("state", "draining"), [("True", ["GpuFault"]), ("False", [])])
+def test_a_node_is_draining_while_a_listed_condition_is_true(edited, state, draining):
+    spec = {"mode": "Enforce", "drainConditions": ["GpuFault"]}
+    edited.add("taintpolicies.makeway.dev", "faults", spec=spec)
+    conditions = edited.named("nodes", "node-1")["status"]["conditions"]
+    conditions.append({"type": "GpuFault", "status": state})
+
+    assert [node["draining"] for node in edited.json()["nodes"]] == [[], draining, []]
+
+
+def test_a_waiter_for_which_the_scheduler_will_delete_pods_says_so(edited):
+    spec = edited.named("pods", "serve")["spec"]
+    del spec["resourceClaims"]
+    spec["preemptionPolicy"] = "PreemptLowerPriority"
+    spec["nodeSelector"] = {"kubernetes.io/hostname": "node-1"}
+    cpu = edited.named("nodes", "node-1")["status"]["allocatable"]["cpu"]
+    spec["containers"] = [{"name": "main", "resources": {"requests": {"cpu": cpu}}}]
+
+    (row,) = (row for row in edited.rows() if row.startswith("prod/serve "))
+    assert "The stock scheduler, not makeway, will delete 3 pods on node-1" in row

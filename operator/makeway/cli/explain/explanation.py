@@ -90,7 +90,7 @@ def explain_named(view: View, target: str, namespace: str) -> Answer:
     kind = "PodGroup" if word.lower().startswith("podgroup") else "Workload"
     sources = filter(None, (each.get(view.cluster, key) for each in adapters))
     source = next((s for s in sources if adapter_of(s).reference(s).kind == kind), None)
-    evictions = evictions_from(view, namespace, lambda _, owner: owner == (kind, name))
+    evictions = evictions_from(view, namespace, lambda _, owners: (kind, name) in owners)
     if source:
         answer = explain_gang(view, gang_from(view.cluster, source))
     elif evictions:

@@ -1,6 +1,7 @@
 """Who evicted a pod, and who is about to: from Preemption records and Events."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 
@@ -65,16 +66,15 @@ def eviction_of(view: View, namespace: str, name: str) -> Answer | None:
 
 
 def evictions_from(
-    view: View, namespace: str, belongs: Callable[[str, tuple[str, str]], bool]
+    view: View, namespace: str, belongs: Callable[[str, set[tuple[str, str]]], bool]
 ) -> list[EvictionRow]:
-    """The latest first. `belongs` gets a pod's name, and its owner's kind and name if known."""
-    rows, accounted = [], set()
+    """The latest first. `belongs` gets a pod's name, and each kind and name known to own it."""
+    rows, accounted, owners = [], set(), _known_owners(view, namespace)
     for record in view.cluster.all(Preemption).values():
         for victim in record.status.victims:
             if victim.removed and victim.namespace == namespace:
                 accounted |= {(victim.name, victim.uid), (victim.name, record.name)}
-                owner = (victim.owner.kind, victim.owner.name) if victim.owner else ("", "")
-                if belongs(victim.name, owner):
+                if belongs(victim.name, owners[victim.name]):
                     answer = _by_preemption(_subject(victim.key), record, victim)
                     rows.append(
                         _eviction_row(answer, victim.evicted_at or record.status.started_at)
@@ -82,8 +82,7 @@ def evictions_from(
     # One eviction has an Event on the pod, one on its owner, and one that is kept.
     for event in sorted(view.removals, key=lambda each: (not each.uid, epoch(each.time) or 0)):
         subject = _subject(event.key)
-        owner = event.owner_kind, event.owner_name
-        if subject.namespace == namespace and belongs(subject.name, owner):
+        if subject.namespace == namespace and belongs(subject.name, owners[subject.name]):
             record_name = _RECORD.search(event.message)
             marks = filter(None, (event.uid, record_name and record_name[1]))
             known = {(subject.name, mark) for mark in marks} or {(subject.name, event.message)}
@@ -91,6 +90,19 @@ def evictions_from(
                 rows.append(_eviction_row(_by_event(subject, event, ""), event.time))
             accounted |= known | {(subject.name, event.message)}
     return sorted(rows, key=lambda row: (-(epoch(row.time) or 0), row.pod))
+
+
+def _known_owners(view: View, namespace: str) -> dict[str, set[tuple[str, str]]]:
+    """By a pod's name. A record names a member's gang, and an Event its controller."""
+    owners: dict[str, set[tuple[str, str]]] = defaultdict(set)
+    for record in view.cluster.all(Preemption).values():
+        for victim in record.status.victims:
+            if victim.namespace == namespace and (owner := victim.owned_by):
+                owners[victim.name].add(owner)
+    for event in view.removals:
+        if event.owner_kind and (pod := _subject(event.key)).namespace == namespace:
+            owners[pod.name].add((event.owner_kind, event.owner_name))
+    return owners
 
 
 def with_evictions(answer: Answer, evictions: Sequence[EvictionRow], *, has_pods: bool) -> Answer:
@@ -240,6 +252,8 @@ def _by_preemption(subject: SubjectRow, record: Preemption, victim: RecordedVict
             f"Its budget {victim.budget} refused, and allowDisruptionByPriorityGreaterThanOrEqual "
             "let the preemptor override that."
         )
+    if job := victim.fails_job:
+        answer = answer.noting(f"The plan was expected to fail its Job {job.name} for good.")
     if others := set(victim.policies) - {answer.policy}:
         answer = answer.noting(f"Policy {some(others)} had a say too.")
     return answer

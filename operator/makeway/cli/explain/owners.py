@@ -22,7 +22,7 @@ _KINDS: dict[str, tuple[type[Object], str, str]] = {
     "StatefulSet": (StatefulSet, r"(sts|statefulsets?)(\.apps)?", r"\d+"),
 }
 """By kind: its type, how kubectl spells it, and how the names of its pods end."""
-_CONTROLLERS = (*_KINDS, "ReplicaSet", "DaemonSet")
+_CONTROLLERS = (*_KINDS, "ReplicaSet", "DaemonSet", "Pod")
 
 
 def owner_kind(word: str) -> str:
@@ -34,9 +34,11 @@ def explain_owner(view: View, subject: SubjectRow, explain: Callable[[Pod], Answ
     itself, namespace = (subject.kind, subject.name), subject.namespace
     pod_names = re.compile(f"{re.escape(subject.name)}-{ending}")
 
-    def was_its_pod(name: str, owner: tuple[str, str]) -> bool:
-        # A record names a member's gang in place of its controller, and most Events name neither.
-        return owner == itself or (owner[0] not in _CONTROLLERS and bool(pod_names.fullmatch(name)))
+    def was_its_pod(name: str, owners: set[tuple[str, str]]) -> bool:
+        # The name is the last resort: train-2-x2k4p may be of Job train, or of Job train-2.
+        if any(kind in _CONTROLLERS for kind, _ in owners):
+            return itself in owners
+        return bool(pod_names.fullmatch(name))
 
     pods = [
         pod

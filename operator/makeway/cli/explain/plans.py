@@ -20,6 +20,7 @@ from makeway.model.preemption import Action, Preemption, VictimState
 from makeway.model.reasons import Code
 from makeway.planning.preemption.plan import Decision, Outcome
 
+NOBODY_EVICTED = "makeway evicts nobody for it."
 _SHORTAGES = (Code.DEVICES_BUSY, Code.INSUFFICIENT, Code.PARTIAL_FIT)
 _ENOUGH_IS_FREE = (Code.FRAGMENTED, Code.NOT_MOVABLE, Code.TOO_MANY_MOVES, Code.MOVE_FAILED)
 
@@ -46,7 +47,7 @@ def from_decision(subject: SubjectRow, decision: Decision, members: int = 0) -> 
         room = f"for all {members:,} members" if members > 1 else f"on {where}"
         summary = f"There is room {room}, with no eviction."
     elif decision.outcome == Outcome.BLOCKED:
-        summary = " ".join(("makeway evicts nobody for it.", *_fragmentation(answer)))
+        summary = " ".join((NOBODY_EVICTED, *_fragmentation(answer)))
     elif victims:
         done = _actions(victims, "evicting", "moving").capitalize()
         summary = " ".join((f"{done} makes room on {where}.", *_consequences(victims, nodes)))

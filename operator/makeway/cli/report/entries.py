@@ -52,7 +52,8 @@ def _preemptors(records: Sequence[Preemption], since: float, now: float) -> Iter
         start = max(
             epoch(status.waiting_since) or record.began, counted_until.get(preemptor.uid, 0)
         )
-        still_waits = record.open or status.still_proposed
+        # The first release gave each dry run its end at once, and never closed it.
+        still_waits = record.open or (status.still_proposed and not status.finished_at)
         end = max(start, now if still_waits else epoch(status.finished_at) or start)
         if preemptor.uid:
             counted_until[preemptor.uid] = end
@@ -81,7 +82,7 @@ def _victims(records: Sequence[Preemption], since: float) -> Iterator[ReportEntr
             victim.namespace,
             victim.policy or record.spec.policy,
             _loss(victim, failures.get(_job(victim))),
-            (victim.owner.kind, victim.owner.name) if victim.owner else ("Pod", victim.name),
+            victim.owned_by or ("Pod", victim.name),
             record.name,
             victim.work_lost_seconds is None and not victim.is_move,
         )

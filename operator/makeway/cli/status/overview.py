@@ -19,6 +19,7 @@ from makeway.model.policies.preemption import PreemptionPolicy
 from makeway.model.policies.taint import TaintPolicy
 from makeway.model.preemption import Action, Preemption, RecordedVictim, VictimState
 from makeway.model.workloads import Workload
+from makeway.planning.kueue.taints import may_taint
 from makeway.planning.placement.stranded_devices import DeviceTotals, stranded_devices
 
 
@@ -30,15 +31,17 @@ class NodeRow(Row, frozen=True, kw_only=True):
     memory_percent: int
     pods: int
     hold: str
+    """The value of the hold taint. A node on which it would fail a gang is held without."""
     held_for: tuple[str, ...]
     draining: tuple[str, ...]
-    """Its taints that a TaintPolicy drains for."""
+    """Its taints and conditions that a TaintPolicy drains for."""
     device_groups: tuple[DeviceGroup, ...]
 
     @property
     def eventful(self) -> bool:
         tainted = any(group.tainted for group in self.device_groups)
-        return bool(self.hold or self.draining or tainted or self.cordoned or not self.ready)
+        held = self.hold or self.held_for
+        return bool(held or self.draining or tainted or self.cordoned or not self.ready)
 
 
 class WaiterRow(Row, frozen=True, kw_only=True):
@@ -180,11 +183,16 @@ def _node_row(view: View, state: NodeState) -> NodeRow:
     cluster, node = view.cluster, state.node
     hold = node.taint(view.settings.hold_taint_key)
     records = cluster.indexed(Preemption, ("holds", node.name)).values()
-    drained = {
+    held = hold or (records and not may_taint(cluster, node.name, view.settings))
+    taints = {taint.key for taint in node.taints if taint.blocks}
+    draining = {
         key
-        for policy in cluster.all(TaintPolicy).values()
-        if policy.spec.mode == "Enforce"
-        for key in policy.spec.drain_taints
+        for spec in (policy.spec for policy in cluster.all(TaintPolicy).values())
+        if spec.mode == "Enforce"
+        for key in (
+            *(taints & {*spec.drain_taints}),
+            *({*node.conditions} & {*spec.drain_conditions}),
+        )
     }
     return NodeRow(
         name=node.name,
@@ -194,8 +202,8 @@ def _node_row(view: View, state: NodeState) -> NodeRow:
         memory_percent=_percent(state, "memory"),
         pods=len(state.pods),
         hold=(hold.value or hold.key) if hold else "",
-        held_for=tuple(sorted(record.spec.preemptor.key for record in records)) if hold else (),
-        draining=tuple(sorted({t.key for t in node.taints if t.blocks} & drained)),
+        held_for=tuple(sorted(record.spec.preemptor.key for record in records)) if held else (),
+        draining=tuple(sorted(draining)),
         device_groups=(*dra_groups(cluster, node.name), *extended_groups(cluster, state)),
     )
 

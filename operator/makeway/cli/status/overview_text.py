@@ -10,6 +10,7 @@ from rich.text import Text
 from makeway.cli.drawing import plain, table
 from makeway.cli.explain.answer import SubjectRow
 from makeway.cli.explain.answer_text import OUTCOME_STYLES
+from makeway.cli.explain.plans import NOBODY_EVICTED
 from makeway.cli.output import counted, some
 from makeway.cli.status.devices import DeviceGroup, Holder, TaintedDevice
 from makeway.cli.status.overview import NodeRow, OpenPreemption, Overview, WaiterRow
@@ -193,7 +194,8 @@ def _node_state(node: NodeRow) -> Text:
     if node.cordoned:
         states.append(plain("cordoned", "yellow"))
     if node.held_for:
-        states.append(plain(f"held for {', '.join(node.held_for)}", "bold yellow"))
+        how = "" if node.hold else " (with no taint)"
+        states.append(plain(f"held for {', '.join(node.held_for)}{how}", "bold yellow"))
     elif node.hold:
         states.append(plain("held, by no open Preemption", "bold red"))
     if node.draining:
@@ -219,7 +221,7 @@ def _move_cells(record: OpenPreemption) -> Iterator[Cells]:
 
 def _waiter_cells(waiter: WaiterRow) -> Cells:
     why = waiter.summary
-    if waiter.outcome == "Blocked" and waiter.reasons:
+    if why.startswith(NOBODY_EVICTED) and waiter.reasons:  # any other summary matters more
         first, others = waiter.reasons[0], len(waiter.reasons) - 1
         why = first.message + (f" ({counted(first.nodes, 'node')})" if first.nodes else "")
         why += f", and {counted(others, 'more reason')}" if others else ""
