@@ -3,7 +3,8 @@
 from itertools import count
 
 from makeway.model import keys
-from tests.unit.virtual.cluster import HIGH
+from makeway.model.units import format_time
+from tests.unit.virtual.cluster import HIGH, STOP_SECONDS
 
 INDEX = "apps.kubernetes.io/pod-index"
 GROUP = "example.com/group"
@@ -19,7 +20,7 @@ class Owner:
         self._serial = count()
         owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": name, "uid": f"uid-{name}"}
         self._labels = {"app": name, keys.WORKLOAD_LABEL if gated else GROUP: name}
-        self._options = {
+        self.options = {
             "schedulingGates": [{"name": keys.WORKLOAD_GATE}] * gated,
             "metadata": {"ownerReferences": [{**owner, "controller": True}]},
             "priority": priority,
@@ -50,11 +51,16 @@ class Owner:
                 self.virtual.delete(pod)
         self.sync()
 
+    def stop(self, pod, *, grace, takes):
+        """The pod is deleted, and goes after `takes` seconds."""
+        gone_by = {"deletionTimestamp": format_time(self.virtual.now + grace)}
+        self.virtual.patch(pod, metadata={**gone_by, "annotations": {STOP_SECONDS: str(takes)}})
+
     def sync(self):
         have = {_index(pod) for pod in self.pods() if self.waits_for_stop or not pod.terminating}
         for index in sorted(set(range(self.replicas)) - have):
             name, labels = f"{self.name}-{index}-{next(self._serial)}", {INDEX: str(index)}
-            self.virtual.pod(name, labels={**self._labels, **labels}, **self._options)
+            self.virtual.pod(name, labels={**self._labels, **labels}, **self.options)
 
     def _changed(self, plural, obj, event):
         gone = event == "DELETED" or obj["metadata"].get("deletionTimestamp")

@@ -4,7 +4,7 @@ import pytest
 
 from makeway.cli.doctor.gangs import check_gangs
 from makeway.kube import metrics
-from makeway.model.units import format_time
+from makeway.model import keys
 from makeway.planning.recovery.shortfall import stuck_gangs
 from tests.unit.controllers.gang_owner import (
     GROUP,
@@ -14,7 +14,7 @@ from tests.unit.controllers.gang_owner import (
     taint_policy,
     take_place,
 )
-from tests.unit.virtual.cluster import HIGH, LOW, STOP_SECONDS
+from tests.unit.virtual.cluster import HIGH, LOW
 
 MAX_HOLD = 80
 GPU = "example.com/gpu"
@@ -236,9 +236,8 @@ def test_a_pod_whose_stop_is_never_confirmed_is_named(virtual, train, with_taint
     if with_taint_policy:
         taint_policy(virtual)
     dead, healthy = train.on("a"), train.on("b")
-    gone_by = {"deletionTimestamp": format_time(virtual.now + 30)}
 
-    virtual.patch(dead, metadata={**gone_by, "annotations": {STOP_SECONDS: "1e9"}})
+    train.stop(dead, grace=30, takes=1e9)
 
     virtual.run(50)
     assert (virtual.evicted(), virtual.events("train", "Stuck")) == ([], "")
@@ -252,12 +251,49 @@ def test_a_pod_whose_stop_is_never_confirmed_is_named(virtual, train, with_taint
     virtual.until(lambda: len(train.running()) == 2)
 
 
+@pytest.mark.parametrize("node_is_dead", [True, False])
+def test_only_on_a_dead_node_does_a_late_pod_stop_the_gang_early(virtual, train, node_is_dead):
+    train.waits_for_stop = True
+    taint_policy(virtual)
+    late, healthy = train.on("a"), train.on("b")
+    if node_is_dead:
+        unknown = [{"type": "Ready", "status": "Unknown"}]
+        virtual.patch(virtual.get("Node", "a"), status={"conditions": unknown})
+
+    train.stop(late, grace=5, takes=60)
+
+    virtual.run(100)
+    assert virtual.evicted() == [healthy.name] * node_is_dead
+    assert node_is_dead or late.name in virtual.events("train", "Stuck")
+
+
+@pytest.mark.parametrize("spare_runs", [LOW, HIGH])
+def test_a_member_that_the_scheduler_preempts_leaves_it_the_nominated_room(
+    virtual, train, spare_runs
+):
+    spare(virtual, runs=spare_runs)
+    virtual.policy()
+    taint_policy(virtual)
+    healthy = train.on("b")
+
+    train.stop(train.on("a"), grace=30, takes=20)
+    higher = virtual.pod("higher", priority=HIGH + 1, nodeSelector={keys.HOSTNAME: "a"})
+    virtual.patch(higher, status={"nominatedNodeName": "a"})
+
+    virtual.run(60)
+    assert virtual.get("Pod", "higher").node == "a"
+    whole, stopped = (["b", "c"], ["batch"]), ([], [healthy.name])
+    assert (train.nodes(), virtual.evicted()) == (whole if spare_runs == LOW else stopped)
+
+
 def test_a_member_that_nobody_replaces_stops_the_gang_after_max_hold(virtual, train):
     taint_policy(virtual)
 
     train.scale(1)
 
-    virtual.run(MAX_HOLD - 5)
+    virtual.run(45)
+    assert "only 1 of the 2 pods" in condition(virtual, train, "Stuck")["message"]
+    virtual.run(MAX_HOLD - 50)
     assert virtual.evicted() == []
     virtual.until(lambda: not train.running())
 

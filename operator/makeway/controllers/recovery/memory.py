@@ -7,7 +7,7 @@ from makeway.controllers.runtime import Runtime
 from makeway.model.cluster import Cluster
 from makeway.model.gangs.gang import Gang
 from makeway.model.policies.taint import Recovery, TaintPolicy
-from makeway.planning.gangs.minimum import members_short
+from makeway.planning.gangs.minimum import awaits_new_pod, members_short
 from makeway.planning.gangs.unfilled_slots import workload_owner
 from makeway.planning.recovery.device_faults import HeldDevice, device_losses, devices_held
 from makeway.planning.recovery.node_failures import (
@@ -35,6 +35,8 @@ class Memory:
     """By UID, those of its members, and of the members that left: their claims go with them."""
     short_since: float | None = None
     """Since when it has had fewer members on nodes than it needs."""
+    no_pod_since: float | None = None
+    """Since when it has lacked a pod that nothing keeps its owner from creating."""
     plans_in_vain: int = 0
 
     def observe(self, cluster: Cluster, gang: Gang, now: float) -> None:
@@ -55,10 +57,11 @@ class Memory:
             self.short_since, self.plans_in_vain = None, 0
         elif self.short_since is None:
             self.short_since = now
+        self.no_pod_since = (self.no_pod_since or now) if awaits_new_pod(gang) else None
 
     def forget(self) -> None:
         self.deadlines, self.history, self.devices = {}, MemberHistory(), {}
-        self.short_since, self.plans_in_vain = None, 0
+        self.short_since, self.no_pod_since, self.plans_in_vain = None, None, 0
 
     def losses(
         self, runtime: Runtime, gang: Gang, policy: TaintPolicy | None, entry: Recovery | None

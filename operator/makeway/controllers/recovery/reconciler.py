@@ -33,10 +33,11 @@ from makeway.kube.client.http import StatusError
 from makeway.model.backoff import backoff_after
 from makeway.model.gangs.gang import Gang, GangAdapter
 from makeway.model.gangs.registry import current_gang
-from makeway.model.meta import find_condition
+from makeway.model.meta import epoch, find_condition
 from makeway.model.policies.taint import LostNode, Recovery, TaintPolicy
 from makeway.model.units import to_datetime
 from makeway.model.workloads import EVICTED, STUCK, UnhealthyNode, Workload
+from makeway.planning.gangs.minimum import runs_without
 from makeway.planning.recovery.node_failures import Loss, policy_for
 from makeway.planning.recovery.planner import RecoveryStep, StepKind, describe_losses, plan_recovery
 from makeway.planning.recovery.shortfall import STUCK_AFTER, Stuck
@@ -50,6 +51,7 @@ _COSTLY = 0.1
 _LONGEST_REST = 120.0
 _LISTED_FOR = 600.0
 """How long after its eviction a gang that has recovered stays in the policy's status."""
+_CLOCK_SKEW = 5.0
 _LIMIT, _REFUSED = "Limit", "Refused"
 
 _Eviction = tuple[Gang, TaintPolicy, RecoveryStep, Sequence[Loss]]
@@ -192,7 +194,12 @@ class RecoveryReconciler:
         if not lost:
             bound = [pod for pod in gang.members if pod.node]
             runs = bool(bound) and all(pod.phase == "Running" for pod in bound)
-            whole = runs and self._memory.short_since is None
+            # One that has only shrunk runs on, which does not show that the eviction helped.
+            entry = self.entries.get(policy.name)
+            evicted_at = (epoch(entry.evicted_at) if entry else None) or 0
+            renewed = any(pod.created >= evicted_at - _CLOCK_SKEW for pod in bound)
+            elastic = any(pod_set.min_count is not None for pod_set in gang.sets)
+            whole = runs and self._memory.short_since is None and (renewed or not elastic)
             await self._close_entry(policy.name, keep=True, whole=whole)
             return None
         acts = policy.spec.mode == "Enforce" and not runtime.settings.dry_run
@@ -276,10 +283,16 @@ class RecoveryReconciler:
         runtime, entry = self._runtime, self.entries[policy.name]
 
         async def wanted() -> bool:
-            return self._holds(gang, policy, lost)
+            if not step.surplus:
+                return self._holds(gang, policy, lost)
+            latest = current_gang(runtime.cluster, gang.source)
+            spare = latest is not None and runs_without(latest, step.surplus)
+            return spare and self._holds(gang, policy, lost)
 
-        group = EvictionGroup(gang.pods_to_evict, _words(policy, step.message), gang)
-        request = EvictionRequest(Cause.NODE_LOST, [group], wanted)
+        message = _words(policy, step.message)
+        groups = [EvictionGroup((pod,), message) for pod in step.surplus]
+        groups = groups or [EvictionGroup(gang.pods_to_evict, message, gang)]
+        request = EvictionRequest(Cause.NODE_LOST, groups, wanted)
         await runtime.executor.evict(request)
         if not gang.admitted_by_makeway and any(r.removed for r in request.results.values()):
             at = to_datetime(runtime.clock.now())

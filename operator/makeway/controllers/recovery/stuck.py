@@ -12,7 +12,13 @@ from makeway.planning.gangs.minimum import has_minimum
 from makeway.planning.recovery.node_failures import Fault, Loss
 from makeway.planning.recovery.planner import StepKind, describe_losses
 from makeway.planning.recovery.preempting import is_preempting
-from makeway.planning.recovery.shortfall import Stuck, is_under_way, stuck_foreign, stuck_on
+from makeway.planning.recovery.shortfall import (
+    Stuck,
+    is_under_way,
+    missing_pod,
+    stuck_foreign,
+    stuck_on,
+)
 from makeway.planning.snapshot import Snapshot
 
 
@@ -24,7 +30,9 @@ def find_stuck(
         return None
     if is_under_way(entry) or is_preempting(snapshot.cluster, gang):
         return None
-    if not gang.admitted_by_makeway and (stuck := stuck_foreign(snapshot, gang, entry)):
+    done = memory.history.done and not (memory.history.departures or has_minimum(gang))
+    since = None if done else memory.no_pod_since
+    if not gang.admitted_by_makeway and (stuck := stuck_foreign(snapshot, gang, entry, since)):
         return stuck
     reason = "NoRoom" if has_minimum(gang) else "MemberMissing"
     hopeless = any(loss.fault in (Fault.NO_ROOM, Fault.NO_POD) for loss in lost)
@@ -34,10 +42,11 @@ def find_stuck(
         if hopeless:
             cause = f"{describe_losses(lost)}; no enforced TaintPolicy matches, to stop it whole"
             return stuck_on(snapshot, gang, reason, cause)
+        if cause := missing_pod(snapshot, gang, since):
+            return stuck_on(snapshot, gang, "MemberMissing", cause)
     # Whatever else it waits for, it has now waited too long. A restart takes up where it was.
     conditions = gang.source.status.conditions if isinstance(gang.source, Workload) else ()
     overdue = snapshot.now >= memory.short_since + snapshot.settings.max_hold
-    done = memory.history.done and not (memory.history.departures or has_minimum(gang))
     if done or not (overdue or (is_true(conditions, STUCK) and not has_minimum(gang))):
         return None
     ready = find_condition(conditions, PODS_READY)

@@ -1,6 +1,6 @@
 """The members that a gang cannot run without, as against those that it may grow by."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -16,6 +16,22 @@ def has_minimum(gang: Gang) -> bool:
 def members_short(gang: Gang) -> int:
     """How many more members have to be on nodes for it to do any work."""
     return sum(max(s.minimum - sum(bool(p.node) for p in s.members), 0) for s in gang.sets)
+
+
+def runs_without(gang: Gang, pods: Iterable[Pod]) -> bool:
+    """Whether it is elastic, and each pod set has its minimum on nodes once these have gone."""
+    gone = {pod.uid for pod in pods}
+    return any(s.min_count is not None for s in gang.sets) and all(
+        sum(bool(pod.node) and pod.uid not in gone for pod in s.members) >= s.minimum
+        for s in gang.sets
+    )
+
+
+def awaits_new_pod(gang: Gang) -> bool:
+    """Whether a pod set has too few pods, and none is stopping that its owner may wait for."""
+    return any(
+        len(s.members) < s.minimum and not any(pod.occupies for pod in s.former) for s in gang.sets
+    )
 
 
 def places_short(pod_set: GangSet) -> int:

@@ -21,7 +21,7 @@ from makeway.model.reservations import Reservation, announced_times
 from makeway.model.units import format_time, parse_duration
 from makeway.planning.gangs.admission import step_limit_for
 from makeway.planning.gangs.assignment import assign_first_fit
-from makeway.planning.gangs.minimum import members_short
+from makeway.planning.gangs.minimum import members_short, runs_without
 from makeway.planning.gangs.reassignment import (
     PlaceChange,
     describe_moves,
@@ -40,6 +40,7 @@ _ADMITTER_HEAD_START = 10.0
 _ADMITTER_NOT_READY_WAIT = 30.0  # Kueue lets a node be not ready this long before it swaps
 _BENEFIT_OF_DOUBT = 30.0  # for a replacement whose fit cannot be predicted
 _SETTLING = 1.0
+_SCHEDULER_FIRST = "its scheduler may yet make room"
 
 
 class StepKind(StrEnum):
@@ -66,6 +67,8 @@ class RecoveryStep(msgspec.Struct, frozen=True):
     noticed: tuple[Pod, ...] = ()
     """The pods that a drain is going to evict."""
     evict_at: float | None = None
+    surplus: tuple[Pod, ...] = ()
+    """The members that an eviction takes, if the gang runs on without them."""
 
 
 _WHOLE = RecoveryStep(StepKind.EVICT, "the Workload is evicted whole")
@@ -90,10 +93,12 @@ def plan_recovery(
 
     failed = [loss for loss in due if not loss.drain]
     drained = [loss for loss in due if loss.drain]
+    if drained and _can_spare(gang, failed):
+        failed = []  # nothing is to be done about them, and the drain must not wait for that
     if any(loss.fault == Fault.NO_POD for loss in failed):
         step = _stop_for_good(snapshot, gang, journal)
     elif not failed:
-        step = _drain(snapshot, gang, policy, drained, journal, earlier)
+        step = _drain(snapshot, gang, policy, drained, journal, earlier, _can_spare(gang, due))
     elif not gang.admitted_by_makeway:
         step = _recover_foreign(snapshot, gang, policy, failed, journal)
     else:
@@ -108,6 +113,16 @@ def plan_recovery(
 
 def describe_losses(lost: Sequence[Loss]) -> str:
     return some_of({loss.description for loss in lost}, 3)
+
+
+def _members(lost: Sequence[Loss]) -> tuple[Pod, ...]:
+    """Those that are still in their places."""
+    return tuple(loss.place.pod for loss in lost if loss.place.pod and not loss.departure)
+
+
+def _can_spare(gang: Gang, lost: Sequence[Loss]) -> bool:
+    """Whether a gang that nobody admits keeps its minimum without the lost members."""
+    return gang.adapter.open_membership and runs_without(gang, _members(lost))
 
 
 def _recover_own(
@@ -190,8 +205,8 @@ def _describe(action: StepKind, moves: Sequence[PlaceChange]) -> str:
 def _if_allowed(snapshot: Snapshot, gang: Gang, eviction: RecoveryStep) -> RecoveryStep:
     if snapshot.cluster.paused:
         return replace(eviction, action=StepKind.PAUSED, message="makeway is paused")
-    budgets = budgets_for(snapshot, gang.pods_to_evict)
-    if refusal := budgets.refusal(owing(budgets, gang)):
+    budgets = budgets_for(snapshot, eviction.surplus or gang.pods_to_evict)
+    if refusal := budgets.refusal(eviction.surplus or owing(budgets, gang)):
         message = f"the Workload cannot be evicted: {refusal.message()}"
         return replace(eviction, action=StepKind.BUDGET, message=message)
     return eviction
@@ -204,15 +219,21 @@ def _drain(
     lost: Sequence[Loss],
     journal: Recovery,
     earlier: Reservation | None,
+    runs_on: bool,
 ) -> RecoveryStep:
     if snapshot.cluster.paused:
         return RecoveryStep(StepKind.PAUSED, "makeway is paused")
     if not gang.admitted_by_makeway and (wait := _admitter_goes_first(snapshot, gang, journal)):
         return wait
-    step = _swap_or_evict(snapshot, gang, policy, lost, earlier)
+    if runs_on:
+        message = "its members there are evicted, which leaves it its minimum"
+        step = RecoveryStep(StepKind.EVICT, message, surplus=_members(lost))
+    else:
+        step = _swap_or_evict(snapshot, gang, policy, lost, earlier)
     if step.action == StepKind.WAIT:
         return step
-    going = tuple(m.place.pod for m in step.moves if m.place.pod) or gang.pods_to_evict
+    moved = tuple(move.place.pod for move in step.moves if move.place.pod)
+    going = moved or step.surplus or gang.pods_to_evict
     if notice := parse_duration(policy.spec.notice):
         evict_at = _epoch(journal)
         if evict_at is None or not {pod.uid for pod in going} <= set(journal.noticed):
@@ -253,7 +274,7 @@ def _recover_foreign(
 ) -> RecoveryStep:
     """For a gang that another controller admits, and may repair by itself."""
     hardware = any(loss.of_hardware for loss in lost)
-    if all(loss.departure for loss in lost) and not members_short(gang):
+    if _can_spare(gang, lost) or not (_members(lost) or members_short(gang)):
         return RecoveryStep(StepKind.WAIT, "it still has its minimum")
     if wait := _admitter_goes_first(snapshot, gang, journal):
         return wait
@@ -262,7 +283,7 @@ def _recover_foreign(
             return RecoveryStep(StepKind.GIVE_UP, "evicting it whole has not helped")
         until = max(node.since.timestamp() for node in journal.nodes) + _ADMITTER_HEAD_START
         if snapshot.now < until:
-            return RecoveryStep(StepKind.WAIT, "its scheduler may yet make room", wake_at=until)
+            return RecoveryStep(StepKind.WAIT, _SCHEDULER_FIRST, wake_at=until)
     if gang.assignment:
         slow = any(loss.cause == NOT_READY for loss in lost)
         since = max(gang.admitted_at or 0, *(node.since.timestamp() for node in journal.nodes))
@@ -280,12 +301,21 @@ def _recover_foreign(
         since = max(gang.admitted_at or 0, min(node.since.timestamp() for node in journal.nodes))
         if foreign_prospect(snapshot, gang, since).possible:
             return RecoveryStep(StepKind.PREEMPT, "a replacement gets its room by preemption")
+        if snapshot.now < (until := _other_scheduler_until(snapshot, gang)):
+            return RecoveryStep(StepKind.WAIT, _SCHEDULER_FIRST, wake_at=until)
         step = RecoveryStep(
             StepKind.EVICT, "a replacement cannot be scheduled, so it is evicted whole"
         )
     else:
         return RecoveryStep(StepKind.WAIT, "a replacement may yet be scheduled")
     return _if_allowed(snapshot, gang, step)
+
+
+def _other_scheduler_until(snapshot: Snapshot, gang: Gang) -> float:
+    """A scheduler that makeway cannot predict may preempt in a later cycle than it refuses in."""
+    known = snapshot.settings.scheduler_names
+    refused = (p.unschedulable_since for p in gang.members if p.needs.scheduler not in known)
+    return min(filter(None, refused), default=-math.inf) + _ADMITTER_HEAD_START
 
 
 def _stop_for_good(snapshot: Snapshot, gang: Gang, journal: Recovery) -> RecoveryStep:

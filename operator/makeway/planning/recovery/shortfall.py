@@ -6,19 +6,20 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from makeway.model.gangs.gang import Gang, Place
+from makeway.model.gangs.members import job_of
 from makeway.model.gangs.registry import ADAPTERS
 from makeway.model.meta import find_condition
 from makeway.model.pod import Pod
 from makeway.model.policies.taint import Recovery, TaintPolicy
 from makeway.model.workloads import CANNOT_BIND, PODS_READY, STUCK, Workload
-from makeway.planning.gangs.minimum import members_short
+from makeway.planning.gangs.minimum import awaits_new_pod, members_short
 from makeway.planning.preemption.victims.work_lost import DEVICE, work_of
-from makeway.planning.recovery.node_failures import Departure, Fault, Loss
+from makeway.planning.recovery.node_failures import Departure, Fault, Loss, tolerated_for
 from makeway.planning.recovery.preempting import is_preempting
 from makeway.planning.snapshot import Snapshot
 
 STUCK_AFTER = 30.0
-"""How long the scheduler may refuse a member of a gang that makeway does not admit."""
+"""How long the scheduler may refuse a member, or its owner may take to create one."""
 _UNDER_WAY = frozenset({"Delay", "Notice", "KueueSwaps", "Swap", "Preempt", "Evict"})
 
 
@@ -47,6 +48,9 @@ def shortfalls(
         )
         if pod and pod.gone_by is not None and pod.occupies:
             due, cause = pod.gone_by + snapshot.settings.release_margin, _unconfirmed(pod)
+            node = snapshot.cluster.nodes.get(pod.node)
+            if node and node.ready and tolerated_for(node.taints, pod) == math.inf:
+                due = max(due, short_since + snapshot.settings.max_hold)  # its kubelet may be slow
         else:
             due = short_since + snapshot.settings.max_hold
             cause = f"no pod has replaced {name} within --max-hold"
@@ -72,7 +76,27 @@ def is_under_way(entry: Recovery | None) -> bool:
     return entry is not None and not entry.dry_run and entry.reason in _UNDER_WAY
 
 
-def stuck_foreign(snapshot: Snapshot, gang: Gang, entry: Recovery | None) -> Stuck | None:
+def missing_pod(snapshot: Snapshot, gang: Gang, since: float | None) -> str:
+    """Why it has too few pods, once that is more than a restart. It has awaited one `since`."""
+    for pod_set in gang.sets:
+        late = next((p for p in pod_set.former if p.occupies and snapshot.overdue(p)), None)
+        if late and len(pod_set.members) < pod_set.minimum:
+            return _unconfirmed(late)
+    if since is None or not (gang.members and awaits_new_pod(gang)):
+        return ""
+    # A leader's workers may be created only once it is ready.
+    leader_starts = len(gang.members) == 1 and not gang.members[0].ready
+    patience = snapshot.settings.max_hold if leader_starts else STUCK_AFTER
+    if snapshot.now < max(since, *(pod.created for pod in gang.members)) + patience:
+        return ""
+    exist = sum(min(len(s.members), s.minimum) for s in gang.sets)
+    needed = sum(s.minimum for s in gang.sets)
+    return f"only {exist} of the {needed} pods that it needs exist, and no more are being created"
+
+
+def stuck_foreign(
+    snapshot: Snapshot, gang: Gang, entry: Recovery | None, no_pod_since: float | None
+) -> Stuck | None:
     """For a gang that makeway does not admit. `entry` is that of its enforced TaintPolicy."""
     running = gang.active and gang.admitted_at is not None and not gang.evicting
     if not (running and members_short(gang) and any(pod.node for pod in gang.members)):
@@ -80,10 +104,8 @@ def stuck_foreign(snapshot: Snapshot, gang: Gang, entry: Recovery | None) -> Stu
     if is_under_way(entry) or gang.replacing_nodes or is_preempting(snapshot.cluster, gang):
         return None
     then = f"; {entry.message}" if entry and entry.message else ""
-    for pod_set in gang.sets:
-        late = next((p for p in pod_set.former if p.occupies and snapshot.overdue(p)), None)
-        if late and len(pod_set.members) < pod_set.minimum:
-            return stuck_on(snapshot, gang, "MemberMissing", _unconfirmed(late) + then)
+    if cause := missing_pod(snapshot, gang, no_pod_since):
+        return stuck_on(snapshot, gang, "MemberMissing", cause + then)
     for pod in gang.members:
         refused_for = snapshot.now - (pod.unschedulable_since or math.inf)
         if refused_for >= STUCK_AFTER and not pod.nominated_node:
@@ -101,7 +123,10 @@ def stuck_state(snapshot: Snapshot, gang: Gang) -> Stuck | None:
         return msgspec.structs.replace(stuck, message=condition.message or "")
     entries = (e for p in snapshot.cluster.all(TaintPolicy).values() for e in p.status.workloads)
     entry = next((e for e in entries if e.uid == gang.source.uid and not e.dry_run), None)
-    return stuck_foreign(snapshot, gang, entry)
+    # Nothing records when a pod was deleted. One that had succeeded may have been collected.
+    jobs = filter(None, (job_of(snapshot.cluster, pod) for pod in gang.members))
+    some_done = any(job.status.succeeded for job in jobs)
+    return stuck_foreign(snapshot, gang, entry, None if some_done else gang.admitted_at)
 
 
 def stuck_gangs(snapshot: Snapshot) -> list[tuple[Gang, Stuck]]:
