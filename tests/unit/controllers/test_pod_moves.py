@@ -10,6 +10,8 @@ from tests.unit.virtual.api_server import denial
 from tests.unit.virtual.cluster import HIGH, LOW
 
 HASH = "pod-template-hash"
+RECREATE = {"type": "Recreate"}
+QUOTA_EXCEEDED = {"type": "ReplicaFailure", "status": "True", "message": "exceeded quota: gpus"}
 
 
 class App:
@@ -59,7 +61,11 @@ class App:
         metadata = _owned_by(self.replica_set)
         return self.virtual.pod(name, cpu=self.cpu, labels=labels, metadata=metadata, **options)
 
-    def _changed(self, plural, *_):
+    def _changed(self, plural, obj=None, _event=None):
+        bound = plural == "pods" and obj and obj["spec"].get("nodeName")
+        name = obj["metadata"]["name"] if bound else ""
+        if name.startswith(f"{self.name}-") and name not in self._seen:
+            self.virtual.loop.call_soon(self._sync)  # the virtual kubelet has made it Ready at once
         if plural in ("pods", "replicasets"):
             self._due = self._due or self.virtual.loop.call_later(0.03, self._sync)
 
@@ -211,10 +217,79 @@ def test_a_replica_set_that_cannot_create_the_pod_fails_the_move_at_once(cluster
     cluster.start()
     cluster.pod("big", cpu=4)
     cluster.until(app.detached)
-    failure = {"type": "ReplicaFailure", "status": "True", "message": "exceeded quota: gpus"}
-    cluster.patch(app.replica_set, status={"conditions": [failure]})
+    cluster.patch(app.replica_set, status={"conditions": [QUOTA_EXCEEDED]})
     cluster.record("Abandoned", within=5)
     assert_undone(cluster, app, "cannot be created: exceeded quota: gpus")
+
+
+@pytest.mark.parametrize("comes_free", [True, False])
+def test_a_restart_waits_for_the_quota_that_the_old_pod_keeps(cluster, comes_free):
+    app = App(cluster, "z", "z", spare=1, strategy=RECREATE)
+    app.creates = False
+    allow_moves(cluster, evictFirst=True, readyTimeout="2m")
+    cluster.start()
+    cluster.pod("big", cpu=4)
+    cluster.until(cluster.evicted)
+    cluster.patch(app.replica_set, status={"conditions": [QUOTA_EXCEEDED]})
+    cluster.run(70)
+    assert cluster.holds() == ["z"] and not cluster.records("Abandoned")
+    if comes_free:
+        app.creates = True
+        cluster.patch(app.replica_set, status={"conditions": []})
+        assert cluster.record("Succeeded")["moves"] == 2
+    else:
+        assert "cannot be created: exceeded quota" in cluster.record("Abandoned")["message"]
+        assert cluster.evicted() == ["web-0"]
+
+
+def test_a_victim_waits_for_the_budget_that_a_restart_has_borrowed(cluster):
+    cluster.delete(cluster.get("Node", "a"))
+    app = App(cluster, "z", "z", cpu=2, spare=1, startup=200, strategy=RECREATE)
+    cluster.policy()
+    allow_moves(cluster, evictFirst=True)
+    cluster.start()
+    cluster.urgent(cpu=4)
+    record = cluster.record("Succeeded", within=400)
+    assert (record["moves"], record["evictions"], len(cluster.records())) == (1, 1, 1)
+    assert app.fewest_ready == 1
+
+
+def test_without_the_webhook_no_restart_takes_the_target_of_another(virtual):
+    for name, cpu in {"a": 2, "b": 1, "z": 3}.items():
+        virtual.node(name, cpu=cpu)
+    small = App(virtual, "z", name="small", spare=1, strategy=RECREATE)
+    large = App(virtual, "z", name="large", cpu=2, spare=1, strategy=RECREATE)
+    large.creates = False
+    allow_moves(virtual, evictFirst=True)
+    virtual.start()
+    virtual.pod("big", cpu=3)
+    virtual.run(5)
+    large.creates = True
+    virtual.patch(large.replica_set, status={"replicas": 0})
+    virtual.record("Succeeded")
+    assert (large.places(), small.places()) == ({"large-1": "a"}, {"small-1": "b"})
+
+
+@pytest.mark.parametrize("ends", ["Pod", "Job"])
+def test_a_restart_is_over_when_its_job_needs_no_ready_pod(cluster, ends):
+    job = cluster.create("Job", "work", spec={"completions": 3})
+    owned = _owned_by(job)
+    owned["ownerReferences"][0]["apiVersion"] = "batch/v1"
+    cluster.pod("work-0", on="z", cpu=2, metadata=owned)
+    App(cluster, "z", spare=1, strategy=RECREATE)
+    allow_moves(cluster, evictFirst=True)
+    cluster.start()
+    cluster.pod("big", cpu=4)
+    assert cluster.until(cluster.evicted) == ["work-0"]
+    if ends == "Job":
+        cluster.patch(job, status={"conditions": [{"type": "Complete", "status": "True"}]})
+    else:
+        cluster.scheduling = False
+        replacement = cluster.pod("work-1", cpu=2, metadata=owned)
+        cluster.run(1)
+        cluster.patch(replacement, spec={"nodeName": "b"}, status={"phase": "Succeeded"})
+        cluster.scheduling = True
+    assert cluster.record("Succeeded")["moves"] == 2
 
 
 INTERRUPTIONS = {
@@ -327,6 +402,21 @@ def test_a_detached_pod_whose_record_has_gone_is_put_back(cluster):
     cluster.delete(cluster.get("Pod", "big"))
     cluster.start()
     cluster.until(lambda: app.places() == {"web-0": "z"} and not app.detached())
+
+
+def test_a_detached_pod_whose_replica_set_has_gone_is_left_to_the_garbage_collector(cluster):
+    app = begin(cluster, startup=10_000)
+    cluster.kill()
+    cluster.server.listeners.remove(app._changed)
+    cluster.run(1)
+    cluster.delete(app.replica_set)
+    owners = cluster.get("Pod", "web-0").at("metadata.ownerReferences")
+    cluster.patch(cluster.get("Pod", "web-0"), metadata={"ownerReferences": owners[1:]})
+    cluster.start()
+    cluster.until(lambda: not app.detached())
+    pod = cluster.get("Pod", "web-0")
+    assert [owner["uid"] for owner in pod.at("metadata.ownerReferences")] == [app.replica_set.uid]
+    assert not any(name.startswith(keys.GROUP) for name in pod.annotations)
 
 
 @pytest.mark.parametrize("strategy", ["RollingUpdate", "Recreate"])

@@ -106,6 +106,7 @@ class PreemptionReconciler:
         self._reserve_room()
         if preemptor.admitted:
             record.status = records.with_victims(record.status, records.spared)
+            await self._mover.put_back(record.status.victims)
             return Go.WAIT
         if record.status.stalled_at:
             pause = self._replanner.next_plan_at - self._runtime.clock.now()

@@ -117,7 +117,7 @@ class Mover:
 
     async def _begin(self) -> Next:
         runtime, record, snapshot = self._runtime, self._record, self._record.snapshot()
-        batch = progress.next_batch(snapshot, record.status)
+        batch = progress.next_batch(snapshot, record.status, steered=bool(runtime.sees_new_pods))
         if not batch.victims:
             self._blocked_since = None if batch.passes else self._blocked_since or snapshot.now
             if self._blocked_since and snapshot.now >= self._blocked_since + _STATUS_LAG:

@@ -13,6 +13,8 @@ from makeway.model.deployments import POD_TEMPLATE_HASH, Deployment
 from makeway.model.pod import Pod
 
 _DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
+_DETACHED_FROM = f"{keys.GROUP}/detached-from"
+"""NAME/UID of the ReplicaSet. The garbage collector drops the reference to one that has gone."""
 
 Metadata = dict[str, Any]
 
@@ -24,23 +26,39 @@ async def detach(api: Api, pod: Pod, deployment: Deployment) -> None:
     def change(metadata: Metadata) -> Metadata | None:
         owners = [{**each, "controller": False} for each in metadata.get("ownerReferences", ())]
         owners = [each for each in owners if each["uid"] != deployment.uid]
+        origin = next((f"{o['name']}/{o['uid']}" for o in owners if _is_replica_set(o)), None)
         labels = _renamed(metadata, POD_TEMPLATE_HASH, keys.MOVING)
-        return labels and {**labels, "ownerReferences": [*owners, {**owner, "uid": deployment.uid}]}
+        return labels and {
+            **labels,
+            "annotations": {_DETACHED_FROM: origin},
+            "ownerReferences": [*owners, {**owner, "uid": deployment.uid}],
+        }
 
     await _edit(api, pod, change)
 
 
 async def reattach(api: Api, pod: Pod, replacement: Pod | None = None) -> None:
-    """The ReplicaSet adopts it, and deletes the pod that it then has too many."""
+    """The ReplicaSet adopts it, and deletes the pod that it then has too many.
+
+    If the ReplicaSet has gone, the pod names it as its owner again, and so follows its siblings.
+    """
 
     def change(metadata: Metadata) -> Metadata | None:
         owners = [o for o in metadata.get("ownerReferences", ()) if o["kind"] != "Deployment"]
+        name, _, uid = metadata.get("annotations", {}).get(_DETACHED_FROM, "").partition("/")
+        if name and uid and not any(map(_is_replica_set, owners)):
+            owners.append({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": name, "uid": uid})
         labels = _renamed(metadata, keys.MOVING, POD_TEMPLATE_HASH)
-        return labels and {**labels, "ownerReferences": owners}
+        rest = {"annotations": {_DETACHED_FROM: None}, "ownerReferences": owners}
+        return labels and {**labels, **rest}
 
     if replacement:  # once that is Ready, the ReplicaSet might pick any other
         await _edit(api, replacement, lambda _: {"annotations": {_DELETION_COST: str(1 - 2**31)}})
     await _edit(api, pod, change)
+
+
+def _is_replica_set(owner: Metadata) -> bool:
+    return bool(owner["kind"] == "ReplicaSet")
 
 
 def _renamed(metadata: Metadata, old: str, new: str) -> Metadata | None:

@@ -1,7 +1,7 @@
 """The one preemption planner of the operator, its dry run and `explain`."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 
 import msgspec
@@ -242,7 +242,14 @@ class _Planner:
     def _cannot_hold(self) -> dict[str, Reason]:
         """The nodes on which a hold would do harm, or would not last."""
         found = {n: Reason(Code.HOLD_REMOVED, n) for n in nodes_that_lose_holds(self._snapshot)}
+        found |= dict.fromkeys(self._targets_of_moves(), Reason(Code.PROMISED))
         return {n: why for n, why in {**found, **self._avoided}.items() if n in self._world.states}
+
+    def _targets_of_moves(self) -> Iterator[str]:
+        """A hold there would keep out a replacement for which room is reserved."""
+        for each in self._snapshot.reservations:
+            if each.holds and each.priority >= self._preemptor.priority:
+                yield from (a.node for a in each.assignments if a.node not in each.holds)
 
     def _for_pod(self, veto: Decision | None) -> Decision:
         snapshot, pod = self._snapshot, self._preemptor.pods[0]

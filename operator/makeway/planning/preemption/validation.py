@@ -30,6 +30,7 @@ from makeway.planning.preemption.victims.candidates import (
 )
 from makeway.planning.preemption.victims.eviction_order import list_victims
 from makeway.planning.relocation.movable import MovablePod
+from makeway.planning.relocation.progress import in_flight
 from makeway.planning.relocation.search import replacement_places
 from makeway.planning.relocation.targets import Moves
 from makeway.planning.relocation.validation import pods_to_move, proved_again
@@ -197,15 +198,18 @@ class _Recheck:
                 return group
             groups[group] = None
         recorded = {victim.uid: victim for victim in planned}
+        # A move gives back the budget that it borrows, and no victim goes before that.
+        moving = any(in_flight(cluster, victim) for victim in self._record.status.victims)
         for now in list_victims(preemptor, list(groups), candidates):
             then = recorded.get(now.pod.uid)
             if then is None or now.notice > then.notice_seconds:
                 return _CHANGED
             if now.not_before > (epoch(then.not_before) or 0) + _ROUNDING:
                 return _CHANGED
-            if (now.workload, now.overrides_budget) != (then.workload, then.overrides_budget):
+            overrides = then.overrides_budget if moving else now.overrides_budget
+            if (now.workload, overrides) != (then.workload, then.overrides_budget):
                 return _CHANGED
-            if now.overrides_budget and not candidates.may_override(now.pod):
+            if overrides and not candidates.may_override(now.pod):
                 return _CHANGED
         return list(groups)
 

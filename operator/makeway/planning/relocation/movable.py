@@ -22,6 +22,7 @@ from makeway.planning.preemption.preemptor import Preemptor, tolerates_any_hold
 from makeway.planning.preemption.victims.candidates import Candidates, VictimGroup
 from makeway.planning.preemption.victims.eviction_order import list_victims
 from makeway.planning.relocation.grants import MoveGrant
+from makeway.planning.relocation.recreation import why_not_recreated
 from makeway.planning.relocation.replacements import is_detached, move_target
 from makeway.planning.relocation.second_copy import find_owner, why_not_replaced_first
 from makeway.planning.snapshot import Snapshot
@@ -207,6 +208,8 @@ class MoveCandidates:
             return not_movable(pod, "it tolerates the hold, so it could come straight back")
         if self.fail_a_job([pod]):
             return not_movable(pod, "its eviction would fail its Job")
+        if cause := why_not_recreated(self.snapshot.cluster, pod):
+            return not_movable(pod, cause)
         budget = self._budgets.charged(pod)
         if budget and not self._budgets.allowed(budget.key):
             return self._budgets.shortage(budget.key)

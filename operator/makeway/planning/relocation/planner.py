@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from makeway.fit.fitter import Fitter
 from makeway.fit.obstacle import Exhausted, Refused, StepLimit
-from makeway.model.cluster import Cluster
+from makeway.model.cluster import Cluster, NodeState
 from makeway.model.pod import Pod
 from makeway.model.policies.common import Match
 from makeway.model.policies.preemption import Relocate
@@ -197,6 +197,8 @@ def with_fragmentation(
             planner = MovePlanner(snapshot, world, preemptor, candidates, set(nearest))
             plan = planner.moves_alone(_STEPS_FOR_A_HINT)
             moves = plan.moves if plan else ()
+        if by_count and not (moves or preemptor.gang):
+            by_count = any(_lacks_only_room(fitter, world.states[name]) for name in nearest)
     except (Refused, Exhausted):
         return blocked
     if not (moves or by_count):
@@ -206,6 +208,11 @@ def with_fragmentation(
     at = next((n for n, reason in enumerate(reasons) if reason.code in later), len(reasons))
     reasons.insert(at, _FRAGMENTED)
     return replace(blocked, reasons=tuple(reasons), helpful_moves=moves)
+
+
+def _lacks_only_room(fitter: Fitter, state: NodeState) -> bool:
+    codes = {obstacle.reason.code for obstacle in fitter.obstacles(state)}
+    return bool(codes) and codes.issubset(_SHORTAGES)
 
 
 def _short_of_room(reasons: Sequence[Reason]) -> bool:

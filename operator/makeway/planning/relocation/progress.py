@@ -10,7 +10,7 @@ from makeway.fit.obstacle import Exhausted, Refused, StepLimit
 from makeway.model import keys
 from makeway.model.cluster import Cluster
 from makeway.model.deployments import POD_TEMPLATE_HASH, Deployment
-from makeway.model.meta import epoch, find_condition
+from makeway.model.meta import epoch
 from makeway.model.moves import Move
 from makeway.model.owners import ReplicaSet
 from makeway.model.pod import Pod
@@ -18,6 +18,11 @@ from makeway.model.preemption import Action, PreemptionStatus, RecordedVictim
 from makeway.model.units import format_duration, to_datetime
 from makeway.planning.pdb import Budgets
 from makeway.planning.relocation.quotas import full_quota
+from makeway.planning.relocation.recreation import (
+    creation_failure,
+    starts_no_more_pods,
+    why_not_recreated,
+)
 from makeway.planning.relocation.replacements import (
     is_detached,
     noting_siblings,
@@ -66,7 +71,7 @@ def in_flight(cluster: Cluster, victim: RecordedVictim) -> bool:
     if victim.planned or not victim.removed or victim.action != Action.RESTART or move.ready_at:
         return victim.planned
     owner = find_owner(cluster, victim.namespace, move.controller)
-    return owner is not None and not _scaled_down(cluster, victim)
+    return owner is not None and not (starts_no_more_pods(owner) or _scaled_down(cluster, victim))
 
 
 def started(snapshot: Snapshot, victim: RecordedVictim) -> RecordedVictim:
@@ -83,11 +88,12 @@ def observed(snapshot: Snapshot, victim: RecordedVictim) -> RecordedVictim:
     if not in_flight(snapshot.cluster, victim):
         return victim
     move, pod = move_of(victim), replacement_of(snapshot.cluster, victim)
-    if pod is None or pod.terminating or pod.finished:  # then its controller makes another
+    completed = pod is not None and pod.phase == "Succeeded" and move.controller.kind == "Job"
+    if pod is None or ((pod.terminating or pod.finished) and not completed):  # another is to come
         if under_way(snapshot.cluster, victim):
             move = replace(move, replacement="", replacement_uid="", ready_at=None)
         return replace(victim, move=move)
-    ready_at = (move.ready_at or to_datetime(snapshot.now)) if pod.ready else None
+    ready_at = (move.ready_at or to_datetime(snapshot.now)) if pod.ready or completed else None
     move = replace(move, replacement=pod.name, replacement_uid=pod.uid, ready_at=ready_at)
     return replace(victim, move=move, to=pod.node or victim.to)
 
@@ -121,10 +127,15 @@ def setback(snapshot: Snapshot, status: PreemptionStatus, victim: RecordedVictim
         return Setback("its replacement tolerates the hold, and was bound to the held node")
     if move.ready_at:
         return None
-    if pod is None and now >= since + _TO_CREATE and (cause := _creation_failure(cluster, victim)):
-        return Setback(f"its replacement cannot be created: {cause}")
-    if victim.action == Action.RESTART:  # the replacement may have to wait for the old pod to go
+    patience: float = _TO_CREATE
+    if victim.action == Action.RESTART:
+        # The replacement may have to wait for the old pod, which keeps its quota until it has gone.
+        # A ReplicaSet that was refused meanwhile backs off, so only the timeout can tell.
         since = (epoch(victim.evicted_at) or since) + victim.grace_seconds
+        patience = move.ready_timeout_seconds
+    owner = find_owner(cluster, victim.namespace, move.controller)
+    if pod is None and now >= since + patience and (cause := creation_failure(owner)):
+        return Setback(f"its replacement cannot be created: {cause}")
     margin = snapshot.settings.release_margin
     if pod and pod.unschedulable_since and now >= max(pod.unschedulable_since, since) + margin:
         return Setback(f"the scheduler finds no node for its replacement, {pod.name}")
@@ -143,8 +154,12 @@ def awaits_scheduling(snapshot: Snapshot, victim: RecordedVictim) -> bool:
     return snapshot.now < due and (pod is None or pod.waiting)
 
 
-def next_batch(snapshot: Snapshot, status: PreemptionStatus) -> Batch:
-    """For when no move is in flight. The snapshot leaves out the Preemption's own reservation."""
+def next_batch(snapshot: Snapshot, status: PreemptionStatus, *, steered: bool) -> Batch:
+    """For when no move is in flight. The snapshot leaves out the Preemption's own reservation.
+
+    Unless replacements are `steered`, one may take another's target. Only pods that are alike are
+    then restarted together, since those can swap.
+    """
     cluster = snapshot.cluster
     moves = [(v, pod) for v in status.victims if v.move and (pod := cluster.pod(v.key, v.uid))]
     waiting = [(victim, pod) for victim, pod in moves if victim.planned]
@@ -159,8 +174,10 @@ def next_batch(snapshot: Snapshot, status: PreemptionStatus) -> Batch:
         if victim.action != waiting[0][0].action:
             continue
         if victim.action == Action.RESTART:
+            if pods and not steered and pod.needs != pods[0].needs:
+                continue
             refusal = budgets.refusal([*pods, pod])
-            cause = refusal.message() if refusal else ""
+            cause = refusal.message() if refusal else why_not_recreated(cluster, pod)
         else:
             cause = why_not_replaced_first(cluster, pod)
             cause = cause or full_quota(cluster, [pod, *_of_namespace(pods, pod)])
@@ -211,10 +228,3 @@ def _called_off(cluster: Cluster, victim: RecordedVictim) -> str:
 def _scaled_down(cluster: Cluster, victim: RecordedVictim) -> bool:
     owner = find_owner(cluster, victim.namespace, move_of(victim).controller)
     return isinstance(owner, ReplicaSet) and owner.spec.replicas < move_of(victim).replicas
-
-
-def _creation_failure(cluster: Cluster, victim: RecordedVictim) -> str:
-    owner = find_owner(cluster, victim.namespace, move_of(victim).controller)
-    conditions = owner.status.conditions if isinstance(owner, ReplicaSet) else ()
-    failure = find_condition(conditions, "ReplicaFailure")
-    return (failure.message or "no cause is given") if failure and failure.status == "True" else ""

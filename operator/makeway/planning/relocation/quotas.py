@@ -1,7 +1,7 @@
 """Whether a namespace's ResourceQuotas have room for more pods."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from makeway.fit.dra.requests import entries_of
@@ -16,6 +16,22 @@ from makeway.planning.relocation.replacements import predicted_replacement
 
 def full_quota(cluster: Cluster, pods: Sequence[Pod]) -> str:
     """In words, a quota that has no room for a second copy of these pods of one namespace."""
+    for quota, name, wanted, left in _demands(cluster, pods):
+        if wanted > left:
+            return f"ResourceQuota {quota} has too little {name} for a second copy"
+    return ""
+
+
+def exceeded_quota(cluster: Cluster, pod: Pod) -> str:
+    """In words, a quota that would refuse the pod's replacement even after the pod has gone."""
+    for quota, name, _, left in _demands(cluster, [pod]):
+        if left < 0:
+            return f"ResourceQuota {quota} is over its {name}, and would refuse the replacement"
+    return ""
+
+
+def _demands(cluster: Cluster, pods: Sequence[Pod]) -> Iterator[tuple[str, str, int, int]]:
+    """Each quota and entry that the pods count to, with what they take and what is left."""
     for _, quota in sorted(cluster.in_namespace(ResourceQuota, pods[0].namespace).items()):
         wanted: Counter[str] = Counter()
         for pod in pods:
@@ -25,9 +41,8 @@ def full_quota(cluster: Cluster, pods: Sequence[Pod]) -> str:
             resource, used = _resource(name), quota.status.used.get(name, 0)
             with suppress(ValueError):
                 left = resource_amount(resource, hard) - resource_amount(resource, used)
-                if wanted[resource] and wanted[resource] > left:
-                    return f"ResourceQuota {quota.name} has too little {name} for a second copy"
-    return ""
+                if wanted[resource]:
+                    yield quota.name, name, wanted[resource], left
 
 
 def _resource(name: str) -> str:

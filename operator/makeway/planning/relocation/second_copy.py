@@ -10,8 +10,6 @@ from makeway.planning.pdb import budgets_selecting
 from makeway.planning.relocation.quotas import full_quota
 from makeway.planning.relocation.replacements import detached
 
-_SHARED_MODES = frozenset({"ReadWriteMany", "ReadOnlyMany"})
-
 
 def find_owner(cluster: Cluster, namespace: str, reference: OwnerReference | None) -> Owner | None:
     """That very controller, if it is of a kind that recreates pods, and is not being deleted."""
@@ -61,9 +59,9 @@ def _tie_to_node(cluster: Cluster, pod: Pod) -> str:
         source = volume.persistent_volume_claim
         key = key_of(pod.namespace, source.claim_name) if source else ""
         found = cluster.get(PersistentVolumeClaim, key)
-        if not (
-            volume.ephemeral or (found and _SHARED_MODES.intersection(found.spec.access_modes))
-        ):
+        modes = set(found.spec.access_modes if found else ())
+        only_read = "ReadOnlyMany" in modes and (len(modes) == 1 or (source and source.read_only))
+        if not (volume.ephemeral or "ReadWriteMany" in modes or only_read):
             return f"volume {volume.name} cannot be used on two nodes at once"
     return ""
 

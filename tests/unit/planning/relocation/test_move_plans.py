@@ -1,8 +1,10 @@
 """Which pods are moved and how, and what is said when none can be."""
 
 import pytest
+from msgspec.structs import replace
 
-from makeway.model.owners import Job, Service
+from makeway.model.meta import Condition
+from makeway.model.owners import Job, ReplicaSetStatus, Service
 from makeway.model.quotas import ResourceQuota
 from makeway.model.reasons import summarize
 from makeway.model.reservations import PodAssignment, Reservation
@@ -37,13 +39,13 @@ def quota(hard, used, **spec):
     return build(ResourceQuota, "limit", spec=spec, status={"hard": hard, "used": used})
 
 
-def with_volume(mode):
+def with_volume(*modes, **source):
     metadata = {"annotations": {"pv.kubernetes.io/bind-completed": "yes"}}
-    spec = {"accessModes": [mode], "volumeName": "disk"}
+    spec = {"accessModes": list(modes), "volumeName": "disk"}
     return [
         build(PersistentVolume, "disk"),
         build(PersistentVolumeClaim, "data", metadata=metadata, spec=spec),
-        *web(volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]),
+        *web(volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "data", **source}}]),
     ]
 
 
@@ -61,6 +63,7 @@ NO_SECOND_COPY = {
     "is rolling out": [*web(), replica_set("web", "b")],
     "does not belong to a Deployment": stateful_set("web", "a", cpu=1),
     "volume data cannot be used on two nodes": with_volume("ReadWriteOnce"),
+    "data cannot be used on two nodes": with_volume("ReadWriteOnce", "ReadOnlyMany"),
     "too little pods": [*web(), quota({"pods": "3"}, {"pods": "3"})],
     "too little limits.cpu": [*web(), quota({"limits.cpu": "2"}, {"limits.cpu": "1500m"})],
     "Service canary selects": [*web(), build(Service, "canary", spec={"selector": BY_HASH})],
@@ -87,6 +90,8 @@ def test_a_pod_that_cannot_be_replaced_first_says_why(cause):
     "objects",
     [
         with_volume("ReadWriteMany"),
+        with_volume("ReadOnlyMany"),
+        with_volume("ReadWriteOnce", "ReadOnlyMany", readOnly=True),
         [*web(), quota({"cpu": "2", "requests.example.com/gpu": "0"}, {"cpu": "1"})],
         [*web(), quota({"pods": "0"}, {}, scopeSelector={"matchExpressions": [IN_CLASS]})],
         [*web(), quota({"pods": "0"}, {}, scopes=["BestEffort"])],
@@ -97,9 +102,22 @@ def test_what_does_not_stop_a_second_copy(objects):
     assert actions(fragmented(relocate(evictFirst=True), objects)) == {"web-0": ("Replace", "b")}
 
 
-def job(limit):
+def job(limit, **status):
     owned = pod("web-0", on="a", cpu=1, metadata=controller("Job", "web"))
-    return [build(Job, "web", spec={"backoffLimit": limit}), owned]
+    return [build(Job, "web", spec={"backoffLimit": limit}, status=status), owned]
+
+
+def with_unready(ordinal, other):
+    """Of a StatefulSet, one pod that is in the way and another that is not Ready."""
+    owned = {"labels": {"app": "web"}, "metadata": controller("StatefulSet", "web")}
+    unready = pod(f"web-{other}", on="b", cpu=0, ready=False, **owned)
+    return [*stateful_set("web"), pod(f"web-{ordinal}", on="a", cpu=1, **owned), unready]
+
+
+def refused_pods():
+    deployment_, owner, running = web(strategy=RECREATE)
+    failure = Condition(type="ReplicaFailure", status="True", message="no such ServiceAccount")
+    return [deployment_, replace(owner, status=ReplicaSetStatus((failure,))), running]
 
 
 @pytest.mark.parametrize(
@@ -117,6 +135,10 @@ def job(limit):
         ([*web(strategy=RECREATE), budget("web", allowed=0, desired=1)], {}, "too few evictions"),
         ([*web(), budget("web", allowed=0, desired=2, healthy=1)], {}, "too few evictions"),
         (job(0), {}, "would fail its Job"),
+        (job(6, succeeded=1), {}, "starts no more pods"),
+        (with_unready(10, 9), {}, "would wait for web-9 to be Ready"),
+        (refused_pods(), {}, "cannot create pods: no such ServiceAccount"),
+        ([*web(), quota({"pods": "2"}, {"pods": "3"})], {}, "would refuse the replacement"),
         (running_gang("web", "a", cpu=1), {}, "member of a gang"),
     ],
 )
@@ -129,6 +151,11 @@ def test_a_job_that_survives_it_is_restarted_with_notice():
     rule = relocate(evictFirst=True, protect=[{"notice": "1m"}])
     (victim,) = fragmented(rule, job(6), priority=0).plan.victims
     assert (victim.action, victim.notice) == ("Restart", 60)
+
+
+def test_a_stateful_set_does_not_wait_for_a_higher_ordinal():
+    decided = fragmented(relocate(evictFirst=True), with_unready(9, 10))
+    assert actions(decided) == {"web-9": ("Restart", "b")}
 
 
 def test_it_looks_again_when_a_min_runtime_ends():
@@ -175,6 +202,14 @@ def test_a_replacement_takes_no_room_that_is_promised_held_or_yet_to_come_free()
         assert "NoTarget" in codes(decided)
 
 
+@pytest.mark.parametrize(("priority", "held"), [(1000, ""), (999, "a")])
+def test_the_target_of_a_move_is_held_only_for_a_higher_priority(priority, held):
+    target = PodAssignment(pod("replacement", cpu=0), "a")
+    move = Reservation(priority=priority, assignments=(target,), holds={"elsewhere": "x"})
+    for rule in (relocate(), policy()):
+        assert fragmented(rule, web(), reservations=[move]).node == held
+
+
 def test_moves_beat_any_eviction_and_are_mixed_with_the_fewest():
     assert actions(fragmented(relocate(), policy(), web())) == {"web-0": ("Replace", "b")}
     pods = [*deployment("web", "a", cpu=2, priority=9000), pod("batch", on="a", cpu=1)]
@@ -212,6 +247,14 @@ def test_without_a_rule_fragmentation_is_named_with_the_moves_that_would_help():
     assert "Fragmented" in codes(bare) and not bare.helpful_moves
     full = fragmented(policy(), deployment("web", "a", cpu=3, priority=1000))
     assert "Fragmented" not in codes(full)
+
+
+def test_fragmentation_is_not_named_if_room_would_not_be_enough():
+    term = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"a": "b"}}}
+    affinity = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    in_the_way = [pod(name, on=name, cpu=2, priority=5000) for name in "ab"]
+    waiting = urgent(cpu=4, affinity=affinity)
+    assert "Fragmented" not in codes(decision(node("a"), node("b"), in_the_way, policy(), waiting))
 
 
 def test_the_scheduler_is_kept_from_finishing_the_moves_by_evicting():
