@@ -157,10 +157,11 @@ def test_a_workload_that_may_not_be_stopped_is_asked_once(virtual):
     assert len(virtual.writes("workloads/status")) == 1
 
 
-def half_alive(virtual, **options):
+def half_alive(virtual, *, change=lambda job: None, **options):
     virtual.create("ResourceFlavor", "flavor", spec={"nodeLabels": {"pool": "main"}})
     lost, _ = (virtual.node(name, labels={"pool": "main"}) for name in "ab")
     job = Job(virtual, "train", "a", "b", **{"topology": False, **options})
+    change(job)
     policy = virtual.create("TaintPolicy", "taints", spec={"mode": "Enforce", "match": {}})
     virtual.start()
     virtual.run(2)
@@ -184,6 +185,35 @@ def test_after_a_lost_node_it_stays_out_until_all_of_it_fits_its_flavor(virtual)
     assert len(virtual.writes("workloads/status")) <= 6, "the stop, and a renewal every 5 minutes"
     assert "until all its pods would fit" in virtual.events("train", "KeptOut")
     virtual.node("spare", labels={"pool": "main"})
+    virtual.until(lambda: not job.kept_out, within=10)
+
+
+def test_a_toleration_that_its_pods_get_on_creation_counts(virtual):
+    job, _ = half_alive(virtual, tolerations=[{"key": "nvidia.com/gpu", "operator": "Exists"}])
+    spare = virtual.node("spare")
+    taints = [{"key": "nvidia.com/gpu", "effect": "NoSchedule"}]
+    virtual.run(10)
+    assert job.kept_out
+
+    virtual.patch(spare, metadata={"labels": {"pool": "main"}}, spec={"taints": taints})
+
+    virtual.until(lambda: not job.kept_out, within=10)
+
+
+def test_one_that_was_admitted_in_part_needs_room_for_that_part(virtual):
+    def ask_for_more(job):
+        (pod_set,) = job.workload.at("spec.podSets")
+        (assignment,) = job.workload.at("status.admission.podSetAssignments")
+        spec = {"podSets": [{**pod_set, "count": 8, "minCount": 2}]}
+        virtual.server.put(WORKLOADS, merged(job.workload, {"spec": spec}))
+        job.patch(admission={"podSetAssignments": [{**assignment, "count": 2}]})
+
+    job, _ = half_alive(virtual, change=ask_for_more)
+    virtual.run(10)
+    assert job.kept_out
+
+    virtual.node("spare", labels={"pool": "main"})
+
     virtual.until(lambda: not job.kept_out, within=10)
 
 

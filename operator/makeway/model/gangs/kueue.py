@@ -78,8 +78,7 @@ class KueueAdapter(GangAdapter):
         return next((pod.priority for pod in pods.values()), 0)
 
     def stop_patch(self, gang: Gang, reason: str, message: str, now: float) -> dict[str, Any]:
-        assert isinstance(gang.source, KueueWorkload)
-        return stop_and_keep_out(gang.source, reason, message, now)
+        return stop_and_keep_out(gang, reason, message, now)
 
 
 class WorkloadRanking:

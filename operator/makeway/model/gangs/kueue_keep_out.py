@@ -10,6 +10,8 @@ from typing import Any
 import msgspec
 
 from makeway.model.conditions import stamped, with_condition
+from makeway.model.gangs.gang import Gang
+from makeway.model.gangs.kueue_last_run import LastRun, last_runs
 from makeway.model.gangs.members import evicted_condition
 from makeway.model.kueue import KEPT_OUT, KueueWorkload
 from makeway.model.meta import find_condition
@@ -21,8 +23,8 @@ LAPSES_AFTER = 600
 """The operator renews the time, so that one that is gone for good keeps nothing out."""
 
 _UNTIL_BOUND = "makeway keeps it out of its queue until the preemptor is bound."
-# Kueue clears the admission, and nothing else says on which flavors the Workload has run.
-_UNTIL_IT_FITS = "makeway keeps it out of its queue until all its pods would fit. Flavors: "
+_UNTIL_IT_FITS = "makeway keeps it out of its queue until all its pods would fit. Last run: "
+_LONGEST_MESSAGE = 32_768  # that the API server takes in a condition
 
 
 def outlives_its_pods(workload: KueueWorkload) -> bool:
@@ -31,22 +33,19 @@ def outlives_its_pods(workload: KueueWorkload) -> bool:
     return owner is None or owner.kind != "Pod"
 
 
-def stop_and_keep_out(
-    workload: KueueWorkload, reason: str, message: str, now: float
-) -> dict[str, Any]:
+def stop_and_keep_out(gang: Gang, reason: str, message: str, now: float) -> dict[str, Any]:
+    workload = gang.source
+    assert isinstance(workload, KueueWorkload)
     patch = evicted_condition(workload, reason, message, now)
     if not outlives_its_pods(workload) or not (reason == PREEMPTED or _blind_to_fit(workload)):
         return patch
-    flavors = {each.name: sorted(set(each.flavors.values())) for each in workload.assignments}
-    until = _UNTIL_IT_FITS + msgspec.json.encode(flavors).decode()
-    conditions = with_condition(
-        patch["conditions"],
-        KEPT_OUT,
-        True,
-        reason,
-        _UNTIL_BOUND if reason == PREEMPTED else until,
-        workload.metadata.generation,
-    )
+    until = _UNTIL_BOUND
+    if reason != PREEMPTED:
+        until = _UNTIL_IT_FITS + msgspec.json.encode(last_runs(gang)).decode()
+    if len(until) > _LONGEST_MESSAGE:
+        return patch
+    generation = workload.metadata.generation
+    conditions = with_condition(patch["conditions"], KEPT_OUT, True, reason, until, generation)
     return {"conditions": stamped(conditions, now), **renewal(now)}
 
 
@@ -71,12 +70,12 @@ def let_back_in(workload: KueueWorkload, why: str, now: float) -> dict[str, Any]
     }
 
 
-def last_flavors(workload: KueueWorkload) -> dict[str, list[str]]:
+def recorded_runs(workload: KueueWorkload) -> dict[str, LastRun]:
     """By pod set, for a Workload that is kept out until it fits."""
     condition = find_condition(workload.status.conditions, KEPT_OUT)
     text = (condition and condition.message) or ""
     try:
-        return msgspec.json.decode(text.removeprefix(_UNTIL_IT_FITS), type=dict[str, list[str]])
+        return msgspec.json.decode(text.removeprefix(_UNTIL_IT_FITS), type=dict[str, LastRun])
     except msgspec.DecodeError:
         return {}
 

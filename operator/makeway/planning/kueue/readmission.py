@@ -8,7 +8,8 @@ from makeway.fit.obstacle import Exhausted, Refused
 from makeway.model.cluster import Cluster
 from makeway.model.core import PriorityClass
 from makeway.model.gangs.gang import Gang, GangSet
-from makeway.model.gangs.kueue_keep_out import PREEMPTED, last_flavors
+from makeway.model.gangs.kueue_keep_out import PREEMPTED, recorded_runs
+from makeway.model.gangs.kueue_last_run import LastRun
 from makeway.model.gangs.registry import gang_from
 from makeway.model.kueue import KEPT_OUT, KueuePodSet, KueueWorkload, ResourceFlavor
 from makeway.model.meta import epoch, find_condition, is_true
@@ -83,12 +84,13 @@ def _lower(cluster: Cluster, gang: Gang) -> list[Pod]:
 
 def _as_readmitted(snapshot: Snapshot, workload: KueueWorkload, stopped: Gang) -> Gang:
     """Its pods as they would be created on the same flavors, which Kueue would choose again."""
-    flavors, sets = last_flavors(workload), []
+    runs, sets = recorded_runs(workload), []
     for pod_set in workload.spec.pod_sets:
-        pod = _pod_of(snapshot.cluster, workload, pod_set, flavors.get(pod_set.name, ()))
+        run, count = runs.get(pod_set.name, LastRun()), workload.unfinished_pods(pod_set)
+        pod = _pod_of(snapshot.cluster, workload, pod_set, run)
         members = tuple(
             replace(pod, key=f"{pod.key}-{index}", name=f"{pod.name}-{index}")
-            for index in range(workload.unfinished_pods(pod_set))
+            for index in range(count if run.count is None else min(count, run.count))
         )
         required = pod_set.topology_request.required
         sets.append(
@@ -105,13 +107,11 @@ def _as_readmitted(snapshot: Snapshot, workload: KueueWorkload, stopped: Gang) -
     )
 
 
-def _pod_of(
-    cluster: Cluster, workload: KueueWorkload, pod_set: KueuePodSet, flavors: Sequence[str]
-) -> Pod:
+def _pod_of(cluster: Cluster, workload: KueueWorkload, pod_set: KueuePodSet, run: LastRun) -> Pod:
     if pod_set.template is None:
         raise ValueError("no template")
     spec = replace(pod_set.template.spec, scheduling_gates=(), node_name="")
-    for flavor in filter(None, (cluster.get(ResourceFlavor, name) for name in flavors)):
+    for flavor in filter(None, (cluster.get(ResourceFlavor, name) for name in run.flavors)):
         spec = replace(
             spec,
             node_selector=spec.node_selector | flavor.spec.node_labels,
@@ -126,5 +126,14 @@ def _pod_of(
         )
     name = f"{workload.name}:{pod_set.name}"  # no real pod can have such a name
     metadata = replace(pod_set.template.metadata, name=name, namespace=workload.namespace, uid="")
+    metadata = replace(metadata, labels=metadata.labels | run.labels)
     pod = slim_pod(PodManifest(metadata=metadata, spec=spec))
+    needs = replace(
+        pod.needs,
+        tolerations=pod.needs.tolerations + run.tolerations,
+        affinity=run.affinity or pod.needs.affinity,
+        anti_affinity=run.anti_affinity or pod.needs.anti_affinity,
+        volumes=() if run.own_volumes else pod.needs.volumes,
+    )
+    pod = replace(pod, needs=needs)
     return pod.ranked(workload.spec.priority) if cluster.ranking else pod
