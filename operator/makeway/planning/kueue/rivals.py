@@ -54,6 +54,8 @@ def rooms_open_to(cluster: Cluster, pod: Pod, settings: Settings) -> set[str]:
     own_gate = keys.WORKLOAD_GATE in pod.gates or keys.WORKLOAD_LABEL in pod.labels
     if pod.node or pod.belongs_to_node or own_gate or not gates_rivals(cluster, settings):
         return set()
+    if cluster.ranking:  # the webhook's pod has not been through the cache
+        pod = pod.ranked(cluster.ranking.priority_of(cluster, pod))
     tolerant = tolerated(any_hold(settings), pod.needs.tolerations)
     hold, found = frozenset({settings.hold_taint_key}), set()
     for record in cluster.indexed(Preemption, "open").values():

@@ -11,8 +11,11 @@ from functools import cached_property
 from makeway.fit.fitter import DEVICE_CODES, Fitter
 from makeway.fit.obstacle import Exhausted, Obstacle, Refused, StepLimit
 from makeway.model import keys
+from makeway.model.cluster import Cluster
 from makeway.model.gangs.gang import Gang
+from makeway.model.gangs.kueue import kueue_workload_of
 from makeway.model.gangs.registry import gang_from, workload_of
+from makeway.model.kueue import KueueWorkload
 from makeway.model.node import Node
 from makeway.model.pod import Pod
 from makeway.model.reasons import Code, Reason
@@ -39,6 +42,7 @@ def on_nodes_that_keep_room(
 ) -> Decision:
     """Plan again without the nodes that raise RoomNotKept, since that depends on the victims."""
     avoided: dict[str, Reason] = {}
+    causes: list[Reason] = []
     decision = blocked(Reason(Code.KUEUE_NODE))
     for attempt in range(1, _MOST_PLANS + 1):
         try:
@@ -46,14 +50,18 @@ def on_nodes_that_keep_room(
             break
         except RoomNotKept as refusal:
             avoided |= refusal.nodes
+            causes += refusal.nodes.values()
         if attempt == _MOST_PLANS - 1:
             cluster = snapshot.cluster
             rest = (name for name in cluster.nodes if any(assigned_by_others(cluster, name)))
             avoided = dict.fromkeys(rest, Reason(Code.KUEUE_NODE)) | avoided
-    if not avoided or decision.plan or not decision.reasons:
+    if not causes or decision.plan or not decision.reasons:
         return decision
     soon = snapshot.now + _LOOK_AGAIN
-    return blocked(*decision.reasons, wake_at=min(decision.wake_at or soon, soon))
+    # The search for moves leaves an avoided node out without saying why.
+    told = any(reason.code == causes[0].code for reason in decision.reasons)
+    reasons = decision.reasons if told else (causes[0], *decision.reasons)
+    return blocked(*reasons, wake_at=min(decision.wake_at or soon, soon))
 
 
 class RoomKeeping:
@@ -125,7 +133,7 @@ class RoomKeeping:
         if objection or not (untainted or reluctant):
             return giving, objection
         going.update(pod.key for pod in pods_of(giving))
-        threat = self._threat(node, groups, going)
+        threat = self._threat(node, [*pods_of(groups), *moved], going)
         if threat and not untainted:
             return [*giving, *reluctant], None
         return giving, threat
@@ -142,14 +150,14 @@ class RoomKeeping:
             return self._candidates.budgets.refusal(pods_of([*sharing, group])) or group
         return group
 
-    def _threat(self, node: Node, groups: Sequence[VictimGroup], going: Set[str]) -> Reason | None:
+    def _threat(self, node: Node, removed: Sequence[Pod], going: Set[str]) -> Reason | None:
         """What could go wrong if the node had no taint."""
         preemptor = self._preemptor
         for pod in self._lower_waiting:
             if pod.key not in going and self._could_take(pod, node, going):
                 return _taken_by(pod)
         if not gates_rivals(self._cluster, self._snapshot.settings):
-            for pod in (pod for pod in pods_of(groups) if pod.node == node.name):
+            for pod in (pod for pod in removed if pod.node == node.name):
                 if passes_nomination(pod, preemptor, node) and self._is_replaced(pod):
                     return _taken_by(pod, "the replacement of pod")
             if any(not (gang.members or gang.evicting) for gang in self._assigned(node)):
@@ -223,6 +231,21 @@ class RoomKeeping:
             if pod.priority < self._preemptor.priority and not pod.gates and pod.key not in promised
         }
         return list(kinds.values())
+
+
+def awaited_nodes(cluster: Cluster) -> set[str]:
+    """Those that a pod of a topology-aware Workload has yet to reach. It can run nowhere else."""
+    if not cluster.indexed(KueueWorkload, "topology-aware"):
+        return set()
+    workloads = (kueue_workload_of(cluster, p) for p in cluster.indexed(Pod, "waiting").values())
+    sources = {each.uid: each for each in workloads if each and each.topology_aware}
+    return {
+        name
+        for gang in (gang_from(cluster, source) for source in sources.values())
+        for name in {name for nodes in gang.assignment.values() for name in nodes}
+        if not gang.evicting and (node := cluster.nodes.get(name))
+        if any(_waits_for(pod, node, gang) for pod in gang.members)
+    }
 
 
 def _waits_for(pod: Pod, node: Node, gang: Gang) -> bool:

@@ -9,10 +9,19 @@ from makeway.model.kueue import KueueWorkload, ResourceFlavor
 from makeway.model.pod import Pod
 from makeway.model.preemption import Preemption
 from makeway.planning.kueue.rivals import free_to_go
+from makeway.planning.kueue.room_keeping import awaited_nodes
 from makeway.planning.kueue.taints import may_taint
 from makeway.planning.preemption.planner import decide
 from tests.unit.builders import NOW, build, node, pod
-from tests.unit.device_builders import device_class, device_pod, holder, resource_slice, template
+from tests.unit.device_builders import (
+    allocated_claim,
+    device_class,
+    device_pod,
+    holder,
+    request,
+    resource_slice,
+    template,
+)
 from tests.unit.gang_builders import condition, kueue_pod, on_hosts
 from tests.unit.planning.preemption.scene import (
     app,
@@ -23,6 +32,7 @@ from tests.unit.planning.preemption.scene import (
     snapshot,
     victims,
 )
+from tests.unit.planning.relocation.owners import actions, deployment, relocate
 
 HOLD = "makeway.dev/hold"
 TOLERANT = [{"key": HOLD, "operator": "Exists"}]
@@ -94,6 +104,18 @@ def test_a_victim_that_is_replaced_needs_the_gate():
     assert victims(planned(*objects, serves_webhooks=True)) == ["victim"]
 
 
+def test_a_moved_pod_whose_replacement_could_take_the_room_needs_the_webhook():
+    statuses = {"resourceClaimStatuses": [{"name": "gpu", "resourceClaimName": "claim"}]}
+    *owners, moved = deployment("web", "a", resourceClaims=GPU, status=statuses)
+    web = *owners, moved, allocated_claim("claim", [0], on="a", by=[moved])
+    objects = shared(gpus=2), web, node("b"), resource_slice("b", 1), template("two", request(2))
+    options = {"urgent": device_pod("urgent", "two", priority=1000), "rules": relocate()}
+    assert "KueueAssignedNode" in codes(planned(*objects, **options))
+    assert actions(planned(*objects, **options, serves_webhooks=True)) == {
+        "web-0": ("Replace", "b")
+    }
+
+
 def test_a_costlier_victim_on_the_same_node_goes_if_only_its_room_can_be_kept():
     cheap = holder("cheap", [0], on="a", metadata=OWNED)
     bare = holder("bare", [1], on="a", priority=5)
@@ -155,6 +177,10 @@ HALF_STARTED = [
 
 def test_a_lower_workload_that_cannot_start_gives_way_whole():
     assert victims(planned(HALF_STARTED)) == ["low-0", "low-1", "victim"]
+
+
+def test_a_node_is_awaited_until_its_pod_is_bound():
+    assert awaited_nodes(snapshot(HALF_STARTED, shared("c")).cluster) == {"a"}
 
 
 def test_it_does_not_give_way_against_its_protection_or_its_budget():
