@@ -38,6 +38,8 @@ def planning(scale):
     sizes = max(scaled(500, scale), 20), max(scaled(5000, scale), 200)
     small, large = (in_fresh_process(stream, nodes) for nodes in sizes)
 
+    among_jobs = in_fresh_process(stream_among_jobs, sizes[0])
+
     def rows(what, figure, show, *, at_most=None, growth=None):
         few, many = getattr(small, figure), getattr(large, figure)
         grown = f"  growth from {show(few)} at {sizes[0]:,} nodes"
@@ -51,6 +53,9 @@ def planning(scale):
         *rows("Worst plan", "worst", seconds, at_most=0.25, growth=12),
         *rows("Median plan, minimize: WorkLost", "median_by_work", seconds, growth=12),
         *rows("Worst plan, minimize: WorkLost", "worst_by_work", seconds, growth=12),
+        report.alone(
+            f"Median plan where any eviction fails a Job, {sizes[0]:,} nodes", among_jobs, seconds
+        ),
         *rows("Preparation after start-up, in the background", "preparation", seconds),
         *rows("First plan after that", "first", seconds, at_most=0.25, growth=12),
         *rows("Plan for a pod that cannot be helped", "blocked", seconds, at_most=0.25, growth=12),
@@ -83,17 +88,23 @@ def stream(nodes):
     return Stream(preparation, first, *figures, memory, statistics.median(rest), max(rest))
 
 
-def _plans(view):
+def stream_among_jobs(nodes):
+    """A Job's price depends on other nodes, so the cached bounds rule out far fewer."""
+    _, times = _plans(View(nodes, budgets=False, jobs=True), PLANS // 5)
+    return statistics.median(times)
+
+
+def _plans(view, plans=PLANS):
     """The time that the preparation takes, and that of each plan after it."""
     rng, times, planned = random.Random(2), [], 0
     began = time.perf_counter()
     prepare(Snapshot(view.cluster.fork(), now=time.time()))
     preparation = time.perf_counter() - began
-    for index in range(1, PLANS + 2):
+    for index in range(1, plans + 2):
         took, decision = _decide_for(view, preemptor(index, rng))
         times.append(took)
         planned += bool(decision.plan)
-    assert planned > PLANS // 2, f"only {planned} of the preemptors got a plan"
+    assert planned > plans // 2, f"only {planned} of the preemptors got a plan"
     return preparation, times
 
 

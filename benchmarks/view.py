@@ -21,6 +21,7 @@ from makeway.model.cluster import Cluster
 from makeway.model.core import PodDisruptionBudget
 from makeway.model.kinds import KIND_OF
 from makeway.model.node import Node
+from makeway.model.owners import Job
 from makeway.model.pod import Pod
 from makeway.model.policies.preemption import PreemptionPolicy
 from makeway.model.units import format_time
@@ -31,6 +32,7 @@ GPUS_PER_NODE = 8
 DRIVER = "gpu.example.com"
 NAMESPACES = 20
 REPLICAS = 50
+JOB_SIZE = 8
 TAKEN_OVER = {"priorityClassName": "urgent", "preemptionPolicy": "Never"}
 
 _DEFAULT_TOLERATIONS = [
@@ -53,19 +55,22 @@ class View:
     An event is a kind, an event type and the object's JSON.
     """
 
-    def __init__(self, nodes, *, budgets=True, cache=None):
+    def __init__(self, nodes, *, budgets=True, cache=None, jobs=False):
+        """With `jobs`, pods come in Jobs of 8 instead, which one eviction fails."""
         self.nodes = nodes
         self.cluster = cache.cluster if cache else Cluster()
         self._stores = cache.by_kind if cache else _stores(self.cluster)
         self._versions = itertools.count(1)
         self._rng = rng = random.Random(1)
-        apps = [_app(index, rng) for index in range(-(-nodes * PODS_PER_NODE // REPLICAS))]
-        self._apps = rng.sample(apps * REPLICAS, nodes * PODS_PER_NODE)
+        self._owner, size = (_of_job, JOB_SIZE) if jobs else (replica_of, REPLICAS)
+        apps = [_app(index, rng) for index in range(-(-nodes * PODS_PER_NODE // size))]
+        self._apps = rng.sample(apps * size, nodes * PODS_PER_NODE)
         self._ages = [rng.randrange(86_400) for _ in self._apps]
         self._generations = [0] * len(self._apps)
 
         self.add(_fixtures())
         self.add((PodDisruptionBudget, _budget(app)) for app in apps[::5] if budgets)
+        self.add((Job, _job(app)) for app in apps if jobs)
         for index in range(nodes):
             self.add([(Node, self._node(index)), (devices.ResourceSlice, _slice(f"node-{index}"))])
         for place in range(len(self._apps)):
@@ -131,7 +136,7 @@ class View:
         """The pod in that place, after its claim if it has one."""
         index, slot = divmod(place, PODS_PER_NODE)
         app, node = self._apps[place], f"node-{index}"
-        fields = {**app, "name": self._name(place), "meta": replica_of(app["name"])}
+        fields = {**app, "name": self._name(place), "meta": self._owner(app["name"])}
         objects = pod_with_claim(
             **fields, node=node, age=self._ages[place], gpus=int(slot < GPUS_PER_NODE)
         )
@@ -153,6 +158,16 @@ def metadata(name, namespace="", **fields):
 def replica_of(app):
     owner = {"kind": "ReplicaSet", "name": app, "uid": app, "controller": True}
     return {"labels": {"app": app, "hash": "5d8f7c"}, "ownerReferences": [owner]}
+
+
+def _job(app):
+    spec = {"parallelism": JOB_SIZE, "backoffLimit": 0}
+    return {"metadata": metadata(app["name"], app["namespace"], uid=app["name"]), "spec": spec}
+
+
+def _of_job(app):
+    owner = {"kind": "Job", "name": app, "uid": app, "controller": True}
+    return {"labels": {"app": app}, "ownerReferences": [owner]}
 
 
 def pod_with_claim(name, namespace, *, gpus=0, **fields):

@@ -44,8 +44,8 @@ WEIGHTS = {"idle": 0, "dear": 7}
 class Case:
     """A cluster, with what brute force must know of it kept apart from the planner's reading."""
 
-    def __init__(self, seed, minimize="Pods"):
-        self.minimize = minimize
+    def __init__(self, seed, minimize="Pods", *, in_jobs=0.35, backoff_limits=(0, 1, 2)):
+        self.minimize, self.in_jobs = minimize, in_jobs
         self.random = rng = random.Random(seed)
         self.nodes = [f"n{i}" for i in range(rng.randint(1, 3))]
         self.allowed = {name: rng.randint(0, 2) for name in ("firm", "soft")}
@@ -54,7 +54,9 @@ class Case:
         for tier, weight in WEIGHTS.items():
             rules += [{"match": {"podSelector": {"matchLabels": {"tier": tier}}}, "weight": weight}]
         self.objects = [policy(protect=rules, minimize=minimize), device_class()]
-        self.backoff_limits = {name: rng.randint(0, 2) for name in ("job-a", "job-b")}
+        self.backoff_limits = {name: rng.choice(backoff_limits) for name in ("job-a", "job-b")}
+        if in_jobs > 0.5:
+            self.backoff_limits |= {"job-c": 0, "job-d": 0}
         for name, limit in self.backoff_limits.items():
             self.objects.append(build(Job, name, spec={"backoffLimit": limit}))
         self.checkpoints, self.rates, self.surplus = {}, {}, {}
@@ -72,7 +74,7 @@ class Case:
         if rng.random() < 0.3:
             self.checkpoints[name] = at = NOW - rng.choice([-20, 2, 30, 900, 9000])
             metadata["annotations"] = {keys.CHECKPOINTED_AT: format_time(at)}
-        if rng.random() < 0.35:
+        if rng.random() < self.in_jobs:
             metadata["ownerReferences"] = [owned_by("Job", rng.choice(list(self.backoff_limits)))]
         return {
             "metadata": metadata,
@@ -248,6 +250,12 @@ def test_the_victims_are_the_optimum_and_the_input_is_unchanged(batch):
                 case.snapshot = replace(case.snapshot, now=now)
                 check_against_brute_force(case, seed)
     assert outcomes == {"Fits", "Preempt", "Blocked"}
+
+
+@pytest.mark.parametrize("minimize", ["Pods", "WorkLost"])
+def test_the_victims_are_the_optimum_where_most_evictions_fail_a_job(minimize):
+    for seed in range(100):
+        check_against_brute_force(Case(seed, minimize, in_jobs=0.9, backoff_limits=(0, 1)), seed)
 
 
 def test_counting_devices_gives_the_decisions_and_reasons_that_allocating_them_does(monkeypatch):

@@ -20,6 +20,7 @@ from makeway.planning.preemption.victims.set_bounds import (
     least_violations,
     lower_bound,
     option_of,
+    options_by_job,
 )
 
 _DEEPEST = 400  # victims in one set: keeps the recursion inside Python's stack
@@ -179,6 +180,8 @@ class NodeSearch:
         top, price, _ = least
         if self._candidates.met_job_at_risk:
             price = max(price, *(least_job_failure(o.need, r, selection) for o, r in covers))
+            by_job = lower_bound(top, [(o.need, options_by_job(r, selection)) for o, r in covers])
+            price = max(price, by_job[1] if by_job else 0)
         return Cost(cost.violations + int(violations), top, cost.price + price)
 
     def _most_promising(

@@ -179,6 +179,17 @@ class Candidates:
             self._jobs[job.uid] = job_at_risk(cluster, job, self._planned)
         return self._jobs[job.uid]
 
+    def priced_job(self, pod: Pod) -> tuple[PricedJob | None, int]:
+        """Its Job, if evictions can fail it, and how many failures its eviction counts as."""
+        risk = self.job_at_risk(pod)
+        if risk is None or pod.key not in risk.failures:
+            return None, 0
+        if risk not in self._priced_jobs:
+            total = sum([self.price(each)[0] for each in risk.pods]) - EVICTION * len(risk.pods)
+            self._priced_jobs[risk] = PricedJob(risk.tolerated, total)
+            self.met_job_at_risk = True
+        return self._priced_jobs[risk], risk.failures[pod.key]
+
     @cached_property
     def _planned(self) -> set[str]:
         return {pod.key for pod in self.snapshot.planned_victims()}
@@ -356,15 +367,9 @@ class Candidates:
     def _priced(self, pod: Pod, price: int, surplus: bool) -> PricedPod:
         key = budget.key if (budget := self.budgets.charged(pod)) else ""
         breakable = bool(key) and self.may_override(pod) and not self.budgets.stale(key)
-        risk = self.job_at_risk(pod)
-        if risk is None or pod.key not in risk.failures:
-            return PricedPod(pod, price, key, breakable, surplus)
-        if risk not in self._priced_jobs:
-            total = sum(self.price(each)[0] - EVICTION for each in risk.pods)
-            self._priced_jobs[risk] = PricedJob(risk.tolerated, total)
-            self.met_job_at_risk = True
-        job, part = self._priced_jobs[risk], self.price(pod)[0] - EVICTION
-        return PricedPod(pod, price, key, breakable, surplus, job, risk.failures[pod.key], part)
+        job, failures = self.priced_job(pod)
+        part = self.price(pod)[0] - EVICTION if job else 0
+        return PricedPod(pod, price, key, breakable, surplus, job, failures, part)
 
 
 def _highest_index_first(prices: dict[str, int], surplus: list[list[Pod]]) -> dict[str, int]:

@@ -2,16 +2,24 @@
 
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import accumulate, groupby
 
 from makeway.fit.dra.device_count import headcount
 from makeway.model.cluster import Cluster, NodeState
 from makeway.model.pod import Pod
-from makeway.planning.preemption.victims.candidates import Candidates
-from makeway.planning.preemption.victims.ranking import FREE
-from makeway.planning.preemption.victims.set_bounds import Price, below_both
+from makeway.planning.preemption.victims.candidates import Candidates, PricedJob
+from makeway.planning.preemption.victims.cost import Selection
+from makeway.planning.preemption.victims.ranking import EVICTION, FREE
+from makeway.planning.preemption.victims.set_bounds import (
+    Option,
+    Price,
+    below_both,
+    job_option,
+    lower_bound,
+)
 from makeway.planning.preemption.victims.work_lost import has_remote_claim
 
 ANY_DEVICE = "any device"
@@ -97,6 +105,26 @@ def _table_without_work(
                 bounds.append((top, price, 0, 0))
         prices.append(of_top)
     return _packed(amounts), (*bounds, NEVER if len(sizes) == len(by_priority) else None)
+
+
+def _options_with_jobs(
+    victims: Sequence[tuple[Pod, int]], start: Selection, candidates: Candidates
+) -> list[Option]:
+    options: list[Option] = []
+    by_job: dict[PricedJob | None, list[tuple[Pod, int, int]]] = defaultdict(list)
+    for pod, amount in victims:
+        job, failures = candidates.priced_job(pod)
+        by_job[job].append((pod, amount, failures))
+    for job, pods in by_job.items():
+        left = start.failures_left(job) if job else 0
+        if job and all(0 <= left < failures for _, _, failures in pods):
+            options.append(job_option(0, sum([n for _, n, _ in pods]), job, start))
+        else:
+            options += [
+                (0, EVICTION if left < 0 else candidates.price(pod)[0], 0, amount, 1)
+                for pod, amount, _ in pods
+            ]
+    return sorted(options)
 
 
 def _priority(victim: tuple[Pod, int]) -> int:
@@ -204,6 +232,23 @@ class NodeSummary:
         table = _table_without_work(self._victims(resource), free, amount, candidates)
         self._quick_tables[resource] = table
         return bound_in(table, amount) or NEVER
+
+    def price_with_jobs(
+        self, requests: Mapping[str, int], top: int, start: Selection, candidates: Candidates
+    ) -> int | None:
+        """The least price of victims up to that priority, with the Jobs that they would fail.
+
+        None if they cannot make the room. It depends on other nodes, so it is never cached.
+        """
+        least = 0
+        for resource, amount in requests.items():
+            if (need := amount - self.free.get(resource, 0)) > 0:
+                victims = [v for v in self._victims(resource) if v[0].priority <= top and v[1] > 0]
+                found = lower_bound(0, [(need, _options_with_jobs(victims, start, candidates))])
+                if found is None:
+                    return None
+                least = max(least, found[1])
+        return least
 
     def _victims(self, resource: str) -> list[tuple[Pod, int]]:
         if resource == ANY_DEVICE:

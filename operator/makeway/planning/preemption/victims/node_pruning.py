@@ -21,6 +21,7 @@ from makeway.model.cluster import Cluster, NodeState
 from makeway.model.reasons import Code, Reason
 from makeway.planning.preemption.victims.branch_and_bound import why_it_stays
 from makeway.planning.preemption.victims.candidates import Candidates
+from makeway.planning.preemption.victims.cost import Selection
 from makeway.planning.preemption.victims.lower_bounds import (
     ANY_DEVICE,
     NEVER,
@@ -190,6 +191,14 @@ class Survey:
             if self.question is not None:
                 notes[self.question] = estimate
         return self._keep(name, estimate)
+
+    def price_with_jobs(self, name: str, top: int, start: Selection) -> int | None:
+        """A bound for the sets of at most that top priority, which counts the Jobs that fail."""
+        summary = self.world.states[name].derived(_notes).get(self._summary_key)
+        if summary is None or (ANY_DEVICE in self._amounts and summary.free_devices is None):
+            return 0
+        price: int | None = summary.price_with_jobs(self._amounts, top, start, self._candidates)
+        return price
 
     def not_blocked_by_devices(self) -> Iterator[str]:
         """The nodes whose own rules admit the pod, and where devices are not what it lacks."""

@@ -1,12 +1,13 @@
 """What a rule of the ranking is, and the built-in ones. Their order is in `ranking.RULES`."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+
+import msgspec
 
 from makeway.model.pod import Pod
 
 
-class LostPod(NamedTuple):
+class LostPod(msgspec.Struct, frozen=True):
     """A pod that would stop: a victim, or a pod of a Job that the victims fail."""
 
     pod: Pod

@@ -43,14 +43,22 @@ def choose_victims(
     start, choice, world = start or Selection(), Choice(), survey.world
     promising = list(zip(survey.bounds.values(), survey.bounds, strict=True))
     heapq.heapify(promising)
+    with_jobs: set[str] = set()
     while promising and not (choice.cut_short and steps.left <= 0):
         bound, name = heapq.heappop(promising)
         best = choice.selection and (choice.selection.cost, choice.node)
         if best and (bound, name) > best:
             break
+        if best and candidates.met_job_at_risk and name not in with_jobs:
+            with_jobs.add(name)
+            top = bound[1]
+            price = survey.price_with_jobs(name, top, start)
+            raised = (0, top + 1, 0) if price is None else (0, top, price)
+            heapq.heappush(promising, (max(bound, raised), name))
+            continue
         if name not in survey.estimates or survey.estimates[name].rough:
             if survey.refine(name).bound:
-                heapq.heappush(promising, (survey.bounds[name], name))
+                heapq.heappush(promising, (max(bound, survey.bounds[name]), name))
             continue
         ceiling = best[0]._replace(price=best[0].price + (name < best[1])) if best else None
         search = NodeSearch(world, world.states[name], survey.fitter, candidates, steps, acceptable)

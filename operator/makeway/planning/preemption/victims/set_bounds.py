@@ -27,6 +27,31 @@ def option_of(group: VictimGroup, relief: int, selection: Selection) -> Option:
     return group.priority, selection.least_price(group) // size, 0, -(-relief // size), size
 
 
+def job_option(priority: int, relief: int, job: PricedJob, selection: Selection) -> Option:
+    """All the pods of a Job that the eviction of any one of them fails."""
+    return priority, selection.price_of_failing(job) + EVICTION, 0, relief, 1
+
+
+def options_by_job(reliefs: Mapping[VictimGroup, int], selection: Selection) -> list[Option]:
+    """Sorted, and with one option for the pods of a Job if each of them would fail it."""
+    fatal: dict[PricedJob, list[VictimGroup]] = defaultdict(list)
+    others = []
+    for group in reliefs:
+        first = group.members[0]
+        alone = len(group.members) == 1 and not first.surplus
+        if alone and first.job and 0 <= selection.failures_left(first.job) < first.failures:
+            fatal[first.job].append(group)
+        else:
+            others.append(group)
+    for job in {member.job for group in others for member in group.members if member.job}:
+        others += fatal.pop(job, ())  # or else some pod's price would count twice
+    options = [option_of(group, reliefs[group], selection) for group in others]
+    for job, groups in fatal.items():
+        priority, relief = min([g.priority for g in groups]), sum([reliefs[g] for g in groups])
+        options.append(job_option(priority, relief, job, selection))
+    return sorted(options)
+
+
 def lower_bound(top: int, covers: Sequence[Cover]) -> tuple[int, int, int] | None:
     """The top priority, from `top` up, and the Price of meeting every cover. None if no set can."""
     for need, options in covers:

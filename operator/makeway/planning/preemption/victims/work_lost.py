@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from datetime import datetime
-from typing import NamedTuple
 
 import msgspec
 
@@ -20,7 +19,7 @@ DEVICE = 1_000_000
 _MOST_DEVICES = 256  # an extended resource of which a node has more is an amount, such as MiB
 
 
-class Work(NamedTuple):
+class Work(msgspec.Struct, frozen=True):
     """Amounts are in millionths of a device."""
 
     devices: int
@@ -34,7 +33,9 @@ def work_of(cluster: Cluster, pod: Pod, now: int) -> Work:
     node, needs = cluster.nodes.get(pod.node), pod.needs
     allocatable = node.allocatable if node else {}
     devices = _claimed(cluster, pod) if needs.claims else 0
-    for name in {name for container in needs.extended for name in container}:
+    for name in (
+        {name for container in needs.extended for name in container} if needs.extended else ()
+    ):
         amount, total = needs.requests.get(name, 0), allocatable.get(name, 0)
         devices += DEVICE * amount // (total if total > _MOST_DEVICES else 1)
     since = _unsaved_since(pod)
