@@ -169,3 +169,33 @@ def test_another_scheduler_gets_time_to_make_room_after_a_node_fails(virtual):
 
     virtual.run(60)
     assert (gang.nodes(), virtual.evicted()) == (["b", "c", "d"], [])
+
+
+def test_it_preempts_for_its_minimum_and_grows_only_into_free_room(virtual):
+    gang = start(virtual, minimum=2)
+    gang.scale(0)
+    for name in "abc":
+        virtual.pod(f"on-{name}", on=name)
+    virtual.policy()
+
+    gang.scale(5)
+
+    virtual.record("Succeeded")
+    virtual.run(100)
+    assert (gang.indexes(), len(virtual.evicted())) == ([0, 1], 2)
+    waiting = next(pod for pod in gang.pods() if not pod.node)
+    (reason,) = virtual.explain(waiting.name)["reasons"]
+    assert "grows only into free room" in reason["message"]
+
+
+def test_members_above_the_minimum_that_wait_do_not_keep_it_from_being_repaired(virtual):
+    gang = start(virtual)
+    gang.scale(5)
+    virtual.policy()
+    taint_policy(virtual)
+    virtual.run(5)
+
+    take_place(virtual, gang.on("b"))
+
+    virtual.run(60)
+    assert (gang.nodes(), virtual.evicted()) == (["a", "b", "c"], ["thief"])

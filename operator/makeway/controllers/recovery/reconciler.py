@@ -198,8 +198,7 @@ class RecoveryReconciler:
             entry = self.entries.get(policy.name)
             evicted_at = (epoch(entry.evicted_at) if entry else None) or 0
             renewed = any(pod.created >= evicted_at - _CLOCK_SKEW for pod in bound)
-            elastic = any(pod_set.min_count is not None for pod_set in gang.sets)
-            whole = runs and self._memory.short_since is None and (renewed or not elastic)
+            whole = runs and self._memory.short_since is None and (renewed or not gang.elastic)
             await self._close_entry(policy.name, keep=True, whole=whole)
             return None
         acts = policy.spec.mode == "Enforce" and not runtime.settings.dry_run

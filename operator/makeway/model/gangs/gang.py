@@ -115,6 +115,11 @@ class Gang(msgspec.Struct, frozen=True, kw_only=True):
         return self.adapter.admitted_by_makeway
 
     @property
+    def elastic(self) -> bool:
+        """Whether it can run with fewer members than it may have."""
+        return any(pod_set.min_count is not None for pod_set in self.sets)
+
+    @property
     def lacks_nodes(self) -> bool:
         """Whether some member, present or yet to be created, has no node."""
         bound = sum(bool(pod.node) for pod in self.members)

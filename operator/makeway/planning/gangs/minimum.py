@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from makeway.model.gangs.gang import Gang, GangSet
+from makeway.model.gangs.gang import Gang, GangSet, member_index
 from makeway.model.pod import Pod
 
 
@@ -21,7 +21,7 @@ def members_short(gang: Gang) -> int:
 def runs_without(gang: Gang, pods: Iterable[Pod]) -> bool:
     """Whether it is elastic, and each pod set has its minimum on nodes once these have gone."""
     gone = {pod.uid for pod in pods}
-    return any(s.min_count is not None for s in gang.sets) and all(
+    return gang.elastic and all(
         sum(bool(pod.node) and pod.uid not in gone for pod in s.members) >= s.minimum
         for s in gang.sets
     )
@@ -49,6 +49,21 @@ def at_minimum(gang: Gang) -> Gang:
     waiting = {s.name: unplaced(s)[: places_short(s)] for s in gang.sets}
     missing = {s.name: max(s.minimum - len(s.members), 0) for s in gang.sets}
     return with_waiting(gang, waiting, missing)
+
+
+def group_at_minimum(gang: Gang) -> Gang:
+    """An elastic gang that nobody admits, with only as many waiting members as it needs."""
+    sets = []
+    for pod_set in gang.sets:
+        bound = [pod for pod in pod_set.members if pod.node]
+        waiting = sorted(
+            (pod for pod in pod_set.members if not pod.node),
+            key=lambda pod: (bool(pod.gates), not pod.nominated_node, member_index(pod)),
+        )
+        members = (*bound, *waiting[: max(pod_set.minimum - len(bound), 0)])
+        count = max(pod_set.minimum, len(members))
+        sets.append(replace(pod_set, members=members, count=count, min_count=None))
+    return replace(gang, sets=tuple(sets))
 
 
 def with_waiting(

@@ -14,7 +14,7 @@ from makeway.model.reasons import Code, Reason
 from makeway.model.reservations import hold_taint
 from makeway.model.selectors import tolerated
 from makeway.model.settings import Settings
-from makeway.planning.gangs.minimum import at_minimum, members_short, places_short
+from makeway.planning.gangs.minimum import at_minimum, group_at_minimum, members_short, places_short
 
 
 class Preemptor(msgspec.Struct, frozen=True):
@@ -24,7 +24,7 @@ class Preemptor(msgspec.Struct, frozen=True):
     priority: int
     gang: Gang | None = None
     admitted: bool = False
-    """Whether it is a Workload that makeway has given all the places that it needs."""
+    """Whether it has all the places that it needs: from makeway, or as an elastic PodGroup."""
 
     @property
     def distinct_pods(self) -> list[Pod]:
@@ -100,6 +100,8 @@ def _unfit_state(gang: Gang, *, admitted: bool) -> str:
         return "is being stopped"
     if not gang.admitted_by_makeway and gang.admitted_at is None:
         return f"has not been admitted by {gang.adapter.admitter}"
+    if admitted and not gang.admitted_by_makeway:
+        return "has its minimum, and grows only into free room"
     if admitted:
         return "is admitted, and has a place for each member that it needs"
     if gang.strays:
@@ -115,6 +117,9 @@ def preemptor_of(pod_or_gang: Pod | Gang) -> Preemptor:
     if gang.admitted_by_makeway:
         admitted = gang.admitted_at is not None and not any(map(places_short, gang.sets))
         gang = gang if admitted else at_minimum(gang)  # it grows only into free room
+    elif gang.adapter.open_membership and gang.elastic:
+        admitted = not members_short(gang)
+        gang = gang if admitted else group_at_minimum(gang)
     waiting = tuple(pod for pod in gang.members if pod.waiting)
     return Preemptor(gang.source, waiting, priority, gang, admitted)
 
@@ -137,5 +142,8 @@ def find_preemptor(cluster: Cluster, reference: PreemptorRef) -> Preemptor | Non
         return preemptor_of(pod) if pod else None
     for adapter in ADAPTERS:
         if (source := adapter.find(cluster, reference)) and source.uid == reference.uid:
-            return preemptor_of(adapter.gang(cluster, source))
+            found = preemptor_of(adapter.gang(cluster, source))
+            # The Preemption was not for a PodGroup's pods above its minimum.
+            served = found.admitted and found.meets_the_scheduler
+            return replace(found, pods=()) if served else found
     return None
