@@ -254,11 +254,12 @@ def test_a_victim_waits_for_the_budget_that_a_restart_has_borrowed(cluster):
     assert app.fewest_ready == 1
 
 
-def test_without_the_webhook_no_restart_takes_the_target_of_another(virtual):
+@pytest.mark.parametrize("strategy", [{}, RECREATE])
+def test_without_the_webhook_no_replacement_takes_the_target_of_another(virtual, strategy):
     for name, cpu in {"a": 2, "b": 1, "z": 3}.items():
         virtual.node(name, cpu=cpu)
-    small = App(virtual, "z", name="small", spare=1, strategy=RECREATE)
-    large = App(virtual, "z", name="large", cpu=2, spare=1, strategy=RECREATE)
+    small = App(virtual, "z", name="small", spare=1, strategy=strategy)
+    large = App(virtual, "z", name="large", cpu=2, spare=1, strategy=strategy)
     large.creates = False
     allow_moves(virtual, evictFirst=True)
     virtual.start()
@@ -266,7 +267,7 @@ def test_without_the_webhook_no_restart_takes_the_target_of_another(virtual):
     virtual.run(5)
     large.creates = True
     virtual.patch(large.replica_set, status={"replicas": 0})
-    virtual.record("Succeeded")
+    assert virtual.record("Succeeded") and len(virtual.records()) == 1
     assert (large.places(), small.places()) == ({"large-1": "a"}, {"small-1": "b"})
 
 

@@ -81,10 +81,12 @@ class Mover:
             waiting = any(victim.move for victim in self._record.planned())
             return await self._begin() if waiting else None
         to_go = [victim for victim in batch if victim.planned]
-        if attached_still := [victim for victim in to_go if self._to_detach(victim)]:
+        if due := progress.to_detach(
+            self._runtime.cluster, to_go, steered=self._steered
+        ):
             if not await self._last_check(wanted, ()):
                 return SOON
-            await gather_bounded(map(self._detach, attached_still))
+            await gather_bounded(map(self._detach, due))
         times = [progress.evictable_since(self._runtime.cluster, victim) for victim in to_go]
         if not to_go or None in times:
             return await self._wait(f"{records.count(len(batch), 'replacement')} to be Ready")
@@ -117,7 +119,7 @@ class Mover:
 
     async def _begin(self) -> Next:
         runtime, record, snapshot = self._runtime, self._record, self._record.snapshot()
-        batch = progress.next_batch(snapshot, record.status, steered=bool(runtime.sees_new_pods))
+        batch = progress.next_batch(snapshot, record.status, steered=self._steered)
         if not batch.victims:
             self._blocked_since = None if batch.passes else self._blocked_since or snapshot.now
             if self._blocked_since and snapshot.now >= self._blocked_since + _STATUS_LAG:
@@ -137,9 +139,10 @@ class Mover:
             self._tell(victim, "Moving", f"Moving to node {victim.to} {cause}. {how}.")
         return 0
 
-    def _to_detach(self, victim: RecordedVictim) -> bool:
-        pod = self._record.victims.pod(victim)
-        return victim.action == Action.REPLACE and pod is not None and not is_detached(pod)
+    @property
+    def _steered(self) -> bool:
+        """Whether replacements are nominated to their targets."""
+        return bool(self._runtime.sees_new_pods)
 
     async def _detach(self, victim: RecordedVictim) -> None:
         pod = self._record.victims.pod(victim)

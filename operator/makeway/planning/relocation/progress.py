@@ -192,6 +192,25 @@ def next_batch(snapshot: Snapshot, status: PreemptionStatus, *, steered: bool) -
     return Batch(tuple(batch)) if batch else refused
 
 
+def to_detach(
+    cluster: Cluster, batch: Sequence[RecordedVictim], *, steered: bool
+) -> list[RecordedVictim]:
+    """Unless replacements are `steered`, pods that are alike, once those before have their nodes.
+
+    A replacement that lost its target to another could make the scheduler preempt for it.
+    """
+    replaced = (victim for victim in batch if victim.action == Action.REPLACE)
+    pods = [(v, pod) for v in replaced if (pod := cluster.pod(v.key, v.uid))]
+    waiting = [(victim, pod) for victim, pod in pods if not is_detached(pod)]
+    if steered or not waiting:
+        return [victim for victim, _ in waiting]
+    needs = waiting[0][1].needs
+    others = (v for v, pod in pods if is_detached(pod) and pod.needs != needs)
+    if not all((new := replacement_of(cluster, victim)) and new.node for victim in others):
+        return []
+    return [victim for victim, pod in waiting if pod.needs == needs]
+
+
 def _of_namespace(pods: Sequence[Pod], like: Pod) -> list[Pod]:
     return [pod for pod in pods if pod.namespace == like.namespace]
 
