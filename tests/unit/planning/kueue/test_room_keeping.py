@@ -5,10 +5,11 @@ from types import SimpleNamespace
 import pytest
 
 from makeway.controllers.webhooks.mutation import mutate
+from makeway.model.gangs.kueue import ranking_for
 from makeway.model.kueue import KueueWorkload, ResourceFlavor
 from makeway.model.pod import Pod
 from makeway.model.preemption import Preemption
-from makeway.planning.kueue.rivals import free_to_go
+from makeway.planning.kueue.rivals import free_to_go, rooms_open_to
 from makeway.planning.kueue.room_keeping import awaited_nodes
 from makeway.planning.kueue.taints import may_taint
 from makeway.planning.preemption.planner import decide
@@ -231,6 +232,15 @@ def test_which_new_pods_are_gated(phase, spec, gated):
     runtime = SimpleNamespace(cluster=view.cluster, settings=view.settings, leadership=leadership)
     patch = mutate(runtime, {"metadata": {"namespace": "default"}, "spec": spec}).patch
     assert patch == ({"spec": {"schedulingGates": [{"name": HOLD}]}} if gated else {})
+
+
+def test_a_new_pod_is_gated_by_the_priority_of_its_workload():
+    low = build(KueueWorkload, "low", spec={"podSets": [{}], "priority": 1})
+    view = snapshot(freeing(), low, serves_webhooks=True, kueue_priority="workload")
+    new = kueue_pod("low", "new", resourceClaims=GPU, priority=5000)
+    assert rooms_open_to(view.cluster, new, view.settings) == set()
+    view.cluster.rank_by(ranking_for(view.settings))
+    assert rooms_open_to(view.cluster, new, view.settings) == {"a"}
 
 
 def test_gated_pods_go_as_far_as_there_is_room_elsewhere_and_all_in_the_end():

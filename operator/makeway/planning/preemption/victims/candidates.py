@@ -164,10 +164,16 @@ class Candidates:
         return [grant.policy for grant in self.grants if grant.rule.from_.matches(pod, labels)]
 
     def owner(self, pod: Pod) -> OwnerReference | None:
-        if running := self._gang_of(pod):
-            source = running.gang.adapter.reference(running.gang.source)
-            return OwnerReference(source.api_version, source.kind, source.name, source.uid)
-        return owner_of(self.snapshot.cluster, pod)
+        """Its gang, unless that is the pod's alone and ends with it, as for Kueue's Deployments."""
+        owner, running = owner_of(self.snapshot.cluster, pod), self._gang_of(pod)
+        if running is None:
+            return owner
+        gang = running.gang
+        made_for = gang.source.metadata.controller
+        if owner and made_for and made_for.uid == pod.uid and len(running.keys) == 1:
+            return owner
+        source = gang.adapter.reference(gang.source)
+        return OwnerReference(source.api_version, source.kind, source.name, source.uid)
 
     def job_at_risk(self, pod: Pod) -> JobAtRisk | None:
         """Its Job, if evictions can fail it. Kueue suspends a Job, which counts no failure."""
