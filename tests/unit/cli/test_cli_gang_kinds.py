@@ -64,6 +64,7 @@ def test_a_train_job_is_read_without_its_runtime(nodes, outcome):
     ran = explain(manifest("trainer.kubeflow.org/v1alpha1", "TrainJob", spec={"trainer": trainer}))
 
     assert ran.json["outcome"] == outcome
+    assert len(ran.json["placements"]) == (nodes if outcome == "Fits" else 0)
     assert any(note.startswith("Only numNodes and resourcesPerNode") for note in ran.json["notes"])
 
 

@@ -29,7 +29,7 @@ def from_decision(subject: SubjectRow, decision: Decision, members: int = 0) -> 
     """`members` is how many pods of a gang wait, and 0 for a pod."""
     plan = decision.plan
     victims = tuple(map(planned_row, plan.victims if plan else ()))
-    placements = {each.pod.name: each.node for each in plan.assignments} if plan else {}
+    placements = {each.pod.name: each.node for each in (plan or decision).assignments}
     nodes = set(placements.values())
     where = counted(len(nodes), "node") if len(nodes) > 1 else decision.node
     answer = Answer(

@@ -242,7 +242,7 @@ class PlanAttempt:
             return blocked(reason)
         present = world_with(snapshot.cluster, assignments=self._assignments)
         if assignments := self._gang_fits(gang, present):
-            return Decision(Outcome.FITS, node=assignments[0].node)
+            return Decision(Outcome.FITS, node=assignments[0].node, assignments=tuple(assignments))
         if veto:
             return self._vetoed(veto)
         if gang.requeue_at and snapshot.now < gang.requeue_at:

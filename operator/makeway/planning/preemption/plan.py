@@ -87,6 +87,8 @@ class Decision(msgspec.Struct, frozen=True):
     """When the answer may change with no change in the cluster."""
     helpful_moves: tuple[Victim, ...] = ()
     """With the reason Fragmented: what a `relocate` rule could move to make room."""
+    assignments: tuple[PodAssignment, ...] = ()
+    """For a gang that fits with no eviction: a place for each member."""
 
     def blocked_by(self, *codes: Code) -> bool:
         return self.outcome == Outcome.BLOCKED and any(r.code in codes for r in self.reasons)
