@@ -81,9 +81,7 @@ class Mover:
             waiting = any(victim.move for victim in self._record.planned())
             return await self._begin() if waiting else None
         to_go = [victim for victim in batch if victim.planned]
-        if due := progress.to_detach(
-            self._runtime.cluster, to_go, steered=self._steered
-        ):
+        if due := progress.to_detach(self._runtime.cluster, to_go, steered=self._steered):
             if not await self._last_check(wanted, ()):
                 return SOON
             await gather_bounded(map(self._detach, due))
