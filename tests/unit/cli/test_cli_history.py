@@ -219,3 +219,24 @@ def test_an_owner_is_not_given_the_losses_of_one_with_a_similar_name(cluster, po
     assert [each.pod for each in own.evictions] == [pod]
     with pytest.raises(MakewayError, match="no record of an eviction"):
         as_tenant(cluster, other)
+
+
+@pytest.mark.parametrize("backoff_limit", [0, 6])
+def test_a_tenant_is_told_the_next_day_that_an_eviction_failed_its_job(cluster, backoff_limit):
+    spec = {"backoffLimit": backoff_limit, "template": {"spec": {"restartPolicy": "Never"}}}
+    job = cluster.create("Job", "train", spec=spec)
+    owner = {"apiVersion": "batch/v1", "kind": "Job", "name": "train", "controller": True}
+    owners = [{**owner, "uid": job["metadata"]["uid"]}]
+    cluster.pod("train-x2k4p", on="a", metadata={"ownerReferences": owners})
+    cluster.policy()
+    start(cluster)
+    cluster.urgent()
+    cluster.record("Succeeded")
+    skip(cluster, 24 * HOUR)
+
+    cause = "evicted pod train-x2k4p, which was expected to fail Job train for good"
+    for explain in (as_tenant, lambda _, target: explain_named(cluster.view(), target, "default")):
+        assert (cause in str(explain(cluster, "job/train").notes)) == (backoff_limit == 0)
+        with pytest.raises(MakewayError) as of_another_pod:
+            explain(cluster, "train-b7n9q")
+        assert (cause in str(of_another_pod.value)) == (backoff_limit == 0)

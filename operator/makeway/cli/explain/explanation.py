@@ -20,7 +20,7 @@ from makeway.cli.explain.history import (
     with_evictions,
 )
 from makeway.cli.explain.new_group import with_group
-from makeway.cli.explain.owners import explain_owner, owner_kind
+from makeway.cli.explain.owners import explain_owner, owner_kind, stopped_with_its_job
 from makeway.cli.explain.plans import from_decision, from_record
 from makeway.cli.explain.stock_scheduler import with_scheduler_victims
 from makeway.cli.explain.submission import Submission, Submitted
@@ -220,6 +220,8 @@ def _no_such_pod(view: View, namespace: str, name: str) -> MakewayError:
     hint = f"; there is one in {homes[0]} (use -n {homes[0]})" if homes else ""
     if view.only_namespace:
         hint = "; Events last about an hour, and two days for makeway's preemptions"
+    if cause := stopped_with_its_job(view, namespace, name):
+        hint = f"; but {cause}"
     return MakewayError(
         f"there is no pod {name} in namespace {namespace}, and no record of its eviction{hint}"
     )

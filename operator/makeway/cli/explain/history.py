@@ -29,6 +29,7 @@ from makeway.model.units import format_time
 
 _POLICY = re.compile(r"(?:[A-Z][a-z]+Policy|policy) ([a-z0-9](?:[-.a-z0-9]*[a-z0-9])?)")
 _RECORD = re.compile(r"\(Preemption (\S+)\)")
+_FAILED_JOB = re.compile(r"fail its Job (\S+) for good")
 _DISRUPTERS = {
     "PreemptionByScheduler": "The stock scheduler preempted it, not makeway.",
     "DeletionByTaintManager": "Kubernetes removed it for a NoExecute taint, not makeway.",
@@ -103,6 +104,25 @@ def _known_owners(view: View, namespace: str) -> dict[str, set[tuple[str, str]]]
         if event.owner_kind and (pod := _subject(event.key)).namespace == namespace:
             owners[pod.name].add((event.owner_kind, event.owner_name))
     return owners
+
+
+def failed_jobs(view: View, namespace: str) -> dict[str, str]:
+    """By a Job's name: the eviction that was to fail it. Its other pods stop with no record."""
+    causes = {
+        job[1]: pod.name
+        for event in view.removals
+        if (job := _FAILED_JOB.search(event.message))
+        and (pod := _subject(event.key)).namespace == namespace
+    }
+    for record in _oldest_first(view.cluster.all(Preemption).values()):
+        for victim in record.status.victims:
+            if victim.removed and victim.fails_job and victim.namespace == namespace:
+                causes[victim.fails_job.name] = victim.name
+    return {
+        job: f"makeway evicted pod {pod}, which was expected to fail Job {job} for good"
+        " and stop its other pods"
+        for job, pod in causes.items()
+    }
 
 
 def with_evictions(answer: Answer, evictions: Sequence[EvictionRow], *, has_pods: bool) -> Answer:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from makeway.cli.explain.answer import Answer, SubjectRow
-from makeway.cli.explain.history import evictions_from, is_threatened, with_evictions
+from makeway.cli.explain.history import evictions_from, failed_jobs, is_threatened, with_evictions
 from makeway.cli.output import counted
 from makeway.cli.snapshot.capture import View
 from makeway.model.deployments import Deployment
@@ -27,6 +27,13 @@ _CONTROLLERS = (*_KINDS, "ReplicaSet", "DaemonSet", "Pod")
 
 def owner_kind(word: str) -> str:
     return next((k for k, (_, words, _) in _KINDS.items() if re.fullmatch(words, word.lower())), "")
+
+
+def stopped_with_its_job(view: View, namespace: str, pod_name: str) -> str:
+    """For a pod that has gone with no record: why, if by its name it was of a Job that failed."""
+    ending, causes = _KINDS["Job"][2], failed_jobs(view, namespace)
+    jobs = (job for job in causes if re.fullmatch(f"{re.escape(job)}-{ending}", pod_name))
+    return causes.get(max(jobs, key=len, default=""), "")
 
 
 def explain_owner(view: View, subject: SubjectRow, explain: Callable[[Pod], Answer]) -> Answer:
@@ -65,4 +72,6 @@ def explain_owner(view: View, subject: SubjectRow, explain: Callable[[Pod], Answ
         answer = replace(answer, subject=subject, summary=summary).noting(state)
     else:
         answer = Answer(subject=subject, outcome="Fits", summary=state)
+    if stored is Job and (cause := failed_jobs(view, namespace).get(subject.name)):
+        answer = answer.noting(f"{cause}.")
     return with_evictions(answer, evictions, has_pods=bool(pods))

@@ -185,10 +185,11 @@ def cause_for_victim(preemptor: PreemptorRef, record_name: str, victim: Recorded
     """For the victim's namespace, so it names nothing from another."""
     same = preemptor.namespace == victim.namespace
     who = f"{preemptor.kind} {preemptor.name}" if same else "work in another namespace"
+    job = victim.fails_job
     return (
         f"to make room for {who}, of priority {preemptor.priority}, under policy"
         f" {victim.policy} (Preemption {record_name})"
-    )
+    ) + (f", which is expected to fail its Job {job.name} for good" if job else "")
 
 
 def with_work_lost(victim: RecordedVictim, work: Work | None) -> RecordedVictim:
