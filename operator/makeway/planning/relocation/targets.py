@@ -19,6 +19,8 @@ from makeway.model.pod import Pod
 from makeway.model.preemption import Action
 from makeway.model.reservations import hold_taint
 from makeway.planning.gangs.assignment import dependable
+from makeway.planning.kueue.room_keeping import awaited_nodes
+from makeway.planning.kueue.taints import any_hold
 from makeway.planning.preemption.reprieve import is_local
 from makeway.planning.relocation.free_room import Amounts, amounts_of, free_on, has_room
 from makeway.planning.relocation.movable import MovablePod, PlannedMove
@@ -54,6 +56,9 @@ def world_for_targets(snapshot: Snapshot, mine: Sequence[Pod]) -> Cluster:
         for name, value in reservation.holds.items():
             if (node := world.nodes.get(name)) and not node.taint(key):
                 world.put(replace(node, taints=(*node.taints, hold_taint(key, value))))
+    for node in map(world.nodes.__getitem__, awaited_nodes(snapshot.cluster)):
+        if not node.taint(key):  # Kueue has promised its room
+            world.put(replace(node, taints=(*node.taints, any_hold(snapshot.settings))))
     return world
 
 

@@ -253,3 +253,13 @@ def test_gated_pods_go_as_far_as_there_is_room_elsewhere_and_all_in_the_end():
     assert going(freeing()) == []
     assert going(freeing(), node("b"), resource_slice("b", 1)) == ["x"]
     assert going(freeing("Succeeded")) == going(freeing(), now=NOW + 600) == ["x", "y"]
+
+
+def test_no_pod_is_moved_to_a_node_that_a_workload_has_yet_to_reach():
+    fixed = pod("fixed", on="b", cpu=2, priority=5000)
+    objects = node("a"), node("b"), fixed, deployment("web", "a", cpu=1)
+    never = {"priorityClassName": "urgent", "preemptionPolicy": "Never"}
+    options = {"urgent": pod("urgent", cpu=4, priority=1000, **never), "rules": relocate()}
+    assert actions(planned(*objects, **options)) == {"web-0": ("Replace", "b")}
+    late = assigned("late", "b"), kueue_pod("late", "late-0", cpu=2)
+    assert planned(*objects, late, **options).plan is None
