@@ -2,12 +2,13 @@
 PYTHON ?= python3
 VENV ?= .venv
 WORKERS ?= 3
-IMAGE ?= makeway:0.1.0
+IMAGE ?= makeway:0.2.0
 KIND_NODE_IMAGE ?= kindest/node:v1.34.3
 
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
-PYTEST := $(BIN)/pytest -n $(WORKERS) --dist worksteal
+# The tests start makeway hundreds of times, and without bytecode each start compiles it.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n $(WORKERS) --dist worksteal
 
 .PHONY: help setup demo test lint format docs manifests differential bench image push release \
 	e2e-image e2e-kind lock

@@ -61,7 +61,7 @@ spec:
         whenUnsatisfiable: ScheduleAnyway
       containers:
       - name: makeway
-        image: makeway:0.1.0
+        image: makeway:0.2.0
         imagePullPolicy: IfNotPresent
         resources:
           limits:
