@@ -107,14 +107,14 @@ class Matcher:
                 return verdict
         return True
 
-    def taints(self, offer: Offer) -> list[Taint]:
+    def taints(self, offer: Offer, *, if_unknown: bool = True) -> list[Taint]:
         """Those of its slice and of DeviceTaintRules that keep claims off it."""
         taints: list[Taint] = [taint for taint in offer.device.taints if taint.blocks]
         for taint, scope, texts in self._rules:
             verdict = _in_scope(scope, offer) and self._judge(texts, offer)
             if isinstance(verdict, Reason):
-                # Upstream skips a device on which a rule fails. An unknown verdict taints it.
-                verdict = verdict.code is not Code.SELECTOR_ERROR
+                # Upstream skips a device on which a rule fails. The caller decides any other doubt.
+                verdict = if_unknown and verdict.code is not Code.SELECTOR_ERROR
             if verdict:
                 taints.append(taint)
         return taints

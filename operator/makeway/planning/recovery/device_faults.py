@@ -96,7 +96,7 @@ class DeviceTaints:
         if offer is None or not (self._ruled or offer.device.taints):
             return ()
         try:
-            return self._matcher.taints(offer)
+            return self._matcher.taints(offer, if_unknown=False)  # a guess evicts nobody
         except Exhausted:
             return [taint for taint in offer.device.taints if taint.blocks]
 

@@ -25,6 +25,10 @@ def gpus(effect=None, key="k", which=0):
     return resource_slice("a", [device(f"gpu-{i}", taints=taints * (i == which)) for i in (0, 1)])
 
 
+ODD_GPU = resource_slice("a", [device("gpu-0", attributes={"numa": {}})])
+UNPREDICTABLE = [{"cel": {"expression": "has(device.attributes[device.driver].numa)"}}]
+
+
 def tolerating(seconds):
     return [{"key": "k", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": seconds}]
 
@@ -48,6 +52,7 @@ def tolerating(seconds):
         ([gpus(), taint_rule(effect="NoExecute", device="gpu-0")], [], "lost"),
         ([gpus(), taint_rule(key="drain", pool="a")], [], "drained"),
         ([gpus(), taint_rule(key="drain", pool="b")], [], None),
+        ([ODD_GPU, taint_rule(effect="NoExecute", selectors=UNPREDICTABLE)], [], None),
     ],
 )
 def test_a_member_on_gpu_0_is(objects, tolerations, outcome):
