@@ -124,6 +124,7 @@ spec:
                         whyRestart: {description: Why the pod cannot be replaced first., type: string}
                         startedAt: {description: When the move began. Written before the pod is touched., type: string, format: date-time}
                         replicas: {description: The replicas of its ReplicaSet then. Fewer call the move off., type: integer}
+                        minReadySeconds: {description: That of its Deployment. The hold lasts that much longer., type: integer}
                         newestSiblingAt: {description: When the controller's newest pods then had been created., type: string, format: date-time}
                         newestSiblings:
                           description: The UIDs of those pods. A later pod is taken for the replacement.

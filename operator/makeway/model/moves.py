@@ -12,8 +12,9 @@ class Move(Shape, frozen=True):
     why_restart: str = ""
     """Why the pod cannot be replaced first."""
     started_at: datetime | None = None
-    """Written before the pod is detached or evicted, like the next three."""
+    """Written before the pod is detached or evicted, like the next four."""
     replicas: int = 0
+    min_ready_seconds: int = 0
     newest_sibling_at: datetime | None = None
     newest_siblings: tuple[str, ...] = ()
     """The UIDs of the controller's pods of that second. Any later pod may be the replacement."""

@@ -190,6 +190,27 @@ def test_the_hold_lasts_as_long_as_the_moves_make_progress(cluster):
     assert cluster.record("Succeeded", within=500)["moves"] == 2
 
 
+def test_the_hold_outlasts_min_ready_seconds(cluster):
+    begin(cluster, minReadySeconds=100, flags={"max_hold": 20})
+    assert cluster.record("Succeeded")["moves"] == len(cluster.records()) == 1
+
+
+@pytest.mark.parametrize("kind", ["ReplicaSet", "Service"])
+def test_a_pod_is_moved_once_a_second_copy_may_run(cluster, kind):
+    app = App(cluster, "z")
+    if kind == "Service":
+        cause = cluster.create("Service", "canary", spec={"selector": {HASH: "a"}})
+    else:
+        cause = app.add_replica_set("b", 1)
+    allow_moves(cluster)
+    cluster.start()
+    cluster.pod("big", cpu=4)
+    cluster.until(lambda: "NotMovable" in cluster.events("big"))
+    cluster.run(5)
+    cluster.delete(cause)
+    cluster.record("Succeeded", within=30)
+
+
 def test_a_replacement_that_is_never_ready_costs_nothing_and_is_not_tried_again(cluster):
     app = begin(cluster, startup=10_000, rule={"readyTimeout": "1m"})
     record = assert_undone(cluster, app, "web-1, was not Ready within readyTimeout, 1m")

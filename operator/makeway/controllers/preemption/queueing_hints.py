@@ -11,6 +11,7 @@ from makeway.model.deployments import Deployment
 from makeway.model.gangs.registry import GANG_KINDS
 from makeway.model.meta import Object, Stored
 from makeway.model.node import Node
+from makeway.model.owners import ReplicaSet, Service
 from makeway.model.pod import Pod
 from makeway.model.policies.preemption import PreemptionPolicy
 from makeway.model.preemption import Preemption
@@ -23,6 +24,8 @@ _BY_KIND: dict[type[Stored], Topic] = {
     PauseSwitch: Topic.EVERYTHING,
     PodDisruptionBudget: Topic.BUDGETS,
     Deployment: Topic.OWNERS,
+    ReplicaSet: Topic.OWNERS,
+    Service: Topic.OWNERS,
     ResourceQuota: Topic.OWNERS,
     devices.DeviceClass: Topic.DEVICES,
     devices.DeviceTaintRule: Topic.DEVICES,

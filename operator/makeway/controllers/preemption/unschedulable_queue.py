@@ -33,7 +33,7 @@ class Topic(Enum):
     WORKLOADS = auto()
     TRIES = auto()
     OWNERS = auto()
-    """A Deployment or a ResourceQuota has changed."""
+    """A Deployment, ReplicaSet, Service or ResourceQuota has changed."""
 
 
 _OTHER_PODS = (Topic.DEPARTURES, Topic.ARRIVALS, Topic.LABELS)

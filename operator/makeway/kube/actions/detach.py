@@ -13,14 +13,15 @@ from makeway.model.deployments import POD_TEMPLATE_HASH, Deployment
 from makeway.model.pod import Pod
 
 _DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
-_DETACHED_FROM = f"{keys.GROUP}/detached-from"
-"""NAME/UID of the ReplicaSet. The garbage collector drops the reference to one that has gone."""
 
 Metadata = dict[str, Any]
 
 
 async def detach(api: Api, pod: Pod, deployment: Deployment) -> None:
-    """Both stay its owners, though neither controls it, so it is collected with them."""
+    """Both stay its owners, though neither controls it, so it is collected with them.
+
+    The garbage collector drops a reference to an owner that has gone, hence the annotation.
+    """
     owner = {"apiVersion": "apps/v1", "kind": "Deployment", "name": deployment.name}
 
     def change(metadata: Metadata) -> Metadata | None:
@@ -30,7 +31,7 @@ async def detach(api: Api, pod: Pod, deployment: Deployment) -> None:
         labels = _renamed(metadata, POD_TEMPLATE_HASH, keys.MOVING)
         return labels and {
             **labels,
-            "annotations": {_DETACHED_FROM: origin},
+            "annotations": {keys.DETACHED_FROM: origin},
             "ownerReferences": [*owners, {**owner, "uid": deployment.uid}],
         }
 
@@ -45,11 +46,11 @@ async def reattach(api: Api, pod: Pod, replacement: Pod | None = None) -> None:
 
     def change(metadata: Metadata) -> Metadata | None:
         owners = [o for o in metadata.get("ownerReferences", ()) if o["kind"] != "Deployment"]
-        name, _, uid = metadata.get("annotations", {}).get(_DETACHED_FROM, "").partition("/")
+        name, _, uid = metadata.get("annotations", {}).get(keys.DETACHED_FROM, "").partition("/")
         if name and uid and not any(map(_is_replica_set, owners)):
             owners.append({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": name, "uid": uid})
         labels = _renamed(metadata, keys.MOVING, POD_TEMPLATE_HASH)
-        rest = {"annotations": {_DETACHED_FROM: None}, "ownerReferences": owners}
+        rest = {"annotations": {keys.DETACHED_FROM: None}, "ownerReferences": owners}
         return labels and {**labels, **rest}
 
     if replacement:  # once that is Ready, the ReplicaSet might pick any other

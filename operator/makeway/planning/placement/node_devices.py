@@ -4,7 +4,7 @@ The amounts rank nodes and are counted in reports. Only the filters say whether 
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 
 import msgspec
 
@@ -82,8 +82,15 @@ def node_devices(cluster: Cluster, state: NodeState) -> NodeDevices:
     """Computed once for each state, which must be one of this cluster's."""
     cached = state.derived(_empty_cache)
     if not cached:
-        cached.append(_summarise(cluster, state))
+        cached.append(_summarise(cluster, state, _tainted_by_its_slice))
     return cached[0]
+
+
+def untainted_devices(
+    cluster: Cluster, state: NodeState, tainted: Callable[[Offer], object]
+) -> NodeDevices:
+    """Not cached, so it can go by DeviceTaintRules, which change without the node's state."""
+    return _summarise(cluster, state, tainted)
 
 
 def demands_of(
@@ -104,7 +111,13 @@ def _own_devices(pools: Iterable[Pool]) -> _Devices:
     return {(*p.id, each.name): (p, each) for p in pools if p.local for each in p.offers}
 
 
-def _summarise(cluster: Cluster, state: NodeState) -> NodeDevices:
+def _tainted_by_its_slice(offer: Offer) -> bool:
+    return any(taint.blocks for taint in offer.device.taints)
+
+
+def _summarise(
+    cluster: Cluster, state: NodeState, tainted: Callable[[Offer], object]
+) -> NodeDevices:
     pools = node_pools(cluster, state.node.name)
     devices = _own_devices(pools)
     claims = {claim.key: claim for pool in pools for claim in pool_claims(cluster, pool)}
@@ -123,14 +136,17 @@ def _summarise(cluster: Cluster, state: NodeState) -> NodeDevices:
         for name, total in sorted(state.node.allocatable.items())
         if "/" in name and total > 0
     )
-    return NodeDevices((*_free_dra(devices, claims.values()), *plugins), demands, dict(by_pod))
+    dra = _free_dra(devices, claims.values(), tainted)
+    return NodeDevices((*dra, *plugins), demands, dict(by_pod))
 
 
-def _free_dra(devices: _Devices, claims: Iterable[ResourceClaim]) -> Iterator[FreeDevices]:
+def _free_dra(
+    devices: _Devices, claims: Iterable[ResourceClaim], tainted: Callable[[Offer], object]
+) -> Iterator[FreeDevices]:
     left: dict[str, dict[Hashable, int]] = defaultdict(dict)
     capacities: dict[str, Amounts] = {}
     for _, offer in devices.values():
-        if not any(taint.blocks for taint in offer.device.taints):
+        if not tainted(offer):
             left[offer.driver][_physical(offer)] = WHOLE
         if not capacities.get(offer.driver):
             capacities[offer.driver] = _capacity(offer)

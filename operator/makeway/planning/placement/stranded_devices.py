@@ -5,6 +5,7 @@ kind, or has too little CPU or memory left for every pod that asks for one. The 
 run or wait now, less any that are too large for the node even when it is empty.
 """
 
+import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
@@ -12,16 +13,17 @@ from typing import NamedTuple
 
 import msgspec
 
+from makeway.fit.dra.matching import Matcher
 from makeway.fit.dra.requests import entries_of
-from makeway.fit.obstacle import Refused
+from makeway.fit.obstacle import Refused, StepLimit
 from makeway.model.cluster import Cluster, NodeState
 from makeway.model.devices import DeviceClass
 from makeway.model.pod import Pod
-from makeway.planning.placement.node_devices import FreeDevices, node_devices
+from makeway.planning.placement.node_devices import FreeDevices, untainted_devices
 
 
 class DeviceTotals(msgspec.Struct, frozen=True):
-    """One kind of device, on the nodes that are ready and not cordoned."""
+    """One kind of untainted device, on the nodes that are ready and not cordoned."""
 
     kind: str
     """A DRA driver, or the resource of a device plugin."""
@@ -48,8 +50,9 @@ def stranded_devices(cluster: Cluster) -> list[DeviceTotals]:
     """By kind, in the order of their names. Devices that are tied to no one node are left out."""
     nodes: defaultdict[str, list[tuple[NodeState, FreeDevices]]] = defaultdict(list)
     sizes: defaultdict[str, set[_PodSize]] = defaultdict(set)
+    matcher = Matcher(cluster, StepLimit(sys.maxsize))
     for state in cluster.states.values():
-        devices = node_devices(cluster, state)
+        devices = untainted_devices(cluster, state, matcher.taints)
         for free in devices.free if state.node.ready and not state.node.cordoned else ():
             nodes[free.kind].append((state, free))
         for key, demands in devices.demands.items():

@@ -307,7 +307,7 @@ def _move_times(status: PreemptionStatus) -> Iterator[float]:
         if (move := victim.move) and move.started_at and (victim.planned or victim.removed):
             times = filter(None, (move.started_at, move.ready_at, victim.evicted_at))
             allowed = 0 if move.ready_at else victim.grace_seconds + move.ready_timeout_seconds
-            yield max(times).timestamp() + allowed
+            yield max(times).timestamp() + allowed + move.min_ready_seconds * victim.planned
 
 
 def where(status: PreemptionStatus) -> str:

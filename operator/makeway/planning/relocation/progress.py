@@ -78,9 +78,10 @@ def started(snapshot: Snapshot, victim: RecordedVictim) -> RecordedVictim:
     move = noting_siblings(snapshot.cluster, move_of(victim))
     owner = find_owner(snapshot.cluster, victim.namespace, move.controller)
     replicas = owner.spec.replicas if isinstance(owner, ReplicaSet) else 0
-    return replace(
-        victim, move=replace(move, started_at=to_datetime(snapshot.now), replicas=replicas)
-    )
+    move = replace(move, started_at=to_datetime(snapshot.now), replicas=replicas)
+    if victim.action == Action.REPLACE and (deployment := deployment_of(snapshot.cluster, owner)):
+        move = replace(move, min_ready_seconds=deployment.spec.min_ready_seconds)
+    return replace(victim, move=move)
 
 
 def observed(snapshot: Snapshot, victim: RecordedVictim) -> RecordedVictim:

@@ -271,3 +271,11 @@ def test_devices_are_stranded_where_no_pod_would_find_cpu(gpus):
 
 def test_the_devices_of_a_node_that_takes_no_pods_are_not_free(gpus):
     assert stranded(gpus, gpus.node("a", unschedulable=True), gpus.node("b", ready=False)) == (8, 0)
+
+
+def test_a_device_under_a_taint_rule_is_neither_free_nor_stranded():
+    gpus = Dra()
+    cluster = cluster_of(gpus.objects, gpus.node("a"), [gpus.pod("waits", 7)])
+    assert stranded_devices(cluster) == [DeviceTotals(dra.DRIVER, total=8, free=8, stranded=0)]
+    cluster.put(dra.taint_rule(device="gpu-0"))
+    assert stranded_devices(cluster) == [DeviceTotals(dra.DRIVER, total=7, free=7, stranded=0)]
