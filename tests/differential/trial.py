@@ -121,7 +121,7 @@ def _predict(view, trial):
     states = [view.states[name] for name in case.node_names]
     try:
         fitter = Fitter(view, view.pods[key_of(case.subject)], StepLimit(1_000_000))
-        fitter.screen()
+        fitter.prefilter()
         for state in states:
             obstacles = fitter.obstacles(state)
             assert fitter.fits(state) == bool(fitter.assign(state)) == (not obstacles), case.seed
@@ -135,7 +135,7 @@ def _predict(view, trial):
 
 
 def _withheld(case, obstacle):
-    return not obstacle.relief and WITHHELD.get(obstacle.reason.code) in case.features
+    return not obstacle.freeable and WITHHELD.get(obstacle.reason.code) in case.features
 
 
 def _too_few_victims(stage, trials):

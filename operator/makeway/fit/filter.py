@@ -30,5 +30,5 @@ class Filter:
 
 def all_must_go(reason: Reason, blockers: Collection[str], gone: Set[str]) -> Iterator[Obstacle]:
     """The obstacle, if any is left, of pods that each keep the pod away on their own."""
-    if relief := {key: 1 for key in blockers if key not in gone}:
-        yield Obstacle(reason, len(relief), relief)
+    if freeable := {key: 1 for key in blockers if key not in gone}:
+        yield Obstacle(reason, len(freeable), freeable)

@@ -104,10 +104,10 @@ class Fitter:
             )
         )
 
-    def screen(self) -> None:
+    def prefilter(self) -> None:
         """Raises Refused if an error on any node would abort the scheduler's whole attempt."""
         if self._devices:
-            self._devices.screen(self._reachable)
+            self._devices.prefilter(self._reachable)
 
     def excluded(self, node: Node) -> Reason | None:
         """What keeps the pod off the node whoever leaves, as far as that is quick to tell."""

@@ -11,19 +11,19 @@ from makeway.model.reasons import Reason
 class Obstacle(msgspec.Struct, frozen=True):
     """One thing that keeps a pod off a node, and which evictions could lift it.
 
-    It is a necessary condition: the pod cannot fit unless further pods go whose `relief` adds up
-    to `need`. That may turn out too little, so check again. A relief that is too high only slows
+    It is a necessary condition: the pod cannot fit unless further pods go whose `freeable` adds up
+    to `need`. That may turn out too little, so check again. A freeable that is too high only slows
     the victim search; one that is too low, or missing, hides a plan.
     """
 
     reason: Reason
     need: int = 1
-    relief: Mapping[str, int] = {}
+    freeable: Mapping[str, int] = {}
     """By the key of a pod that is still there, on any node. Empty if no eviction helps."""
 
     @property
     def removable(self) -> bool:
-        return sum(self.relief.values()) >= self.need
+        return sum(self.freeable.values()) >= self.need
 
 
 class Refused(Exception):

@@ -35,13 +35,13 @@ def shortages(requests: Requests, state: NodeState, gone: Set[str]) -> list[Obst
         need = amount - free.get(resource, 0)
         if need <= 0:
             continue
-        relief = _holders(state, resource)
-        if gone and (leaving := relief.keys() & gone):
-            relief = relief.copy()
+        freeable = _holders(state, resource)
+        if gone and (leaving := freeable.keys() & gone):
+            freeable = freeable.copy()
             for key in leaving:
-                need -= relief.pop(key)
+                need -= freeable.pop(key)
         if need > 0:
-            found.append(Obstacle(Reason(Code.INSUFFICIENT, resource), need, relief))
+            found.append(Obstacle(Reason(Code.INSUFFICIENT, resource), need, freeable))
     return found
 
 

@@ -52,8 +52,8 @@ class Spread(Filter):
         minimum = min([self._minimum, *(len(members[name]) - n for name, n in left.items())])
         need = len(members.get(domain, ())) - left[domain] - minimum - self._allowed_lead
         if need > 0:
-            relief = {key: 1 for key in members.get(domain, ()) if key not in gone}
-            yield Obstacle(self._reason, need, relief)
+            freeable = {key: 1 for key in members.get(domain, ()) if key not in gone}
+            yield Obstacle(self._reason, need, freeable)
 
     @cached_property
     def _layout(self) -> tuple[dict[str, str], int]:

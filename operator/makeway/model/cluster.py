@@ -73,7 +73,7 @@ def _free(state: NodeState) -> dict[str, int]:
     return free
 
 
-class Ranking(Protocol):
+class GangPriorities(Protocol):
     """Gives pods another priority than the scheduler's, from objects of one kind."""
 
     @property
@@ -103,7 +103,7 @@ class Cluster:
         """Objects that exist but could not be decoded, by type and key, with the cause."""
         self.unreadable_scopes: Map[tuple[type[Stored], str], Scope] = _EMPTY
         """What each of those concerns. One that is missing here may concern anything."""
-        self.ranking: Ranking | None = None
+        self.ranking: GangPriorities | None = None
         self.server_version = ServerVersion()
         self.minor = 0
         """The scheduler is taken to be Kubernetes 1.`minor`: the API server's version, or
@@ -192,7 +192,7 @@ class Cluster:
         namespace = self.get(Namespace, name)
         return namespace.metadata.labels if namespace else {"kubernetes.io/metadata.name": name}
 
-    def rank_by(self, ranking: Ranking | None) -> None:
+    def rank_by(self, ranking: GangPriorities | None) -> None:
         if ranking is not self.ranking:
             self.ranking = ranking
             for pod in self.pods.values():

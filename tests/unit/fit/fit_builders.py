@@ -13,12 +13,12 @@ def fitter(objects, subject, **options):
 
 
 def in_the_way(objects, subject, *, on="a", gone=(), **options):
-    """(code, need, relief by pod name) for each obstacle on a node."""
+    """(code, need, freeable by pod name) for each obstacle on a node."""
     cluster = Cluster(objects)
     keys = {key for key, pod in cluster.pods.items() if pod.name in gone}
     found = fitter(cluster, subject, **options).obstacles(cluster.states[on], keys)
     return [
-        (o.reason.code, o.need, {key.partition("/")[2]: n for key, n in o.relief.items()})
+        (o.reason.code, o.need, {key.partition("/")[2]: n for key, n in o.freeable.items()})
         for o in found
     ]
 

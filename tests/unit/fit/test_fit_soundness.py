@@ -52,7 +52,7 @@ def fits_without(cluster, subject, gone):
 
 def withheld(case, obstacle):
     feature = {Code.POD_AFFINITY: "pod-affinity", Code.VOLUME_LIMIT: "attach-limit"}
-    return not obstacle.relief and feature.get(obstacle.reason.code) in case.features
+    return not obstacle.freeable and feature.get(obstacle.reason.code) in case.features
 
 
 @pytest.mark.parametrize("first_seed", range(0, 600, 200))
@@ -66,9 +66,9 @@ def test_obstacles_match_real_removal_and_hide_no_plan(first_seed):
                 obstacles = fit.obstacles(state, gone)
                 assert (not obstacles) == (gone in plans), (case.seed, name, gone)
                 for obstacle in (o for o in obstacles if not withheld(case, o)):
-                    assert not gone & obstacle.relief.keys(), case.seed
+                    assert not gone & obstacle.freeable.keys(), case.seed
                     for plan in filter(gone.issubset, plans):
-                        relief = sum(obstacle.relief.get(key, 0) for key in plan)
-                        assert relief >= obstacle.need, (case.seed, name, gone, plan)
+                        freeable = sum(obstacle.freeable.get(key, 0) for key in plan)
+                        assert freeable >= obstacle.need, (case.seed, name, gone, plan)
                         checked += 1
     assert checked > 1000

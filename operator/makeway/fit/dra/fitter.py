@@ -78,7 +78,7 @@ class DeviceFitter:
             return frozenset(self._classes.keys() - node.allocatable.keys())
         return frozenset([name for name in self._classes if node.allocatable.get(name, 0) <= 0])
 
-    def screen(self, reachable: Callable[[Node], bool]) -> None:
+    def prefilter(self, reachable: Callable[[Node], bool]) -> None:
         """Raises Refused if an error on a reachable node would end the scheduler's attempt."""
         self._reachable = reachable
         if not self.needed:
@@ -213,7 +213,7 @@ class DeviceFitter:
                 if obstacle.reason.code is Code.DEVICES_BUSY
                 else {}
             )
-            found.append(replace(obstacle, relief={**obstacle.relief, **extra}))
+            found.append(replace(obstacle, freeable={**obstacle.freeable, **extra}))
         return found
 
     def _claim_obstacles(

@@ -76,12 +76,12 @@ def _any_of(options: Iterable[tuple[int, list[Weights]]]) -> Weights:
 
 
 def _obstacle(subject: str, weights: Weights) -> Obstacle:
-    relief = {
+    freeable = {
         key: math.ceil(min(weight, 1) * _SCALE - 1e-6) or 1 for key, weight in weights.items()
     }
-    common = math.gcd(_SCALE, *relief.values())
-    relief = {key: amount // common for key, amount in relief.items()}
-    return Obstacle(Reason(Code.DEVICES_BUSY, subject), _SCALE // common, relief)
+    common = math.gcd(_SCALE, *freeable.values())
+    freeable = {key: amount // common for key, amount in freeable.items()}
+    return Obstacle(Reason(Code.DEVICES_BUSY, subject), _SCALE // common, freeable)
 
 
 class _Weigher:

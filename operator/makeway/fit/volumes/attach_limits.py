@@ -103,11 +103,11 @@ def _over_limit(
     need = len(used | detaching | of_driver(usage.stuck)) + len(new) - limit
     if not new or need <= 0:
         return
-    relief: Counter[str] = Counter()
+    freeable: Counter[str] = Counter()
     if not detaching:  # else slots are coming free by themselves, and an eviction may be needless
         for slot in used - wanted - usage.stuck:
-            relief.update(key for key in usage.users[slot] if key not in gone)
-    yield Obstacle(Reason(Code.VOLUME_LIMIT, driver), need, dict(relief))
+            freeable.update(key for key in usage.users[slot] if key not in gone)
+    yield Obstacle(Reason(Code.VOLUME_LIMIT, driver), need, dict(freeable))
 
 
 def detach_volumes(world: Cluster, departed: Pod) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from makeway.model import keys
-from makeway.model.cluster import Cluster, Ranking
+from makeway.model.cluster import Cluster, GangPriorities
 from makeway.model.gangs.gang import Gang, GangAdapter, GangSet
 from makeway.model.gangs.kueue_keep_out import outlives_its_pods, stop_and_keep_out
 from makeway.model.gangs.members import (
@@ -100,7 +100,7 @@ class WorkloadRanking:
         return _pods_near(cluster, new or old)
 
 
-def ranking_for(settings: Settings) -> Ranking | None:
+def ranking_for(settings: Settings) -> GangPriorities | None:
     return _BY_WORKLOAD if settings.kueue_priority == "workload" else None
 
 

@@ -198,7 +198,7 @@ def _offers(world: Cluster, demand: PodSetRequest, steps: StepLimit) -> list[_Of
     """The nodes worth trying: the best liked first, then so as to use few, then the fullest."""
     first, wanted = demand.pods[0], len(demand.pods)
     fitter = Fitter(world, first, steps)
-    fitter.screen()
+    fitter.prefilter()
     alike = all(pod.needs is first.needs for pod in demand.pods)
     least = {
         resource: amount

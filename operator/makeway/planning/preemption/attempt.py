@@ -143,7 +143,7 @@ class PlanAttempt:
     def _survey(self, pod: Pod) -> Survey:
         fitter = self._fitter(self._world, pod)
         survey = Survey(self._world, fitter, self._candidates, self._for_all_nodes())
-        fitter.screen()
+        fitter.prefilter()
         survey.cover(self._world.states)
         for name in self._fully_reserved:
             reason = fitter.excluded(self._world.nodes[name])

@@ -72,7 +72,7 @@ def preempted_for_devices(cluster: Cluster, victim: Pod) -> Pod | None:
             with suppress(Refused, Exhausted):
                 obstacles = Fitter(cluster, pod, StepLimit(_STEPS)).obstacles(state)
                 only_devices = all(each.reason.code in DEVICE_CODES for each in obstacles)
-                if only_devices and any(victim.key in each.relief for each in obstacles):
+                if only_devices and any(victim.key in each.freeable for each in obstacles):
                     return pod
     return None
 

@@ -113,7 +113,7 @@ class MemberPlaces:
             survey.carry_on(last, renewed)
         else:
             renewed = self._nodes
-            fitter.screen()
+            fitter.prefilter()
             survey.cover(renewed)
             self._fewest_devices = fewest_devices(view, pod, self._steps) if pod.needs.claims else 0
             self.steps_spent += len(renewed) // 2

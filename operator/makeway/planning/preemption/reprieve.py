@@ -104,11 +104,11 @@ class AssignmentCheck:
                     continue  # another member may lift it
                 excess = -obstacle.need
                 own: Counter[VictimGroup] = Counter()
-                for key in obstacle.relief.keys() & groups_of.keys():
-                    excess += obstacle.relief[key]
+                for key in obstacle.freeable.keys() & groups_of.keys():
+                    excess += obstacle.freeable[key]
                     if len(groups_of[key]) == 1:
-                        own[groups_of[key][0]] += obstacle.relief[key]
-                found.update(group for group, relief in own.items() if relief > excess)
+                        own[groups_of[key][0]] += obstacle.freeable[key]
+                found.update(group for group, freeable in own.items() if freeable > excess)
         return found
 
 

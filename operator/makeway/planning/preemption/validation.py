@@ -104,7 +104,7 @@ class _Recheck:
             return Validity(self._keep_room((), set(), ()))
 
         # A selector error on any node would abort the scheduler's attempt.
-        Fitter(snapshot.cluster, preemptor.pods[0], self._steps).screen()
+        Fitter(snapshot.cluster, preemptor.pods[0], self._steps).prefilter()
         kept = set(check.needed(groups))
         if len(kept) < len(groups) and (others := (*snapshot.reservations, *behind)):
             # Room that another plan has freed for itself is no reason to spare a victim.
@@ -265,7 +265,7 @@ class _Recheck:
             past_the_hold = hold is None or tolerated(hold, pod.needs.tolerations)
             return past_the_hold and (pod.started is None or start_of(pod) >= since)
 
-        keys = sorted({key for obstacle in obstacles for key in obstacle.relief})
+        keys = sorted({key for obstacle in obstacles for key in obstacle.freeable})
         return tuple(pod for key in keys if (pod := world.pods.get(key)) and came_since(pod))
 
 

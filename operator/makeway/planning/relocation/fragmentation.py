@@ -86,14 +86,14 @@ def why_no_moves(
 def _why_it_stays(
     world: Cluster, obstacle: Obstacle, candidates: MoveCandidates, targets: TargetSearch, most: int
 ) -> list[Reason]:
-    verdicts = {key: candidates.judge(world.pods[key]) for key in sorted(obstacle.relief)}
+    verdicts = {key: candidates.judge(world.pods[key]) for key in sorted(obstacle.freeable)}
     movable = [each.pod for each in verdicts.values() if isinstance(each, MovablePod)]
-    if sum(obstacle.relief[pod.key] for pod in movable) < obstacle.need:
+    if sum(obstacle.freeable[pod.key] for pod in movable) < obstacle.need:
         return [each for each in verdicts.values() if isinstance(each, Reason)]
-    reliefs = sorted(
-        (obstacle.relief[p.key] for p in movable if targets.has_target(p)), reverse=True
+    by_group = sorted(
+        (obstacle.freeable[p.key] for p in movable if targets.has_target(p)), reverse=True
     )
-    enough = (n for n, freed in enumerate(accumulate(reliefs), 1) if freed >= obstacle.need)
+    enough = (n for n, freed in enumerate(accumulate(by_group), 1) if freed >= obstacle.need)
     if (fewest := next(enough, None)) is None:
         return [NO_TARGET]
     return [Reason(Code.TOO_MANY_MOVES, str(most))] if fewest > most else []

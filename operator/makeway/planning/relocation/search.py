@@ -275,12 +275,12 @@ class MoveSearch:
         self, place: _Place, obstacle: Obstacle, spared: Collection[str] = ()
     ) -> dict[MovablePod, int]:
         pods, options = place.choice.world.pods, {}
-        self._steps.spend(len(obstacle.relief))
-        for key, relief in obstacle.relief.items():
-            if relief > 0 and key not in spared:
+        self._steps.spend(len(obstacle.freeable))
+        for key, freeable in obstacle.freeable.items():
+            if freeable > 0 and key not in spared:
                 verdict = self._candidates.judge(pods[key])
                 if isinstance(verdict, MovablePod):
-                    options[verdict] = min(relief, obstacle.need)
+                    options[verdict] = min(freeable, obstacle.need)
         return options
 
     def _with_victims(self, place: _Place, victims: Candidates) -> Iterator[MoveChoice]:
@@ -394,9 +394,9 @@ def replacement_places(moves: Moves) -> list[PodAssignment]:
 
 def _least(rank: Rank, need: int, options: Mapping[MovablePod, int]) -> Rank:
     """A lower bound on the rank, once enough of these pods have been moved too."""
-    count, reliefs = 0, sorted(options.values())
-    while need > 0 and reliefs:
-        count, need = count + 1, need - reliefs.pop()
+    count, by_group = 0, sorted(options.values())
+    while need > 0 and by_group:
+        count, need = count + 1, need - by_group.pop()
     if need > 0:
         return rank._replace(moves=math.inf)
     for pod in heapq.nsmallest(count, options, key=Rank().plus):

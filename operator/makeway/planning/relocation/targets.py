@@ -256,7 +256,7 @@ class TargetSearch:
         world, steps, replacement = self._world, self._steps, predicted_replacement(pod)
         try:
             fitter = Fitter(world, replacement, steps)
-            fitter.screen()
+            fitter.prefilter()
             if pod.uid in self._replacements:  # the scheduler may have reserved its devices already
                 return _Demand(pod.uid, {"pods": 1}, False)
             if is_independent(world, pod, steps):

@@ -32,7 +32,7 @@ def fitter(*objects, steps=2_000, templates=("gpu",), minor=36):
 
 def obstacles(*objects, gone=(), on="n", **options):
     subject, cluster = fitter(*objects, **options)
-    subject.screen(lambda _: True)
+    subject.prefilter(lambda _: True)
     return subject.obstacles(cluster.states[on], {f"default/{name}" for name in gone})
 
 
@@ -44,9 +44,9 @@ def verdict(*objects, **options):
     return found[0].reason.code if found else FITS
 
 
-def relief(*objects, **options):
+def freeable(*objects, **options):
     (obstacle,) = obstacles(*objects, **options)
-    return obstacle.need, {key.partition("/")[2]: n for key, n in obstacle.relief.items()}
+    return obstacle.need, {key.partition("/")[2]: n for key, n in obstacle.freeable.items()}
 
 
 def picked(*objects, **options):

@@ -22,13 +22,13 @@ from tests.unit.fit.dra.device_scene import (
     FITS,
     A,
     fitter,
+    freeable,
     gpus,
     holders,
     in_zone,
     mig,
     picked,
     profile,
-    relief,
     share,
     shareable,
     verdict,
@@ -44,11 +44,11 @@ def test_exact_count(count, expected):
     assert verdict(resource_slice("n", 4), *holders(a=[0, 1], b=[2]), wanted) == expected
 
 
-def test_need_is_the_devices_missing_and_relief_the_matching_devices_held():
+def test_need_is_the_devices_missing_and_freeable_the_matching_devices_held():
     wanted = template("gpu", request(4, f"{A}.index < 5"))
     objects = resource_slice("n", 8), *holders(a=[0, 1], b=[2, 5], c=[3], d=[6]), wanted
-    assert relief(*objects) == (3, {"a": 2, "b": 1, "c": 1})
-    assert relief(*objects, gone=["a"]) == (1, {"b": 1, "c": 1})
+    assert freeable(*objects) == (3, {"a": 2, "b": 1, "c": 1})
+    assert freeable(*objects, gone=["a"]) == (1, {"b": 1, "c": 1})
     assert verdict(*objects, gone=["a", "c"]) == FITS
 
 
@@ -80,7 +80,7 @@ def test_all_mode(objects, expected):
 
 def test_all_mode_needs_every_holder_gone():
     wanted = template("gpu", request("All"))
-    assert relief(resource_slice("n", 4), *holders(a=[0, 1], b=[2]), wanted) == (
+    assert freeable(resource_slice("n", 4), *holders(a=[0, 1], b=[2]), wanted) == (
         3,
         {"a": 2, "b": 1},
     )
@@ -154,10 +154,10 @@ def test_a_constraint_covers_the_requests_that_it_names(scope, expected):
     assert devices == [f"gpu-{i}" for i in expected]
 
 
-def test_only_a_group_that_can_match_gives_relief():
+def test_only_a_group_that_can_match_frees_anything():
     wanted = template("gpu", request(3), match="numa")
     objects = gpus("numa", [0, 0, 1, 1, 1]), *holders(a=[0], b=[2], c=[3]), wanted
-    assert relief(*objects) == (2, {"b": 1, "c": 1})
+    assert freeable(*objects) == (2, {"b": 1, "c": 1})
 
 
 def test_admin_access_takes_busy_devices_and_holds_none():
@@ -193,7 +193,7 @@ def test_pool_generations_and_completeness(slices, expected):
 
 def test_nobody_is_evicted_while_a_pool_that_could_serve_is_incomplete():
     growing = resource_slice("n", 1, pool="second", slices=2)
-    assert relief(resource_slice("n", 1), *holders(a=[0]), growing) == (1, {})
+    assert freeable(resource_slice("n", 1), *holders(a=[0]), growing) == (1, {})
 
 
 @pytest.mark.parametrize(
@@ -216,7 +216,7 @@ def test_reach(reach, nodes):
     fabric = resource_slice(pool="fabric", **{"devices": 1, **reach})
     assert "".join(name for name in "nm" if verdict(fabric, on=name) == FITS) == nodes
     far = holder("far", [0], on="m", pool="fabric")
-    assert relief(fabric, *far, on=nodes[0]) == (1, {"far": 1})
+    assert freeable(fabric, *far, on=nodes[0]) == (1, {"far": 1})
 
 
 @pytest.mark.parametrize(
@@ -238,9 +238,9 @@ def test_a_predicted_allocation_says_which_nodes_reach_it(fields, nodes):
 def test_the_victim_may_hold_an_overlapping_partition(later_shape):
     held = holders(left=["gpu-0-mig-1g-5gb-0"], right=["gpu-0-mig-3g-20gb-4"])
     objects = *mig(later_shape=later_shape), *held
-    assert relief(*objects, template("gpu", profile("4g.20gb"))) == (1, {"left": 1})
+    assert freeable(*objects, template("gpu", profile("4g.20gb"))) == (1, {"left": 1})
     assert verdict(*objects, template("gpu", profile("4g.20gb")), gone=["left"]) == FITS
-    assert relief(*objects, template("gpu", profile("whole"))) == (2, {"left": 1, "right": 1})
+    assert freeable(*objects, template("gpu", profile("whole"))) == (2, {"left": 1, "right": 1})
     assert verdict(*objects, template("gpu", profile("2g.10gb"))) == FITS
 
 
@@ -279,10 +279,10 @@ def test_a_share_is_rounded_up_by_the_policy(policy, asked, consumed):
         assert verdict(*objects, *share("a", 17 - consumed)) == Code.DEVICES_BUSY
 
 
-def test_the_relief_of_a_share_is_its_size():
+def test_a_share_frees_its_size():
     wanted = template("gpu", request(capacity={"memory": "8Gi"}))
     shares = *share("a", 8), *share("b", 4), *share("c", 2), *share("d", 2)
-    assert relief(resource_slice("n", [shareable()]), *shares, wanted) == (
+    assert freeable(resource_slice("n", [shareable()]), *shares, wanted) == (
         4,
         {"a": 4, "b": 2, "c": 1, "d": 1},
     )
@@ -360,7 +360,7 @@ def test_a_selector_error_counts_on_a_busy_device_and_on_another_node():
     objects = gpus("numa", [0, None]), *holders(a=[1]), wanted
     assert verdict(*objects) == verdict(*objects, on="m") == ("refused", Code.SELECTOR_ERROR)
     subject, _ = fitter(*objects)
-    subject.screen(lambda node: node.name == "m")
+    subject.prefilter(lambda node: node.name == "m")
 
 
 def test_selectors_stop_at_the_first_that_is_false():

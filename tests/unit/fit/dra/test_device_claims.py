@@ -47,9 +47,9 @@ def cluster_of(*objects):
 
 def in_the_way(cluster, subject=URGENT, *, on="n", gone=()):
     fitter = DeviceFitter(cluster, subject, StepLimit(1000))
-    fitter.screen(lambda _: True)
+    fitter.prefilter(lambda _: True)
     found = fitter.obstacles(cluster.states[on], {f"default/{name}" for name in gone})
-    return [(o.reason.code, o.need, sorted(k.partition("/")[2] for k in o.relief)) for o in found]
+    return [(o.reason.code, o.need, sorted(k.partition("/")[2] for k in o.freeable)) for o in found]
 
 
 def refusal(cluster, subject):
@@ -132,7 +132,7 @@ def test_a_consumer_that_the_pod_watch_has_not_shown_yet_is_named():
     assert in_the_way(cluster) == [(Code.DEVICES_BUSY, 1, [])]
 
 
-def test_the_holder_of_a_device_that_vanished_or_no_longer_matches_gives_no_relief():
+def test_the_holder_of_a_device_that_vanished_or_no_longer_matches_frees_nothing():
     cluster = cluster_of(
         *holder("a", [0], on="n"), device_class("gpu", "size(device.capacity) == 0")
     )

@@ -174,9 +174,9 @@ def check(seed):
             return None
         assert (not found) == feasible[gone], (seed, gone)
         for obstacle, more in product(found, subsets):
-            assert not obstacle.relief.keys() & keys(gone), (seed, gone)
+            assert not obstacle.freeable.keys() & keys(gone), (seed, gone)
             if more > gone and feasible[more] and layout.consistent():
-                given = sum(obstacle.relief.get(key, 0) for key in keys(more))
+                given = sum(obstacle.freeable.get(key, 0) for key in keys(more))
                 assert given >= obstacle.need, (seed, gone, more, obstacle)
 
     gone = layout.rng.choice(subsets)

@@ -25,7 +25,7 @@ from makeway.planning.preemption.victims.set_bounds import (
 
 _DEEPEST = 400  # victims in one set: keeps the recursion inside Python's stack
 
-Reliefs = dict[VictimGroup, int]
+FreedByGroup = dict[VictimGroup, int]
 
 
 class NodeSearch:
@@ -87,7 +87,7 @@ class NodeSearch:
     def _everything_in_the_way(self, start: Selection) -> list[VictimGroup]:
         selection = start
         while obstacles := self._fitter.obstacles(self._state, selection.gone):
-            more = {u: None for o in obstacles for u in self._reliefs(o, start, frozenset())}
+            more = {u: None for o in obstacles for u in self._freed_by_group(o, start, frozenset())}
             if not more:
                 return []
             selection = select(more, self._budgets, selection)
@@ -107,7 +107,7 @@ class NodeSearch:
         if self._ceiling is None and not spared:
             for obstacle in obstacles:
                 self._explain(obstacle, selection)
-        covers = [(o, self._reliefs(o, selection, spared)) for o in obstacles]
+        covers = [(o, self._freed_by_group(o, selection, spared)) for o in obstacles]
         while bound := self._bound(selection, covers):
             if self._ceiling is not None and bound >= self._ceiling:
                 return
@@ -116,8 +116,8 @@ class NodeSearch:
             if self._ceiling is None or extended.cost < self._ceiling:
                 self._explore(extended, spared)
             spared |= {group}
-            for _, reliefs in covers:
-                reliefs.pop(group, None)
+            for _, by_group in covers:
+                by_group.pop(group, None)
 
     def _with_indispensable(
         self, selection: Selection, obstacles: Sequence[Obstacle]
@@ -125,10 +125,10 @@ class NodeSearch:
         """With the groups that every set contains, if there are any and all of them may go."""
         found: dict[VictimGroup, None] = {}
         for obstacle in obstacles:
-            excess = sum([n for n in obstacle.relief.values() if n > 0]) - obstacle.need
+            excess = sum([n for n in obstacle.freeable.values() if n > 0]) - obstacle.need
             if excess < 0:
                 return None
-            for key in sorted([key for key, n in obstacle.relief.items() if n > excess]):
+            for key in sorted([key for key, n in obstacle.freeable.items() if n > excess]):
                 groups = self._candidates.groups_with(self._world.pods[key])
                 if not groups:
                     return None
@@ -140,17 +140,19 @@ class NodeSearch:
             selection = selection.plus(group, self._budgets)
         return selection if found else None
 
-    def _reliefs(
+    def _freed_by_group(
         self, obstacle: Obstacle, selection: Selection, spared: frozenset[VictimGroup]
-    ) -> Reliefs:
-        reliefs: Reliefs = {}
-        for key, relief in obstacle.relief.items():
-            for group in self._candidates.groups_with(self._world.pods[key]) if relief > 0 else ():
+    ) -> FreedByGroup:
+        by_group: FreedByGroup = {}
+        for key, freeable in obstacle.freeable.items():
+            for group in (
+                self._candidates.groups_with(self._world.pods[key]) if freeable > 0 else ()
+            ):
                 if group not in spared:
-                    reliefs[group] = min(reliefs.get(group, 0) + relief, obstacle.need)
+                    by_group[group] = min(by_group.get(group, 0) + freeable, obstacle.need)
         return {
-            group: relief
-            for group, relief in reliefs.items()
+            group: freeable
+            for group, freeable in by_group.items()
             if self._acceptable(group)
             and not (group.workload and selection.overlaps(group))
             and not selection.overdrawn(group, self._budgets)
@@ -160,18 +162,18 @@ class NodeSearch:
         return self._candidates.group(self._world.pods[key])
 
     def _bound(
-        self, selection: Selection, covers: Sequence[tuple[Obstacle, Reliefs]]
+        self, selection: Selection, covers: Sequence[tuple[Obstacle, FreedByGroup]]
     ) -> Cost | None:
-        self._steps.spend(2 + sum(len(reliefs) for _, reliefs in covers) // 4)
+        self._steps.spend(2 + sum(len(by_group) for _, by_group in covers) // 4)
         violations = max(
-            least_violations(obstacle.need, reliefs, selection, self._budgets)
-            for obstacle, reliefs in covers
+            least_violations(obstacle.need, by_group, selection, self._budgets)
+            for obstacle, by_group in covers
         )
         if violations == math.inf:
             return None
         options = [
-            (obstacle.need, sorted([option_of(g, n, selection) for g, n in reliefs.items()]))
-            for obstacle, reliefs in covers
+            (obstacle.need, sorted([option_of(g, n, selection) for g, n in by_group.items()]))
+            for obstacle, by_group in covers
         ]
         cost = selection.cost
         least = lower_bound(cost.top_priority, options)
@@ -185,7 +187,7 @@ class NodeSearch:
         return Cost(cost.violations + int(violations), top, cost.price + price)
 
     def _most_promising(
-        self, selection: Selection, covers: Sequence[tuple[Obstacle, Reliefs]], bound: Cost
+        self, selection: Selection, covers: Sequence[tuple[Obstacle, FreedByGroup]], bound: Cost
     ) -> VictimGroup:
         """From the obstacle with the fewest options, the one likeliest to be in the optimum."""
 
@@ -194,7 +196,7 @@ class NodeSearch:
                 selection.spent.get(key, (0, 0))[0] >= self._budgets.allowed(key)
                 for key, _ in group.charges
             )
-            use = sum(reliefs.get(group, 0) / obstacle.need for obstacle, reliefs in covers)
+            use = sum(by_group.get(group, 0) / obstacle.need for obstacle, by_group in covers)
             top = max(group.priority, bound.top_priority)
             price = selection.least_price(group)
             if self._candidates.met_job_at_risk:
@@ -206,11 +208,11 @@ class NodeSearch:
 
     def _explain(self, obstacle: Obstacle, selection: Selection) -> None:
         """Note why the obstacle stays, unless there are victims enough for it."""
-        reliefs = self._reliefs(obstacle, selection, frozenset())
-        if least_violations(obstacle.need, reliefs, selection, self._budgets) != math.inf:
+        by_group = self._freed_by_group(obstacle, selection, frozenset())
+        if least_violations(obstacle.need, by_group, selection, self._budgets) != math.inf:
             return
         refusals: dict[str, Reason] = {}
-        for key in obstacle.relief:
+        for key in obstacle.freeable:
             group = self._group(key)
             if isinstance(group, Reason):
                 refusals[key] = group
@@ -225,6 +227,8 @@ def why_it_stays(obstacle: Obstacle, refusals: dict[str, Reason]) -> set[Reason]
     if not obstacle.removable:
         return {obstacle.reason}
     outranking = {k for k, r in refusals.items() if r.code in (Code.PRIORITY, Code.PROMISED)}
-    within_reach = sum(relief for key, relief in obstacle.relief.items() if key not in outranking)
+    within_reach = sum(
+        freeable for key, freeable in obstacle.freeable.items() if key not in outranking
+    )
     telling = refusals.keys() - outranking if within_reach >= obstacle.need else outranking
     return {obstacle.reason, *(refusals[key] for key in telling)}

@@ -314,7 +314,7 @@ class Survey:
             obstacles = devices.obstacles(state)
         found = []
         for obstacle in obstacles:
-            holders = [(pods[key], relief) for key, relief in obstacle.relief.items()]
+            holders = [(pods[key], freeable) for key, freeable in obstacle.freeable.items()]
             eligible = [holder for holder in holders if withheld(holder[0]) is None]
             least = bound_in(
                 build_table(eligible, 0, obstacle.need, self._candidates), obstacle.need
@@ -338,13 +338,15 @@ class Survey:
         reasons: set[Reason] = set()
         for obstacle in obstacles:
             options, refusals = [], {}
-            for key, relief in obstacle.relief.items():
+            for key, freeable in obstacle.freeable.items():
                 pod = pods[key]
                 if refusal := barred(pod):
                     refusals[key] = refusal
-                elif relief > 0:
-                    options.append((pod.priority, *lasting_price(pod, self._candidates), relief, 1))
-            if sum([relief for *_, relief, _ in options]) < obstacle.need:
+                elif freeable > 0:
+                    options.append(
+                        (pod.priority, *lasting_price(pod, self._candidates), freeable, 1)
+                    )
+            if sum([freeable for *_, freeable, _ in options]) < obstacle.need:
                 reasons |= why_it_stays(obstacle, refusals)
             covers.append((obstacle.need, sorted(options)))
         devices_block = any(obstacle.reason.code in DEVICE_CODES for obstacle in obstacles)

@@ -13,30 +13,30 @@ Price = tuple[int, int]
 """A price now, and how much it grows each second at least."""
 
 Option = tuple[int, int, int, int, int]
-"""A way to help lift an obstacle: its priority; the price, growth and relief for each of its pods;
+"""A way to help lift an obstacle: its priority; the price, growth and amount freed for each of its pods;
 and how many pods it has."""
 
 Cover = tuple[int, list[Option]]
-"""How much relief an obstacle needs, and the options, sorted."""
+"""How much an obstacle needs freed, and the options, sorted."""
 
 _FOREVER = 2**32  # seconds
 
 
-def option_of(group: VictimGroup, relief: int, selection: Selection) -> Option:
+def option_of(group: VictimGroup, freeable: int, selection: Selection) -> Option:
     size = len(group.pods)
-    return group.priority, selection.least_price(group) // size, 0, -(-relief // size), size
+    return group.priority, selection.least_price(group) // size, 0, -(-freeable // size), size
 
 
-def job_option(priority: int, relief: int, job: PricedJob, selection: Selection) -> Option:
+def job_option(priority: int, freeable: int, job: PricedJob, selection: Selection) -> Option:
     """All the pods of a Job that the eviction of any one of them fails."""
-    return priority, selection.price_of_failing(job) + EVICTION, 0, relief, 1
+    return priority, selection.price_of_failing(job) + EVICTION, 0, freeable, 1
 
 
-def options_by_job(reliefs: Mapping[VictimGroup, int], selection: Selection) -> list[Option]:
+def options_by_job(by_group: Mapping[VictimGroup, int], selection: Selection) -> list[Option]:
     """Sorted, and with one option for the pods of a Job if each of them would fail it."""
     fatal: dict[PricedJob, list[VictimGroup]] = defaultdict(list)
     others = []
-    for group in reliefs:
+    for group in by_group:
         first = group.members[0]
         alone = len(group.members) == 1 and not first.surplus
         if alone and first.job and 0 <= selection.failures_left(first.job) < first.failures:
@@ -45,18 +45,18 @@ def options_by_job(reliefs: Mapping[VictimGroup, int], selection: Selection) -> 
             others.append(group)
     for job in {member.job for group in others for member in group.members if member.job}:
         others += fatal.pop(job, ())  # or else some pod's price would count twice
-    options = [option_of(group, reliefs[group], selection) for group in others]
+    options = [option_of(group, by_group[group], selection) for group in others]
     for job, groups in fatal.items():
-        priority, relief = min([g.priority for g in groups]), sum([reliefs[g] for g in groups])
-        options.append(job_option(priority, relief, job, selection))
+        priority, freeable = min([g.priority for g in groups]), sum([by_group[g] for g in groups])
+        options.append(job_option(priority, freeable, job, selection))
     return sorted(options)
 
 
 def lower_bound(top: int, covers: Sequence[Cover]) -> tuple[int, int, int] | None:
     """The top priority, from `top` up, and the Price of meeting every cover. None if no set can."""
     for need, options in covers:
-        for priority, _, _, relief, size in options:
-            need -= relief * size
+        for priority, _, _, freeable, size in options:
+            need -= freeable * size
             if need <= 0:
                 top = max(top, priority)
                 break
@@ -79,13 +79,13 @@ def below_both(a: Price, b: Price) -> Price:
 def _cheapest(need: int, options: list[tuple[int, int, int, int]]) -> Price:
     """A set has either the fewest pods that can meet the need, all of them large, or more."""
     pods, least_useful, left = 0, 0, need
-    for relief, size in sorted([option[2:] for option in options], reverse=True):
-        enough = -(-left // relief)
+    for freeable, size in sorted([option[2:] for option in options], reverse=True):
+        enough = -(-left // freeable)
         if enough <= size:
             # With no more pods than this, one that gives less cannot be made up for.
-            pods, least_useful = pods + enough, left - (enough - 1) * relief
+            pods, least_useful = pods + enough, left - (enough - 1) * freeable
             break
-        pods, left = pods + size, left - relief * size
+        pods, left = pods + size, left - freeable * size
     smallest = min([option[3] for option in options])
     if smallest > pods:
         pods, least_useful = smallest, 0
@@ -121,12 +121,12 @@ def _least_sum(count: int, values: list[tuple[int, int]]) -> int:
     return total
 
 
-def least_job_failure(need: int, reliefs: Mapping[VictimGroup, int], selection: Selection) -> int:
+def least_job_failure(need: int, by_group: Mapping[VictimGroup, int], selection: Selection) -> int:
     """A lower bound on the price of lifting one obstacle, if one more Job must fail for it."""
     by_job: dict[PricedJob, list[int]] = defaultdict(list)
     jobs: set[PricedJob] = set()
     short = need
-    for group, relief in reliefs.items():
+    for group, freeable in by_group.items():
         at_risk = [
             (member.job, member.failures)
             for member in group.members
@@ -134,39 +134,39 @@ def least_job_failure(need: int, reliefs: Mapping[VictimGroup, int], selection: 
         ]
         jobs.update(job for job, _ in at_risk)
         if not at_risk:
-            short -= relief
+            short -= freeable
         elif at_risk[0][1] <= selection.failures_left(at_risk[0][0]):
-            by_job[at_risk[0][0]].append(relief)
+            by_job[at_risk[0][0]].append(freeable)
     for job, amounts in by_job.items():
         short -= sum(sorted(amounts, reverse=True)[: selection.failures_left(job)])
     if short <= 0 or not jobs:
         return 0
-    evictions = -(-need // max(reliefs.values()))
+    evictions = -(-need // max(by_group.values()))
     return min(map(selection.price_of_failing, jobs)) + evictions * EVICTION
 
 
 def least_violations(
-    need: int, reliefs: Mapping[VictimGroup, int], selection: Selection, budgets: Budgets
+    need: int, by_group: Mapping[VictimGroup, int], selection: Selection, budgets: Budgets
 ) -> float:
     """A lower bound on the violations that lifting one obstacle adds: infinite if it cannot be."""
     charged: dict[str, list[tuple[int, bool]]] = defaultdict(list)
-    for group, relief in reliefs.items():
+    for group, freeable in by_group.items():
         if group.charges:
             key = group.charges[0][0]
-            charged[key].append((relief, any(breakable for _, breakable in group.charges)))
+            charged[key].append((freeable, any(breakable for _, breakable in group.charges)))
         else:
-            need -= relief
+            need -= freeable
     beyond: list[int] = []
     for key, options in charged.items():
         spent, firm = selection.spent.get(key, (0, 0))
         left = max(0, budgets.allowed(key) - spent)
         options.sort(reverse=True)
-        need -= sum(relief for relief, _ in options[:left])
+        need -= sum(freeable for freeable, _ in options[:left])
         if spent > firm or any(breakable for _, breakable in options):
-            beyond.extend(relief for relief, _ in options[left:])
+            beyond.extend(freeable for freeable, _ in options[left:])
     violations = 0
-    for relief in sorted(beyond, reverse=True):
+    for freeable in sorted(beyond, reverse=True):
         if need <= 0:
             break
-        need, violations = need - relief, violations + 1
+        need, violations = need - freeable, violations + 1
     return violations if need <= 0 else math.inf
