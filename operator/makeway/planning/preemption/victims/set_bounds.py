@@ -13,7 +13,7 @@ Price = tuple[int, int]
 """A price now, and how much it grows each second at least."""
 
 Option = tuple[int, int, int, int, int]
-"""A way to help lift an obstacle: its priority; the price, growth and amount freed for each of its pods;
+"""A way to help lift an obstacle: its priority; the price, growth and amount of each of its pods;
 and how many pods it has."""
 
 Cover = tuple[int, list[Option]]
