@@ -18,6 +18,7 @@ from makeway.planning.preemption.victims.set_bounds import (
     Price,
     below_both,
     job_option,
+    joint_price,
     lower_bound,
 )
 from makeway.planning.preemption.victims.work_lost import has_remote_claim
@@ -233,6 +234,20 @@ class NodeSummary:
         self._quick_tables[resource] = table
         return bound_in(table, amount) or NEVER
 
+    def joint_price(self, requests: Mapping[str, int], top: int, candidates: Candidates) -> int:
+        """A bound for victims up to that priority, if several resources are short. Otherwise 0."""
+        needs = {
+            resource: need
+            for resource, amount in requests.items()
+            if (need := amount - self.free.get(resource, 0)) > 0
+        }
+        if len(needs) < 2:
+            return 0
+        pods = [pod for pod in self.eligible if pod.priority <= top]
+        freed = zip(*[self._freed_by(pods, resource) for resource in needs], strict=True)
+        prices = [candidates.price(pod)[0] for pod in pods]
+        return joint_price(list(needs.values()), list(zip(prices, freed, strict=True)))
+
     def price_with_jobs(
         self, requests: Mapping[str, int], top: int, start: Selection, candidates: Candidates
     ) -> int | None:
@@ -251,9 +266,12 @@ class NodeSummary:
         return least
 
     def _victims(self, resource: str) -> list[tuple[Pod, int]]:
+        return list(zip(self.eligible, self._freed_by(self.eligible, resource), strict=True))
+
+    def _freed_by(self, pods: Iterable[Pod], resource: str) -> list[int]:
         if resource == ANY_DEVICE:
-            return [(pod, self._devices_held.get(pod.key, 0)) for pod in self.eligible]
-        return [(pod, pod.needs.requests.get(resource, 0)) for pod in self.eligible]
+            return [self._devices_held.get(pod.key, 0) for pod in pods]
+        return [pod.needs.requests.get(resource, 0) for pod in pods]
 
     def drop_stale_tables(self, now: int) -> None:
         for resource, (_, bounds) in list(self.tables.items()):

@@ -130,6 +130,7 @@ class Survey:
         self.bounds: dict[str, tuple[int, int, int]] = {}
         """For each node on which room may be made, the best lower bound so far."""
         self.estimates: dict[str, Estimate] = {}
+        self._tightened: set[str] = set()
         self._enough_devices: list[str] | None = None
         self._candidates = candidates
         self._steps = steps
@@ -157,6 +158,7 @@ class Survey:
         """Begin where a survey with the same `question` left off, in a world that has changed."""
         self.nodes, self.bounds, self.estimates = earlier.nodes, earlier.bounds, earlier.estimates
         changed = [name for name in changed if name in self.nodes]
+        self._tightened = earlier._tightened.difference(changed)
         for name in changed:
             self.bounds.pop(name, None)
             self.estimates.pop(name, None)
@@ -194,11 +196,20 @@ class Survey:
 
     def price_with_jobs(self, name: str, top: int, start: Selection) -> int | None:
         """A bound for the sets of at most that top priority, which counts the Jobs that fail."""
-        summary = self.world.states[name].derived(_notes).get(self._summary_key)
-        if summary is None or (ANY_DEVICE in self._amounts and summary.free_devices is None):
+        summary = self._summary(name)
+        if summary is None:
             return 0
-        price: int | None = summary.price_with_jobs(self._amounts, top, start, self._candidates)
-        return price
+        return summary.price_with_jobs(self._amounts, top, start, self._candidates)
+
+    def tighten(self, name: str) -> bool:
+        """Raise the node's bound by taking all requests together. Says whether it rose."""
+        if name in self._tightened or not (summary := self._summary(name)):
+            return False
+        self._tightened.add(name)
+        _, top, price = self.bounds[name]
+        joint = summary.joint_price(self._amounts, top, self._candidates)
+        self.bounds[name] = 0, top, max(price, joint)
+        return joint > price
 
     def not_blocked_by_devices(self) -> Iterator[str]:
         """The nodes whose own rules admit the pod, and where devices are not what it lacks."""
@@ -229,6 +240,14 @@ class Survey:
         amounts = {name: amount for name, amount in self._requests if "/" not in name}
         devices = fewest_devices(self.world, pod, self._steps)
         return {ANY_DEVICE: devices, **amounts} if devices else amounts
+
+    def _summary(self, name: str) -> NodeSummary | None:
+        """If it is still cached, with all that `_amounts` asks for."""
+        notes = self.world.states[name].derived(_notes)
+        summary: NodeSummary | None = notes.get(self._summary_key)
+        if summary and ANY_DEVICE in self._amounts and summary.free_devices is None:
+            return None
+        return summary
 
     def _bounds_of(self, nodes: Iterable[str]) -> NodeBounds:
         return floors(self.world, nodes, self._amounts, self._candidates, quick=True)

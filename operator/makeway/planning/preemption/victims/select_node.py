@@ -56,7 +56,11 @@ def choose_victims(
             raised = (0, top + 1, 0) if price is None else (0, top, price)
             heapq.heappush(promising, (max(bound, raised), name))
             continue
-        if name not in survey.estimates or survey.estimates[name].rough:
+        estimate = survey.estimates.get(name)
+        if estimate and survey.tighten(name):
+            heapq.heappush(promising, (max(bound, survey.bounds[name]), name))
+            continue
+        if estimate is None or estimate.rough:
             if survey.refine(name).bound:
                 heapq.heappush(promising, (max(bound, survey.bounds[name]), name))
             continue

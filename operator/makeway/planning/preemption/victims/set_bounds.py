@@ -20,6 +20,7 @@ Cover = tuple[int, list[Option]]
 """How much an obstacle needs freed, and the options, sorted."""
 
 _FOREVER = 2**32  # seconds
+_MOST_BRANCHES = 8
 
 
 def option_of(group: VictimGroup, freeable: int, selection: Selection) -> Option:
@@ -67,6 +68,33 @@ def lower_bound(top: int, covers: Sequence[Cover]) -> tuple[int, int, int] | Non
         _cheapest(need, sorted([option[1:] for option in options if option[0] <= top]))
         for need, options in covers
     )
+
+
+def joint_price(needs: Sequence[int], pods: Sequence[tuple[int, Sequence[int]]]) -> int:
+    """A lower bound on the price of meeting all needs, from each pod's price and what it frees.
+
+    `lower_bound` takes each need alone, and so misses that the pods that are cheapest for one may
+    do nothing for another. This tries each pod for the need that the fewest pods help with.
+    """
+    helpers = ([pod for pod in pods if pod[1][index] > 0] for index in range(len(needs)))
+    branches = min(helpers, key=len)
+    if len(branches) > _MOST_BRANCHES:
+        return 0
+    others, best = list(pods), None
+    for pod in sorted(branches):
+        price, freed = pod
+        if best is not None and price >= best:
+            break
+        others.remove(pod)  # for the later branches too: this one has all the sets with it
+        covers = [
+            (left, [(0, each, 0, frees[index], 1) for each, frees in others if frees[index] > 0])
+            for index, need in enumerate(needs)
+            if (left := need - freed[index]) > 0
+        ]
+        rest = lower_bound(0, covers) if covers else (0, 0, 0)
+        if rest and (best is None or price + rest[1] < best):
+            best = price + rest[1]
+    return best or 0
 
 
 def below_both(a: Price, b: Price) -> Price:
