@@ -19,7 +19,7 @@ from makeway.planning.preemption.plan import Decision, Plan, blocked
 from makeway.planning.preemption.preemptor import Preemptor, preemptor_of
 from makeway.planning.preemption.victims.candidates import Candidates
 from makeway.planning.preemption.victims.lower_bounds import ANY_DEVICE
-from makeway.planning.preemption.victims.node_pruning import floors
+from makeway.planning.preemption.victims.node_pruning import summarise_nodes
 from makeway.planning.relocation.free_room import fewest_moves
 from makeway.planning.relocation.grants import MoveGrant
 from makeway.planning.relocation.movable import MoveCandidates
@@ -99,7 +99,7 @@ def prepare(snapshot: Snapshot) -> None:
         if rule := policy.spec.preempt:
             grants = [Grant(policy.name, rule, policy.spec.mode)]
             candidates = Candidates(snapshot, policies, grants, 2**31)
-            floors(cluster, cluster.states, requests, candidates)
+            summarise_nodes(cluster, requests, candidates)
         if moves := policy.spec.relocate:
             movable = MoveCandidates(
                 snapshot, policies, [MoveGrant(policy.name, moves, "Enforce")], 0

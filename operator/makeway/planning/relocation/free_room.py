@@ -5,11 +5,11 @@ from collections.abc import Hashable, Iterable, Mapping
 from itertools import accumulate
 
 from makeway.fit.dra import DeviceFitter
-from makeway.fit.dra.device_count import fewest_devices, headcount
+from makeway.fit.dra.device_count import fewest_devices
 from makeway.fit.obstacle import StepLimit
 from makeway.model.cluster import Cluster, NodeState
 from makeway.model.pod import Pod
-from makeway.planning.preemption.victims.lower_bounds import ANY_DEVICE
+from makeway.planning.preemption.victims.lower_bounds import ANY_DEVICE, device_counts
 from makeway.planning.relocation.movable import MoveCandidates
 
 Amounts = Mapping[str, int]
@@ -30,7 +30,7 @@ def amounts_of(world: Cluster, pod: Pod, steps: StepLimit) -> Amounts:
 
 def free_on(world: Cluster, state: NodeState, resource: str) -> int:
     if resource == ANY_DEVICE:
-        return _devices(world, state)[0]
+        return device_counts(world, state)[0]
     return state.free.get(resource, 0)
 
 
@@ -60,7 +60,7 @@ def shortfalls(world: Cluster, nodes: Iterable[str], amounts: Amounts) -> list[t
         state, lacking = states[node], 0.0
         free = state.free
         for name, amount in wanted:
-            left = _devices(world, state)[0] if name == ANY_DEVICE else free.get(name, 0)
+            left = device_counts(world, state)[0] if name == ANY_DEVICE else free.get(name, 0)
             if left < amount:
                 lacking += 1 - left / amount
         found.append((lacking, node))
@@ -93,7 +93,7 @@ def _add_table(
 ) -> tuple[int, ...]:
     """How much is free once the largest 0, 1, 2... of the pods that may qualify have gone."""
     if resource == ANY_DEVICE:
-        held = _devices(world, state)[1]
+        held = device_counts(world, state)[1]
         pods = ((state.pods[key], count) for key, count in held.items() if key in state.pods)
     else:
         pods = ((pod, pod.needs.requests.get(resource, 0)) for pod in state.pods.values())
@@ -104,17 +104,6 @@ def _add_table(
         tables.clear()
     tables[candidates.cache_key, resource] = table
     return table
-
-
-def _devices(world: Cluster, state: NodeState) -> tuple[int, Mapping[str, int]]:
-    known = state.derived(_device_counts)
-    if not known:
-        known.append(headcount(world, state))
-    return known[0]
-
-
-def _device_counts(_: NodeState) -> list[tuple[int, Mapping[str, int]]]:
-    return []
 
 
 def _tables(_: NodeState) -> dict[Hashable, tuple[int, ...]]:

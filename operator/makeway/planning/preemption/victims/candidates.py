@@ -237,6 +237,10 @@ class Candidates:
             )
         return price
 
+    def forget_prices(self) -> None:
+        """For a pass over all nodes, which would otherwise keep a price for every pod."""
+        self._prices.clear()
+
     def price_with(self, pod: Pod, priority: int, work: int) -> int:
         return self.ranking.price(LostPod(pod, priority, work)) + EVICTION
 

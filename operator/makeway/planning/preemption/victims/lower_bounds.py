@@ -62,9 +62,18 @@ def lasting_price(pod: Pod, candidates: Candidates) -> Price:
 
 
 def build_table(
-    victims: Iterable[tuple[Pod, int]], free: int, reach: int, candidates: Candidates
+    victims: Iterable[tuple[Pod, int]],
+    free: int,
+    reach: int,
+    candidates: Candidates,
+    *,
+    ahead: bool = False,
 ) -> BoundTable:
-    """From how much of one thing each victim frees, at least as far as the amount `reach`."""
+    """From how much of one thing each victim frees, at least as far as the amount `reach`.
+
+    With `ahead`, up to twice as far, so that a slightly larger pod needs no new table.
+    """
+    enough = (reach - free) * (2 if ahead else 1)
     by_priority = sorted([victim for victim in victims if victim[1] > 0], key=_priority)
     amounts: list[int] = [free]
     bounds: list[Bound | None] = [NO_VICTIMS]
@@ -76,9 +85,12 @@ def build_table(
         options += [(amount, *lasting_price(pod, candidates), top) for pod, amount in level]
         options.sort(reverse=True)
         for freed, price in _rows(options, top, amounts[-1] - free):
-            amounts.append(free + freed)
-            bounds.append((top, *price, candidates.now))
-            if freed >= 2 * (reach - free):
+            if (bound := (top, *price, candidates.now)) == bounds[-1]:
+                amounts[-1] = free + freed
+            else:
+                amounts.append(free + freed)
+                bounds.append(bound)
+            if freed >= enough:
                 break
     complete = amounts[-1] - free == sum([amount for _, amount in by_priority])
     return _packed(amounts), (*bounds, NEVER if complete else None)
@@ -184,6 +196,18 @@ def bound_in(table: BoundTable, amount: int) -> Bound | None:
     return table[1][bisect_left(table[0], amount)]
 
 
+def device_counts(world: Cluster, state: NodeState) -> tuple[int, Mapping[str, int]]:
+    """`headcount`, worked out once for each state."""
+    known = state.derived(_device_counts)
+    if not known:
+        known.append(headcount(world, state))
+    return known[0]
+
+
+def _device_counts(_: NodeState) -> list[tuple[int, Mapping[str, int]]]:
+    return []
+
+
 class NodeSummary:
     """A node's pods that the policies allow as victims, for a preemptor of any priority."""
 
@@ -207,9 +231,11 @@ class NodeSummary:
         """Each is replaced whole, since plans on other threads may be reading it."""
         self._quick_tables: dict[str, BoundTable] = {}
         self.free_devices: int | None = None
-        self._devices_held: dict[str, int] = {}
+        self._devices_held: Mapping[str, int] = {}
 
-    def bound(self, resource: str, amount: int, candidates: Candidates) -> Bound:
+    def bound(
+        self, resource: str, amount: int, candidates: Candidates, *, ahead: bool = True
+    ) -> Bound:
         """No victims that leave that much of the resource free cost less."""
         table = self.tables.get(resource)
         if bound := table and bound_in(table, amount):
@@ -218,7 +244,7 @@ class NodeSummary:
         if amount <= free:
             table = _only_free(free)
         else:
-            table = build_table(self._victims(resource), free, amount, candidates)
+            table = build_table(self._victims(resource), free, amount, candidates, ahead=ahead)
         self.tables[resource] = table
         return bound_in(table, amount) or NEVER
 
@@ -227,9 +253,9 @@ class NodeSummary:
         free = self.free.get(resource, 0)
         if amount <= free:
             return self.bound(resource, amount, candidates)
-        table = self._quick_tables.get(resource)
-        if bound := table and bound_in(table, amount):
-            return bound
+        for table in self.tables.get(resource), self._quick_tables.get(resource):
+            if bound := table and bound_in(table, amount):
+                return bound
         table = _table_without_work(self._victims(resource), free, amount, candidates)
         self._quick_tables[resource] = table
         return bound_in(table, amount) or NEVER
@@ -281,7 +307,7 @@ class NodeSummary:
     def count_devices(self, world: Cluster, state: NodeState) -> int:
         """Add the node's devices, of any kind, as the resource ANY_DEVICE. Returns those free."""
         if self.free_devices is None:
-            free, self._devices_held = headcount(world, state)
+            free, self._devices_held = device_counts(world, state)
             self.free[ANY_DEVICE] = free
             self.free_devices = free  # last: another thread takes it as the sign that all is there
         return self.free_devices

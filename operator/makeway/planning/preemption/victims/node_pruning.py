@@ -83,16 +83,23 @@ class NodeBounds(NamedTuple):
     """The nodes that have as many unallocated devices as are asked for, if any are."""
 
 
-def floors(
-    world: Cluster,
-    nodes: Iterable[str],
-    requests: Mapping[str, int],
-    candidates: Candidates,
-    *,
-    quick: bool = False,
+def summarise_nodes(world: Cluster, requests: Mapping[str, int], candidates: Candidates) -> None:
+    """Build every node's tables as far as these requests."""
+    key = _token(candidates.cache_key)
+    for state in world.states.values():
+        notes = state.derived(_notes)
+        summary = notes.get(key) or notes.setdefault(key, NodeSummary(state, candidates))
+        if ANY_DEVICE in requests:
+            summary.count_devices(world, state)
+        for resource, amount in requests.items():
+            summary.bound(resource, amount, candidates, ahead=False)
+        candidates.forget_prices()
+
+
+def _node_bounds(
+    world: Cluster, nodes: Iterable[str], requests: Mapping[str, int], candidates: Candidates
 ) -> NodeBounds:
-    """With `quick`, a node whose tables are not built yet gets a looser bound instead."""
-    missing = NodeSummary.quick_bound if quick else NodeSummary.bound
+    """A node whose tables are not built yet gets a looser bound."""
     key, priority, states = _token(candidates.cache_key), candidates.priority, world.states
     amounts, devices, now = tuple(requests.items()), requests.get(ANY_DEVICE), candidates.now
     named = states.items() if nodes is states else [(name, states[name]) for name in nodes]
@@ -108,8 +115,8 @@ def floors(
         bound = NO_VICTIMS
         for resource, amount in amounts:
             limits, rows = tables.get(resource, _UNBUILT)
-            least = rows[bisect_left(limits, amount)] or missing(
-                summary, resource, amount, candidates
+            least = rows[bisect_left(limits, amount)] or summary.quick_bound(
+                resource, amount, candidates
             )
             if least > bound:
                 bound = least
@@ -250,7 +257,7 @@ class Survey:
         return summary
 
     def _bounds_of(self, nodes: Iterable[str]) -> NodeBounds:
-        return floors(self.world, nodes, self._amounts, self._candidates, quick=True)
+        return _node_bounds(self.world, nodes, self._amounts, self._candidates)
 
     def _keep(self, name: str, estimate: Estimate) -> Estimate:
         self.estimates[name] = estimate
@@ -286,6 +293,9 @@ class Survey:
         priority, short = self._candidates.priority, []
         bound = NO_VICTIMS
         requests, devices_block = self._requests, False
+        # For a node that is ruled out already, only the reasons are wanted, and not the work lost.
+        ruled_out = node.name in self.nodes and node.name not in self.bounds
+        bound_for = summary.quick_bound if ruled_out else summary.bound
 
         if devices := self._devices:
             if backed := devices.backed(node):
@@ -294,8 +304,11 @@ class Survey:
             if blocks is None:
                 blocks = self._device_bounds(devices, state, summary)
                 notes[self._device_question] = blocks
-            for reason, least in blocks:
+            for reason, wanted, least in blocks:
                 devices_block = True
+                if wanted:
+                    summary.count_devices(self.world, state)
+                    least = bound_for(ANY_DEVICE, wanted, self._candidates)
                 if least[0] >= priority:
                     short.append((reason, least))
                 elif least > bound:
@@ -303,7 +316,7 @@ class Survey:
 
         for resource, amount in requests:
             if amount > summary.free.get(resource, 0):
-                least = summary.bound(resource, amount, self._candidates)
+                least = bound_for(resource, amount, self._candidates)
                 if least[0] >= priority:
                     short.append((Reason(Code.INSUFFICIENT, resource), least))
                 elif least > bound:
@@ -323,11 +336,12 @@ class Survey:
 
     def _device_bounds(
         self, devices: DeviceFitter, state: NodeState, summary: NodeSummary
-    ) -> list[tuple[Reason, Bound]]:
+    ) -> list[tuple[Reason, int, Bound]]:
+        """Each obstacle, with either the number of devices that must be free, or 0 and a bound."""
         if counted := devices.by_headcount(state):
             reason, wanted = counted
             enough = summary.count_devices(self.world, state) >= wanted
-            return [] if enough else [(reason, summary.bound(ANY_DEVICE, wanted, self._candidates))]
+            return [] if enough else [(reason, wanted, NO_VICTIMS)]
         pods, withheld = self.world.pods, self._candidates.withheld
         with self._steps.share(self._steps.left // 8):
             obstacles = devices.obstacles(state)
@@ -338,7 +352,7 @@ class Survey:
             least = bound_in(
                 build_table(eligible, 0, obstacle.need, self._candidates), obstacle.need
             )
-            found.append((obstacle.reason, least or NEVER))
+            found.append((obstacle.reason, 0, least or NEVER))
         return found
 
     def _full_estimate(self, state: NodeState, notes: dict[object, Any]) -> Estimate:
@@ -346,7 +360,7 @@ class Survey:
         now = self._candidates.now
         if summary := notes.get(self._summary_key):
             summary.drop_stale_tables(now)
-        if any(is_stale(bound, now) for _, bound in notes.get(self._device_question, ())):
+        if any(is_stale(bound, now) for *_, bound in notes.get(self._device_question, ())):
             notes.pop(self._device_question, None)
         with self._steps.share(self._steps.left // 4):
             obstacles = self.fitter.obstacles(state)
