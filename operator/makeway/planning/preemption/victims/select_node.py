@@ -57,7 +57,8 @@ def choose_victims(
             heapq.heappush(promising, (max(bound, raised), name))
             continue
         estimate = survey.estimates.get(name)
-        if estimate and survey.tighten(name):
+        # The pods of a Job that `start` fails cost less than the prices that `tighten` adds up.
+        if estimate and not (start.spent and candidates.met_job_at_risk) and survey.tighten(name):
             heapq.heappush(promising, (max(bound, survey.bounds[name]), name))
             continue
         if estimate is None or estimate.rough:
