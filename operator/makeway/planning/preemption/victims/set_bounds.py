@@ -70,14 +70,17 @@ def lower_bound(top: int, covers: Sequence[Cover]) -> tuple[int, int, int] | Non
     )
 
 
-def joint_price(needs: Sequence[int], pods: Sequence[tuple[int, Sequence[int]]]) -> int:
+def joint_price(
+    needs: Sequence[int], pods: Sequence[tuple[int, Sequence[int]]], depth: int = 2
+) -> int:
     """A lower bound on the price of meeting all needs, from each pod's price and what it frees.
 
     `lower_bound` takes each need alone, and so misses that the pods that are cheapest for one may
-    do nothing for another. This tries each pod for the need that the fewest pods help with.
+    do nothing for another. This tries each pod for the need that the fewest pods help with, for the
+    first `depth` victims.
     """
-    helpers = ([pod for pod in pods if pod[1][index] > 0] for index in range(len(needs)))
-    branches = min(helpers, key=len)
+    unmet = [index for index, need in enumerate(needs) if need > 0]
+    branches = min(([pod for pod in pods if pod[1][index] > 0] for index in unmet), key=len)
     if len(branches) > _MOST_BRANCHES:
         return 0
     others, best = list(pods), None
@@ -86,14 +89,18 @@ def joint_price(needs: Sequence[int], pods: Sequence[tuple[int, Sequence[int]]])
         if best is not None and price >= best:
             break
         others.remove(pod)  # for the later branches too: this one has all the sets with it
+        left = [need - amount for need, amount in zip(needs, freed, strict=True)]
         covers = [
-            (left, [(0, each, 0, frees[index], 1) for each, frees in others if frees[index] > 0])
-            for index, need in enumerate(needs)
-            if (left := need - freed[index]) > 0
+            (need, [(0, each, 0, frees[index], 1) for each, frees in others if frees[index] > 0])
+            for index, need in enumerate(left)
+            if need > 0
         ]
         rest = lower_bound(0, covers) if covers else (0, 0, 0)
-        if rest and (best is None or price + rest[1] < best):
-            best = price + rest[1]
+        if rest is None or (best is not None and price + rest[1] >= best):
+            continue
+        together = joint_price(left, others, depth - 1) if depth > 1 and len(covers) > 1 else 0
+        price += max(rest[1], together)
+        best = price if best is None else min(best, price)
     return best or 0
 
 
