@@ -96,7 +96,9 @@ def joint_price(
             if need > 0
         ]
         rest = lower_bound(0, covers) if covers else (0, 0, 0)
-        if rest is None or (best is not None and price + rest[1] >= best):
+        if rest is None:
+            break  # the later branches have fewer pods still
+        if best is not None and price + rest[1] >= best:
             continue
         together = joint_price(left, others, depth - 1) if depth > 1 and len(covers) > 1 else 0
         price += max(rest[1], together)
