@@ -4,7 +4,7 @@ from makeway.controllers.preemption.controller import PreemptionController
 from makeway.controllers.preemption.dry_run import DryRunCloser
 from makeway.controllers.preemption.gc import NoticeSweeper, RecordSweeper
 from makeway.controllers.preemption.hold_taints import HoldController
-from makeway.controllers.preemption.kept_events import EventKeeper
+from makeway.controllers.preemption.kept_events import EventRenewer
 from makeway.controllers.preemption.pending import PendingController
 from makeway.controllers.preemption.stock_scheduler import StockSchedulerController
 from makeway.controllers.relocation.sweeper import DetachedPodSweeper
@@ -17,6 +17,6 @@ CONTROLLERS = (
     DetachedPodSweeper,
     RecordSweeper,
     DryRunCloser,
-    EventKeeper,
+    EventRenewer,
     StockSchedulerController,
 )

@@ -31,7 +31,7 @@ _MOST_PODS = 500
 _RENEWED_AT = f"{keys.GROUP}/renewed-at"
 
 
-class EventKeeper(Controller):
+class EventRenewer(Controller):
     """Keyed by Preemption."""
 
     name = "kept-events"
