@@ -8,7 +8,8 @@ KIND_NODE_IMAGE ?= kindest/node:v1.34.3
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 # The tests start makeway hundreds of times, and without bytecode each start compiles it.
-PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n $(WORKERS) --dist worksteal
+# GOGC lets the control planes trade memory for time.
+PYTEST := PYTHONDONTWRITEBYTECODE= GOGC=300 $(BIN)/pytest -n $(WORKERS) --dist worksteal
 
 .PHONY: help setup demo test lint format docs manifests differential bench image push release \
 	e2e-image e2e-kind lock

@@ -85,7 +85,8 @@ def test_each_alert_fires_for_its_trouble_alone(promtool):
 
     cases = [case({}, []), *(case(TROUBLE[rule["alert"]], [rule["alert"]]) for rule in ALERTS)]
 
-    status, output = promtool("test", {"rule_files": ["alerts.yaml"], "tests": cases})
+    tests = {"rule_files": ["alerts.yaml"], "evaluation_interval": "5m", "tests": cases}
+    status, output = promtool("test", tests)
 
     assert status == 0, output
 

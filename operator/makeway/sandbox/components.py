@@ -12,7 +12,6 @@ ALPHA_DRA_GATES = (
     "DRAConsumableCapacity",
     "DRADeviceTaints",
     "DRAExtendedResource",
-    "DRADeviceBindingConditions",
 )
 # A file in the private folder, out of other users' reach. etcd wants the name to look like this.
 ETCD_SOCKET = "localhost:2379"
@@ -27,6 +26,8 @@ class Options:
     bin_folder: Path | None = None
     dra: bool = True  # serve resource.k8s.io
     alpha_dra: bool = True
+    # With this gate, 1.34's scheduler cannot bind a pod to a claim that was allocated without it.
+    binding_conditions: bool = False
     scheduler_qps: int = 500  # the stock default is 50
     audit: bool = True
     kubelets: bool = True
@@ -35,9 +36,10 @@ class Options:
     def feature_gates(self) -> list[str]:
         if not self.dra:
             return ["--feature-gates=DynamicResourceAllocation=false"]
-        if self.alpha_dra:
-            return ["--feature-gates=" + ",".join(f"{gate}=true" for gate in ALPHA_DRA_GATES)]
-        return []
+        gates = list(ALPHA_DRA_GATES) if self.alpha_dra else []
+        if self.binding_conditions:
+            gates.append("DRADeviceBindingConditions")
+        return ["--feature-gates=" + ",".join(f"{gate}=true" for gate in gates)] if gates else []
 
 
 def etcd_flags(folder: Path) -> list[str]:

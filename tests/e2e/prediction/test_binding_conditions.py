@@ -2,10 +2,21 @@
 
 import time
 
+import pytest
+
 from makeway.fit.dra import BINDING_TIMEOUT
 from tests.e2e.kueue_helpers import condition
 from tests.e2e.preemption_helpers import apply_policy, seconds, served, submit
+from tests.harness.cluster import sandbox_cluster
 from tests.unit.device_builders import device
+
+
+@pytest.fixture(scope="module")
+def own_cluster():
+    with sandbox_cluster(binding_conditions=True) as cluster:
+        cluster.operators.start()
+        yield cluster
+        cluster.operators.stop_all()
 
 
 def allocation_of(world, pod):
@@ -25,8 +36,8 @@ def allocation_of(world, pod):
     return lambda: world.patch(claim, {"status": status}, subresource="status")
 
 
-def test_the_node_is_held_while_the_scheduler_waits_for_the_device(world):
-    world.needs_alpha_dra()
+def test_the_node_is_held_while_the_scheduler_waits_for_the_device(own_cluster, make_world):
+    world = make_world(own_cluster)
     conditions = {"bindingConditions": ["Attached"], "bindingFailureConditions": ["Failed"]}
     world.node("a", devices=[device("gpu-0", **conditions)])
     low = world.pod("low", priority=10, gpus=1)

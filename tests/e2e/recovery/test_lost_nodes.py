@@ -256,7 +256,7 @@ def test_only_an_enforced_policy_evicts_and_not_while_paused(world):
     world.taint("a", effect="NoExecute")
     world.wait_event(workload, "NodeLost", "no enforced TaintPolicy matches")
     world.wait_gone(on(world, pods, "a"))
-    dry_run = world.taint_policy("dry_run", mode="DryRun", precedence=10)
+    dry_run = world.taint_policy("dry-run", mode="DryRun", precedence=10)
     assert "evicted whole" in wait_reason(world, dry_run, "Evict")["message"]
     world.wait_event(workload, "DryRun", "evicted whole")
 

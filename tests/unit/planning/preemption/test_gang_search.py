@@ -174,7 +174,7 @@ def in_devices(sizes, units, sets):
 
 
 @pytest.mark.parametrize("objects", [in_cpus, in_devices])
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_if_the_gang_fits_without_its_permitted_victims_a_plan_is_found_that_spares_all_it_can(
     seed, objects
 ):

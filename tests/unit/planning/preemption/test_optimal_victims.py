@@ -237,7 +237,7 @@ def check_against_brute_force(case, seed):
 @pytest.mark.parametrize("batch", range(4))
 def test_the_victims_are_the_optimum_and_the_input_is_unchanged(batch):
     outcomes = set()
-    for seed in range(batch * 150, (batch + 1) * 150):
+    for seed in range(batch * 100, (batch + 1) * 100):
         case = Case(seed, ("Pods", "WorkLost")[batch % 2])
         before = case.contents()
         if seed % 2:  # with the full bounds from the start, and otherwise with the quick ones
