@@ -73,7 +73,7 @@ def _owners(name, namespace):
 
 
 @dataclass
-class Stream:
+class MoveTimings:
     first: float
     median: float
     worst: float
@@ -113,7 +113,7 @@ def stream(nodes):
         moves[len(decision.plan.victims)] += 1
     first, *rest = times
     fragmented = statistics.median(took for took, _ in hints)
-    return Stream(first, statistics.median(rest), max(rest), moves, fragmented)
+    return MoveTimings(first, statistics.median(rest), max(rest), moves, fragmented)
 
 
 def _decide_for(view, name, gpus, rng):
