@@ -1,6 +1,7 @@
 """The two admission webhooks: their Kopf handlers, and the server that Kopf takes reviews from.
 
-Whatever goes wrong in here, the request is let through.
+Whatever goes wrong in here, the request is let through. While a watch is down they answer from the
+last view: a review is not repeated, so what it misses is missed for the life of the pod.
 """
 
 import asyncio

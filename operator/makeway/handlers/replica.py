@@ -106,7 +106,7 @@ class Replica:
         self._framework = Framework(connection, self._look_at)
         self._endpoint = Endpoint(settings.namespace, options.webhook_url, options.scheduler_users)
         self._certificates = Certificates(self._client, settings.namespace, self._endpoint.hosts())
-        self._admission = admission.AdmissionServer(lambda: self._cache.fresh)
+        self._admission = admission.AdmissionServer(lambda: self._cache.synced)
 
     async def run(self, http: socket.socket, webhooks: socket.socket | None) -> None:
         self._catch_signals()

@@ -26,6 +26,12 @@ def is_gated(world):
     return pod.gates == ["makeway.dev/workload"]
 
 
+def is_guarded(world, pod):
+    headers = {"Impersonate-User": "system:kube-scheduler"}
+    answer = world.api.request("DELETE", world.api.path(pod), headers=headers, dryRun="All")
+    return answer.status_code == 403
+
+
 def connect(world, operator):
     """As the API server would, trusting only the registered authorities."""
     bundle = base64.b64decode(webhook(world, MUTATING)["clientConfig"]["caBundle"])
@@ -135,11 +141,7 @@ def test_the_guard_is_not_asked_about_anyone_elses_requests(world):
     pod = world.wait_running(world.pod("protected", priority=10))
     world.wait_for(lambda: webhook(world, VALIDATING))
 
-    def delete_as(user):
-        headers = {"Impersonate-User": user}
-        return world.api.request("DELETE", world.api.path(pod), headers=headers, dryRun="All")
-
-    world.wait_for(lambda: delete_as("system:kube-scheduler").status_code == 403)
+    world.wait_for(lambda: is_guarded(world, pod))
     reviews = world.operator.metric("makeway_webhook_seconds_count", webhook="guard")
     world.delete(pod)
     world.wait_gone(pod)
@@ -196,6 +198,22 @@ def test_a_dry_run_registers_nothing_and_makes_its_namespace(world, cluster, ope
     assert world.api.get("Lease", "makeway", home)
     operator.kill()
     world.api.delete("Namespace", home)
+
+
+def test_both_webhooks_answer_while_a_watch_is_down(world, operators, proxy):
+    operator = operators.start(proxy=proxy)
+    world.node()
+    world.workload("gang")
+    world.preemption_policy(protect=[{"guard": True, "preemptible": False}], preempt=False)
+    pod = world.wait_running(world.pod("protected", priority=10))
+    world.wait_for(lambda: is_gated(world) and is_guarded(world, pod))
+
+    proxy.on("WATCH", "/storageclasses$", status=503, times=None)
+    proxy.cut_watches("/storageclasses$")
+    world.wait_for(lambda: operator.metric("makeway_cache_fresh") == 0)
+
+    assert is_gated(world)
+    assert is_guarded(world, pod)
 
 
 def test_kopf_is_started_again_when_it_gives_up_and_the_webhooks_carry_on(world, operators, proxy):

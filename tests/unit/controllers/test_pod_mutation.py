@@ -25,9 +25,12 @@ def policy(name="p", mode="Enforce", **spec):
     return build(PlacementPolicy, name, spec=spec)
 
 
-def runtime(*objects, leader_alive=True, dry_run=False):
+def runtime(*objects, leader_alive=True, dry_run=False, watch_down_for=0):
     return SimpleNamespace(
         cluster=Cluster(objects),
+        cache=SimpleNamespace(
+            fresh=not watch_down_for, failing=lambda longer_than: watch_down_for > longer_than
+        ),
         settings=Settings(dry_run=dry_run),
         leadership=SimpleNamespace(leader_alive=leader_alive),
     )
@@ -88,6 +91,16 @@ def test_a_member_gets_the_workload_gate_alone_even_without_a_leader():
     assert mutate(operator, new_pod({GANG: "gang"})).patch == {
         "spec": {"schedulingGates": gates(GANG)}
     }
+
+
+@pytest.mark.parametrize(("seconds", "expected"), [(9, gates(OURS)), (11, None)])
+def test_a_watch_that_stays_down_ends_the_gating_but_not_the_spread(seconds, expected):
+    operator = runtime(policy(defaultSpread=[SPREAD]), SERVICE, watch_down_for=seconds)
+
+    spec = mutate(operator, new_pod({"app": "web"})).patch["spec"]
+
+    assert spec.get("schedulingGates") == expected
+    assert len(spec["topologySpreadConstraints"]) == 1
 
 
 def test_the_winner_is_the_enforced_policy_of_highest_precedence_and_first_name():

@@ -18,6 +18,8 @@ from makeway.planning.placement.default_spread import default_spread
 from makeway.planning.placement.node_scoring import PLUGINS, preference_of
 from makeway.planning.relocation.replacements import is_being_moved
 
+_BRIEF_INTERRUPTION = 10  # seconds
+
 
 @dataclass(frozen=True)
 class Mutation:
@@ -48,11 +50,12 @@ def mutate(runtime: Runtime, body: dict[str, Any]) -> Mutation:
     if runtime.settings.dry_run:
         return Mutation(warnings=warnings)
 
-    steered = policy is not None and _steered(runtime, pod, policy)
+    may_gate = _gate_would_be_removed(runtime)
+    steered = may_gate and policy is not None and _steered(runtime, pod, policy)
     spread = default_spread(cluster, pod, policy) if policy else ()
-    replaces = runtime.leadership.leader_alive and is_being_moved(cluster, pod)
+    replaces = may_gate and is_being_moved(cluster, pod)
     gates = _gates(pod, steered or replaces)
-    may_wait = runtime.leadership.leader_alive and not replaces  # a move waits for its replacement
+    may_wait = may_gate and not replaces  # a move waits for its replacement
     if may_wait and rooms_open_to(cluster, pod, runtime.settings):
         gates = tuple(dict.fromkeys((*gates, keys.HOLD_GATE)))
 
@@ -68,12 +71,16 @@ def mutate(runtime: Runtime, body: dict[str, Any]) -> Mutation:
     return Mutation(patch, warnings)
 
 
-def _steered(runtime: Runtime, pod: Pod, policy: PlacementPolicy) -> bool:
-    return (
-        runtime.leadership.leader_alive  # Else nobody would take the gate off.
-        and not runtime.cluster.paused
-        and preference_of(pod, policy, runtime.settings) is not None
+def _gate_would_be_removed(runtime: Runtime) -> bool:
+    """Only a leader removes gates, and only while its watches work."""
+    cache = runtime.cache
+    return runtime.leadership.leader_alive and (
+        cache.fresh or not cache.failing(longer_than=_BRIEF_INTERRUPTION)
     )
+
+
+def _steered(runtime: Runtime, pod: Pod, policy: PlacementPolicy) -> bool:
+    return not runtime.cluster.paused and preference_of(pod, policy, runtime.settings) is not None
 
 
 def _gates(pod: Pod, steered: bool) -> tuple[str, ...]:

@@ -37,6 +37,8 @@ class Cache:
         """Live, so for the event loop only: fork it for a thread, or to keep across an await."""
         self.fresh = False
         """Whether every kind is listed, and no watch is dead or behind."""
+        self.synced = False
+        """Whether it has ever been fresh."""
         self.on_fresh: Callable[[], None] = lambda: None
         self.on_readable: Callable[[], None] = lambda: None
         """Called when an object that could not be read has been corrected or deleted."""
@@ -169,6 +171,7 @@ class Cache:
         live = self._version_asked and all(each.live for each in self._reflectors.values())
         was_fresh, self.fresh = self.fresh, live
         if self.fresh and not was_fresh:
+            self.synced = True
             self._state.notify()
             self.on_fresh()
 

@@ -228,8 +228,12 @@ def freeing(phase="Waiting"):
 )
 def test_which_new_pods_are_gated(phase, spec, gated):
     view = snapshot(freeing(phase), serves_webhooks=True)
-    leadership = SimpleNamespace(leader_alive=True)
-    runtime = SimpleNamespace(cluster=view.cluster, settings=view.settings, leadership=leadership)
+    runtime = SimpleNamespace(
+        cluster=view.cluster,
+        settings=view.settings,
+        leadership=SimpleNamespace(leader_alive=True),
+        cache=SimpleNamespace(fresh=True),
+    )
     patch = mutate(runtime, {"metadata": {"namespace": "default"}, "spec": spec}).patch
     assert patch == ({"spec": {"schedulingGates": [{"name": HOLD}]}} if gated else {})
 
