@@ -16,6 +16,7 @@ from makeway.cli.snapshot.events import REMOVAL_REASONS, CoreEvent, refusals_in,
 from makeway.kube.actions.events import WRITE_REFUSED
 from makeway.kube.client.http import ApiClient, StatusError
 from makeway.kube.client.login import Connection
+from makeway.kube.concurrency import gather_bounded
 from makeway.kube.leader_election import Lease
 from makeway.model import keys
 from makeway.model.core import PauseSwitch
@@ -195,13 +196,8 @@ async def _server_version(client: ApiClient) -> ServerVersion:
 
 
 async def together(calls: Iterable[Awaitable[T]]) -> list[T]:
-    """Let all end before the first failure is raised, so that none outlives the client."""
-    results: list[T] = []
-    for result in await asyncio.gather(*calls, return_exceptions=True):
-        if isinstance(result, BaseException):
-            raise result
-        results.append(result)
-    return results
+    """A few at a time: each takes a connection, and a busy API server is slow to accept them."""
+    return await gather_bounded(calls, at_once=8)
 
 
 async def list_kind(
