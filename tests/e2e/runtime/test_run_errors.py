@@ -12,11 +12,15 @@ from makeway.sandbox.processes import LOOPBACK, free_port
 from tests.harness.operators import MAKEWAY
 
 
-def failure(kubeconfig, *flags):
+def output(kubeconfig, *flags):
     command = [*MAKEWAY, "run", "--kubeconfig", kubeconfig, "--http-address", f"{LOOPBACK}:0"]
     ended = subprocess.run([*command, *flags], capture_output=True, text=True, timeout=120)
     assert ended.returncode == 1
-    (line,) = (ended.stdout + ended.stderr).splitlines()
+    return (ended.stdout + ended.stderr).splitlines()
+
+
+def failure(kubeconfig, *flags):
+    (line,) = output(kubeconfig, *flags)
     return line
 
 
@@ -95,7 +99,9 @@ def test_no_permissions(cluster, tmp_path):
 
 def test_one_missing_permission_to_read(cluster, proxy, tmp_path):
     proxy.on("GET", "/csinodes$", status=403, body={"message": "cannot list csinodes"}, times=None)
-    line = failure(operators_kubeconfig(cluster, tmp_path, server=proxy.url))
+    lines = output(operators_kubeconfig(cluster, tmp_path, server=proxy.url))
+    # The other watches have begun by then, and on a busy machine one may log that it is slow.
+    (line,) = [each for each in lines if '"level": "warning"' not in each]
     assert line == "error: a permission is missing: cannot list csinodes"
 
 
