@@ -99,11 +99,13 @@ def summarise_nodes(world: Cluster, requests: Mapping[str, int], candidates: Can
 def _node_bounds(
     world: Cluster, nodes: Iterable[str], requests: Mapping[str, int], candidates: Candidates
 ) -> NodeBounds:
-    """A node whose tables are not built yet gets a looser bound."""
+    """A node gets a looser bound if its tables are not built yet, or if it is unlikely to be the
+    best: one resource already takes a victim of a higher priority than another node needs."""
     key, priority, states = _token(candidates.cache_key), candidates.priority, world.states
     amounts, devices, now = tuple(requests.items()), requests.get(ANY_DEVICE), candidates.now
     named = states.items() if nodes is states else [(name, states[name]) for name in nodes]
     bounds, enough_devices = found = NodeBounds({}, [])
+    lowest_top = priority - 1
     for name, state in named:  # runs for every node in every plan, hence `bound_in` written out
         notes = state.derived(_notes)
         summary = notes.get(key) or notes.setdefault(key, NodeSummary(state, candidates))
@@ -120,6 +122,10 @@ def _node_bounds(
             )
             if least > bound:
                 bound = least
+                if bound[0] > lowest_top:
+                    break
+        if bound[0] < lowest_top and bound is not NO_VICTIMS:
+            lowest_top = bound[0]
         if bound[0] < priority:
             bounds[name] = cost_at(bound, now)
     return found
