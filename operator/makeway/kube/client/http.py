@@ -28,7 +28,8 @@ _CROWD = 16  # writes in flight
 _CALM_AFTER = 1.0
 _CONCURRENCY = 64
 _DENIAL = re.compile(r"admission webhook .* denied|AdmissionPolicy .* denied")
-_REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=10)
+_REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=36, sock_connect=10)
+"""Past the 34 s after which the API server ends a write itself, and says why."""
 _STREAM_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=10)
 
 
