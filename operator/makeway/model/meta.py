@@ -13,6 +13,7 @@ _KEPT_ANNOTATIONS = (
     *keys.DO_NOT_REMOVE,
     "kueue.x-k8s.io/",
     "kubernetes.io/config.mirror",
+    "controller.kubernetes.io/pod-deletion-cost",
     "batch.kubernetes.io/",
     "pv.kubernetes.io/",
     "volume.kubernetes.io/",
