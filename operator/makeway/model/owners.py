@@ -68,6 +68,7 @@ class ReplicaSet(_SelectingOwner, frozen=True):
 
 
 class StatefulSetSpec(SelectorSpec, frozen=True):
+    replicas: int = 1
     template: PodTemplate | None = None
 
 

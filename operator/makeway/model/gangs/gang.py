@@ -9,7 +9,7 @@ import msgspec
 from makeway.model import keys
 from makeway.model.cluster import Cluster
 from makeway.model.kinds import KIND_OF
-from makeway.model.meta import Object, Stored
+from makeway.model.meta import Object, OwnerReference, Stored
 from makeway.model.node import Node
 from makeway.model.pod import Pod
 from makeway.model.preemption import PreemptorRef
@@ -231,6 +231,11 @@ class GangAdapter(ABC):
     def reference(self, source: Object) -> PreemptorRef:
         """How a Preemption names it."""
         return reference_to(source)
+
+    def as_owner(self, source: Object) -> OwnerReference:
+        """What a victim's record names as its owner, and `maxPreemptions` counts for."""
+        named = self.reference(source)
+        return OwnerReference(named.api_version, named.kind, named.name, named.uid)
 
     def find(self, cluster: Cluster, reference: PreemptorRef) -> Object | None:
         """The reverse of `reference`. None if the reference is to something else."""

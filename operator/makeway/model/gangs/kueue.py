@@ -16,7 +16,7 @@ from makeway.model.gangs.members import (
     seniority,
 )
 from makeway.model.kueue import KueueAssignment, KueueWorkload, ResourceFlavor
-from makeway.model.meta import Object, epoch, is_true, key_of
+from makeway.model.meta import Object, OwnerReference, epoch, is_true, key_of
 from makeway.model.node import Node
 from makeway.model.owners import Job
 from makeway.model.pod import Pod
@@ -65,6 +65,12 @@ class KueueAdapter(GangAdapter):
     def stays_out(self, gang: Gang) -> bool:
         assert isinstance(gang.source, KueueWorkload)
         return outlives_its_pods(gang.source)
+
+    def as_owner(self, source: Object) -> OwnerReference:
+        """The Job or the like, since Kueue gives that a new Workload when it is resized."""
+        assert isinstance(source, KueueWorkload)
+        job = source.metadata.controller
+        return job if job and outlives_its_pods(source) else super().as_owner(source)
 
     def is_active(self, source: Object) -> bool:
         return isinstance(source, KueueWorkload) and source.active

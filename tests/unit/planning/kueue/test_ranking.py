@@ -47,14 +47,14 @@ def test_a_resized_jobs_pods_belong_to_its_current_workload():
         assert len(gang_from(cluster, current).members) == 2
 
 
-@pytest.mark.parametrize(("made_for", "owner"), [("Pod", "member-owner"), ("Job", "w")])
-def test_a_workload_that_ends_with_its_pod_is_not_what_max_preemptions_counts(made_for, owner):
+@pytest.mark.parametrize("made_for", ["Pod", "Job"])
+def test_max_preemptions_counts_for_the_owner_that_outlives_a_workload(made_for):
     name = "member" if made_for == "Pod" else "member-owner"
     workload = kueue_workload("w", 1, owners=[owned_by(made_for, name)])
     owned = {"ownerReferences": [owned_by("StatefulSet", "member-owner")]}
     member = kueue_pod("w", "member", on="a", cpu=4, metadata=owned)
     (victim,) = decided("pod", workload, member, urgent(cpu=1)).plan.victims
-    assert (victim.workload, victim.owner.name) == ("w", owner)
+    assert (victim.workload, victim.owner.name) == ("w", "member-owner")
 
 
 def test_a_victim_ranks_by_its_workload_in_both_directions():

@@ -14,7 +14,7 @@ from makeway.planning.preemption.records import draft
 from makeway.planning.preemption.validation import recheck
 from makeway.planning.preemption.victims.max_preemptions import counts_towards_a_limit
 from tests.unit.builders import NOW, build, node, pod
-from tests.unit.gang_builders import owned_by, running_gang
+from tests.unit.gang_builders import kueue_pod, kueue_workload, owned_by, running_gang
 from tests.unit.planning.preemption.scene import codes, decision, policy, snapshot, urgent, victims
 
 
@@ -108,6 +108,13 @@ def test_a_gang_is_one_owner_and_a_pod_without_one_has_no_limit(allowed):
     gang = [node("a"), *running_gang("train", "a", "a", cpu=2)]
     assert not allowed([limit(1)], [record(9, owner="train")], gang)
     assert allowed([limit(1)], [record(9)], [node("a"), pod("bare", on="a", cpu=4)])
+
+
+def test_a_job_keeps_its_count_when_kueue_gives_it_a_new_workload(allowed):
+    job = [owned_by("Job", "train")]
+    member = kueue_pod("resized", "member", on="a", cpu=4, metadata={"ownerReferences": job})
+    objects = [node("a"), kueue_workload("resized", 1, owners=job), member]
+    assert not allowed([limit(1)], [record(9, owner="train")], objects)
 
 
 def test_a_costlier_victim_of_another_owner_goes_instead():

@@ -172,8 +172,7 @@ class Candidates:
         made_for = gang.source.metadata.controller
         if owner and made_for and made_for.uid == pod.uid and len(running.keys) == 1:
             return owner
-        source = gang.adapter.reference(gang.source)
-        return OwnerReference(source.api_version, source.kind, source.name, source.uid)
+        return gang.adapter.as_owner(gang.source)
 
     def job_at_risk(self, pod: Pod) -> JobAtRisk | None:
         """Its Job, if evictions can fail it. Kueue suspends a Job, which counts no failure."""
