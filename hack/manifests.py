@@ -20,6 +20,7 @@ from typing import Any, get_args
 import typer
 
 from hack.tools import CHART, ROOT, VERSION, helm
+from makeway.cli import run
 from makeway.cli.main import application
 
 RENDERED = (
@@ -81,22 +82,28 @@ def run_flags() -> dict[str, Any]:
 
 def _schema() -> str:
     schema = json.loads((CHART / "values.schema.json").read_text())
-    flags = {name: _flag_schema(option) for name, option in run_flags().items()}
+    flags = {name: _flag_schema(f"--{name}", option) for name, option in run_flags().items()}
     schema["properties"]["flags"]["properties"] = flags
     return json.dumps(schema, indent=2) + "\n"
 
 
-def _flag_schema(option: Any) -> dict[str, Any]:
+def _flag_schema(flag: str, option: Any) -> dict[str, Any]:
     kind = option.type_descriptor.annotation
     (kind,) = get_args(kind) or (kind,)
     schema: dict[str, Any] = {"type": _JSON_TYPES.get(kind, "string")}
     if issubclass(kind, Enum):
-        schema["enum"] = [member.value for member in kind]
+        schema["enum"] = [*(member.value for member in kind), None]
+    elif kind is int:
+        schema |= {"minimum": run.LEAST_COUNT.get(flag, 1), "maximum": run.LARGEST_COUNT}
     elif option.metavar == "DURATION":
         schema["pattern"] = _DURATION
+        if flag in run.LEAST_SECONDS:
+            schema["allOf"] = [{"pattern": "[1-9]"}]  # not zero
+    elif flag == "--hold-taint-key":
+        schema["pattern"] = f"^{run.TAINT_KEY}$"
     if option.multiple:
         schema = {"type": "array", "items": schema}
-    return {"description": option.help, **schema}
+    return {"description": option.help, **schema, "type": [schema["type"], "null"]}
 
 
 def _listed() -> str:

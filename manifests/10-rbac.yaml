@@ -57,7 +57,7 @@ rules:
 - apiGroups: [scheduling.k8s.io]
   resources: [workloads]
   verbs: [get, list, watch]
-# To notice Kueue, a PodGroup or ProvisioningRequest when it is installed later.
+# To notice Kueue or a kind of PodGroup when it is installed later.
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
   verbs: [get, list, watch]
@@ -79,10 +79,7 @@ rules:
 
 # Kueue stops its own Workloads: makeway debits their budgets, then writes the Evicted condition.
 - apiGroups: [kueue.x-k8s.io]
-  resources: [workloads]
-  verbs: [get, list, watch, patch]
-- apiGroups: [kueue.x-k8s.io]
-  resources: [resourceflavors, workloadpriorityclasses]
+  resources: [resourceflavors, workloadpriorityclasses, workloads]
   verbs: [get, list, watch]
 - apiGroups: [kueue.x-k8s.io]
   resources: [workloads/status]
@@ -94,7 +91,7 @@ rules:
 # To ask a cluster autoscaler for a node.
 - apiGroups: [autoscaling.x-k8s.io]
   resources: [provisioningrequests]
-  verbs: [get, list, watch, create, delete]
+  verbs: [create, delete]
 - apiGroups: [""]
   resources: [podtemplates]
   verbs: [create, delete]

@@ -41,7 +41,7 @@ spec:
         app.kubernetes.io/name: makeway
     spec:
       serviceAccountName: makeway
-      priorityClassName: makeway-operator
+      priorityClassName: "makeway-operator"
       enableServiceLinks: false  # they would add MAKEWAY_* variables
       nodeSelector:
         kubernetes.io/os: linux

@@ -25,8 +25,8 @@ rules:
   resources: [workloads]
   verbs: [create, patch, update, delete, deletecollection]
 ---
-# For `makeway explain`, `status` and `snapshot`. It reads every namespace's pods: bind it to
-# those who run the cluster, not to tenants.
+# For `makeway explain`, `status`, `report` and `snapshot`. It reads every namespace's pods: bind it
+# to those who run the cluster, not to tenants.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -67,7 +67,7 @@ rules:
   resources: [poddisruptionbudgets]
   verbs: [get, list]
 - apiGroups: [scheduling.k8s.io]
-  resources: [priorityclasses]
+  resources: [priorityclasses, workloads]
   verbs: [get, list]
 - apiGroups: [storage.k8s.io]
   resources: [csidrivers, csinodes, storageclasses, volumeattachments]
@@ -81,11 +81,8 @@ rules:
   - resourceslices
   verbs: [get, list]
 - apiGroups: [kueue.x-k8s.io]
-  resources: [workloadpriorityclasses, workloads]
+  resources: [resourceflavors, workloadpriorityclasses, workloads]
   verbs: [get, list]
 - apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io, scheduling.volcano.sh, scheduling.run.ai]
   resources: [podgroups]
-  verbs: [get, list]
-- apiGroups: [autoscaling.x-k8s.io]
-  resources: [provisioningrequests]
   verbs: [get, list]

@@ -8,6 +8,7 @@ import yaml
 
 from hack.manifests import SET_BY_THE_CHART, run_flags, stale_files
 from hack.tools import CHART, ROOT, ToolError, helm
+from makeway.model.kinds import KINDS
 from makeway.sandbox.install import read_objects
 from makeway.sandbox.pod_lifecycle import Resource, next_step
 
@@ -16,7 +17,8 @@ POLICY = {"mode": "DryRun", "preempt": {"for": {}, "from": {}}}
 EVERYTHING = {
     "image": {"repository": "example.com:5000/you/makeway", "tag": "1.2", "digest": DIGEST},
     "imagePullSecrets": [{"name": "registry"}],
-    "flags": {"hold-taint-key": "example.com/hold"},
+    "enabled": True,
+    "flags": {"hold-taint-key": "example.com/hold", "context": "other"},
     "replicas": 3,
     "resources": {"limits": {"memory": "4Gi"}},
     "ports": {"http": 8081, "webhook": 9444},
@@ -26,8 +28,8 @@ EVERYTHING = {
     "affinity": {"podAntiAffinity": {}},
     "priorityClassName": "system-cluster-critical",
     "podSecurityContext": {"runAsUser": 1000680000},
-    "commonLabels": {"team": "platform"},
-    "podLabels": {"tier": "1"},
+    "commonLabels": {"team": "platform", "tier": "0", "app.kubernetes.io/component": "all"},
+    "podLabels": {"tier": "1", "app.kubernetes.io/name": "other"},
     "podAnnotations": {"example.com/note": "a: b"},
     "serviceAccountAnnotations": {"example.com/role": "x"},
     "extraEnv": [{"name": "TZ", "value": "UTC"}],
@@ -51,7 +53,8 @@ EVERYTHING = {
 def render(values, namespace="platform"):
     """The objects by kind and name."""
     arguments = ["template", "room", CHART, f"--namespace={namespace}", "--values=-"]
-    objects = list(filter(None, yaml.safe_load_all(helm(*arguments, input=json.dumps(values)))))
+    text = helm(*arguments, input=json.dumps(values))
+    objects = list(filter(None, yaml.load_all(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))))
     named = {(obj["kind"], obj["metadata"]["name"]): obj for obj in objects}
     assert len(named) == len(objects)
     return named
@@ -95,12 +98,66 @@ def test_the_values_reach_the_operators_pod_and_the_cleanup_jobs(everything):
         assert container["image"] == f"example.com:5000/you/makeway:1.2@{DIGEST}"
         assert container["resources"]["limits"] == {"memory": "4Gi"}
         assert container["env"] == EVERYTHING["extraEnv"]
-        assert "--hold-taint-key=example.com/hold" in container["args"]
+        assert {"--hold-taint-key=example.com/hold", "--context=other"} <= set(container["args"])
         assert pod["securityContext"]["runAsUser"] == 1000680000
         assert pod["nodeSelector"] == {"kubernetes.io/os": "linux", "pool": "system"}
         assert EVERYTHING["tolerations"][0] in pod["tolerations"]
         for field in ("imagePullSecrets", "affinity", "priorityClassName", "hostNetwork"):
             assert pod[field] == EVERYTHING[field]
+
+
+def test_a_users_labels_break_no_selector(everything):
+    def selected(selector):
+        templates = {
+            kind: everything[kind, name]["spec"]["template"]["metadata"]["labels"]
+            for kind, name in (("Deployment", "makeway"), ("Job", "makeway-cleanup"))
+        }
+        assert [labels["tier"] for labels in templates.values()] == ["1", "1"]
+        return [kind for kind, labels in templates.items() if selector.items() <= labels.items()]
+
+    scraped = everything["ServiceMonitor", "makeway"]["spec"]["selector"]["matchLabels"]
+    service = everything["Service", "makeway-metrics"]
+    network = {name: obj["spec"] for (kind, name), obj in everything.items() if "Network" in kind}
+
+    assert scraped.items() <= service["metadata"]["labels"].items()
+    assert selected(service["spec"]["selector"]) == ["Deployment"]
+    assert selected(network["makeway"]["podSelector"]["matchLabels"]) == ["Deployment"]
+    assert selected(network["makeway-cleanup"]["podSelector"]["matchLabels"]) == ["Job"]
+    assert network["makeway-cleanup"]["egress"] == network["makeway"]["egress"]
+
+
+@pytest.mark.parametrize("role", ["makeway", "makeway-cleanup", "makeway-viewer"])
+def test_each_role_may_read_every_kind_that_the_planner_does(everything, role):
+    rules = [
+        rule
+        for kind in ("ClusterRole", "Role")
+        for rule in everything.get((kind, role), {}).get("rules", ())
+        if {"get", "list"} <= set(rule["verbs"])
+    ]
+    readable = {(g, r) for rule in rules for g in rule["apiGroups"] for r in rule["resources"]}
+
+    assert {(kind.group, kind.plural) for kind in KINDS} - readable == set()
+
+
+def test_any_value_that_the_schema_does_not_require_may_be_null():
+    """A key whose lines are all commented out is null, and Helm then drops its default."""
+
+    def nulls(schema):
+        required = schema.get("required", ())
+        fields = schema["properties"].items()
+        inner = {name: nulls(f) for name, f in fields if name in required and "properties" in f}
+        outer = {name: None for name, _ in fields if name not in required}
+        return outer | inner | ({"enabled": True} if "enabled" in outer else {})
+
+    values = nulls(json.loads((CHART / "values.schema.json").read_text()))
+    del values["global"]  # Helm's own
+
+    objects = render(values, namespace="123")
+
+    assert (values["flags"], values["image"]) == (None, {"tag": None, "digest": None})
+    assert {kind for kind, _ in objects} >= {"Job", "NetworkPolicy", "ServiceMonitor"}
+    assert {obj["metadata"].get("namespace") for obj in objects.values()} == {None, "123"}
+    assert "<nil>" not in str(objects)
 
 
 def test_nothing_names_the_default_namespace_or_hold_key(everything):
@@ -154,6 +211,7 @@ def test_flags_are_spelled_as_the_command_line_reads_them():
         "dry-run": True,
         "max-evictions-per-minute": 1000000,
         "max-hold": "1h30m",
+        "max-records": 0,
         "scheduler-user": ["system:a", "b #c"],
     }
 
@@ -166,16 +224,15 @@ def test_flags_are_spelled_as_the_command_line_reads_them():
         "--dry-run",
         "--max-evictions-per-minute=1000000",
         "--max-hold=1h30m",
+        "--max-records=0",
         "--scheduler-user=system:a",
         "--scheduler-user=b #c",
     ]
-    assert arguments({"dry-run": False, "scheduler-name": []}) == []
+    assert arguments({"dry-run": False, "scheduler-name": [], "log-level": None}) == []
 
 
 def test_the_schema_takes_every_flag_at_its_default():
-    defaults = {
-        name: flag.default for name, flag in run_flags().items() if flag.default is not None
-    }
+    defaults = {name: flag.default for name, flag in run_flags().items()}
 
     assert "max-hold" in defaults
     assert render({"flags": defaults})
@@ -188,9 +245,15 @@ def test_the_schema_takes_every_flag_at_its_default():
         ({"flags": {"dryRun": True}}, "dryRun"),
         ({"flags": {"dry-run": "no"}}, "dry-run"),
         ({"flags": {"max-hold": "10"}}, "max-hold"),
+        ({"flags": {"max-hold": "0s"}}, "max-hold"),
+        ({"flags": {"max-open-preemptions": 0}}, "max-open-preemptions"),
+        ({"flags": {"max-records": 2**31}}, "max-records"),
+        ({"flags": {"hold-taint-key": "a b"}}, "hold-taint-key"),
         ({"flags": {"log-level": "loud"}}, "log-level"),
         ({"flags": {"namespace": "other"}}, "namespace"),
         ({"image": {"repository": "example.com/makeway:1"}}, "repository"),
+        ({"image": {"repository": None}}, "repository"),
+        ({"crds": {"keep": None}}, "keep"),
         ({"image": {"digest": "abc"}}, "digest"),
         ({"policies": {"preemptions": {}}}, "preemptions"),
     ],
@@ -198,3 +261,8 @@ def test_the_schema_takes_every_flag_at_its_default():
 def test_a_wrong_value_is_refused_by_name(values, named):
     with pytest.raises(ToolError, match=rf"(?s)schema.*{named}"):
         render(values)
+
+
+def test_the_two_ports_must_differ():
+    with pytest.raises(ToolError, match=r"ports\.http and ports\.webhook must differ"):
+        render({"ports": {"http": 9443}})

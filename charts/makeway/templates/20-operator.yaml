@@ -1,3 +1,6 @@
+{{- if eq (int .Values.ports.http) (int .Values.ports.webhook) }}
+{{- fail "ports.http and ports.webhook must differ" }}
+{{- end }}
 {{- if not .Values.priorityClassName }}
 # The highest priority that a user's class may have, so that the operator is nobody's victim.
 apiVersion: scheduling.k8s.io/v1
@@ -37,7 +40,7 @@ spec:
       {{- end }}
     spec:
       serviceAccountName: makeway
-      priorityClassName: {{ .Values.priorityClassName | default "makeway-operator" }}
+      priorityClassName: {{ .Values.priorityClassName | default "makeway-operator" | quote }}
       {{- include "makeway.podSpec" . | nindent 6 }}
       {{- with .Values.topologySpreadConstraints }}
       topologySpreadConstraints:
@@ -50,7 +53,7 @@ spec:
         - run
         - --http-address=:{{ .Values.ports.http }}
         - --webhook-address=:{{ .Values.ports.webhook }}
-        {{- with include "makeway.flags" . | trim }}
+        {{- with include "makeway.flags" .Values.flags | trim }}
         {{- . | nindent 8 }}
         {{- end }}
         ports:

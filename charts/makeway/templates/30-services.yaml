@@ -5,8 +5,7 @@ metadata:
   name: makeway-webhook
   namespace: {{ .Release.Namespace | quote }}
   labels:
-    app.kubernetes.io/component: webhook
-    {{- include "makeway.labels" . | nindent 4 }}
+    {{- include "makeway.labelsWith" (list . (dict "app.kubernetes.io/component" "webhook")) | nindent 4 }}
 spec:
   selector: {app.kubernetes.io/name: makeway}
   ports:
@@ -18,8 +17,7 @@ metadata:
   name: makeway-metrics
   namespace: {{ .Release.Namespace | quote }}
   labels:
-    app.kubernetes.io/component: metrics
-    {{- include "makeway.labels" . | nindent 4 }}
+    {{- include "makeway.labelsWith" (list . (dict "app.kubernetes.io/component" "metrics")) | nindent 4 }}
 spec:
   selector: {app.kubernetes.io/name: makeway}
   publishNotReadyAddresses: true  # a replica in trouble is the one to look at

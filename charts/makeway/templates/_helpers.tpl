@@ -1,10 +1,11 @@
 {{- define "makeway.labels" -}}
-{{ merge (dict "app.kubernetes.io/name" "makeway") .Values.commonLabels | toYaml }}
+{{ include "makeway.labelsWith" (list . dict) }}
 {{- end }}
 
-{{/* The same with more. Takes a list: the context and the further labels. */}}
+{{/* The same with more, which outrank commonLabels. Takes a list: the context and those labels. */}}
 {{- define "makeway.labelsWith" -}}
-{{ merge (include "makeway.labels" (first .) | fromYaml) (last . | default dict) | toYaml }}
+{{- $common := (first .).Values.commonLabels | default dict -}}
+{{ merge (dict "app.kubernetes.io/name" "makeway") (last . | default dict) $common | toYaml }}
 {{- end }}
 
 {{- define "makeway.image" -}}
@@ -14,19 +15,19 @@
 {{- end }}
 
 {{- define "makeway.holdKey" -}}
-{{ get .Values.flags "hold-taint-key" | default "makeway.dev/hold" }}
+{{ get (.Values.flags | default dict) "hold-taint-key" | default "makeway.dev/hold" }}
 {{- end }}
 
-{{/* .Values.flags as list items. toJson keeps a large number from being printed as 1e+06. */}}
+{{/* A map of flags as list items. toJson keeps a large number from being printed as 1e+06. */}}
 {{- define "makeway.flags" -}}
-{{- range $name, $value := .Values.flags }}
+{{- range $name, $value := . }}
 {{- range kindIs "slice" $value | ternary $value (list $value) }}
 {{- if kindIs "string" . }}
 - {{ printf "--%s=%s" $name . | quote }}
-{{- else if not (kindIs "bool" .) }}
-- --{{ $name }}={{ toJson . }}
-{{- else if . }}
+{{- else if eq (toJson .) "true" }}
 - --{{ $name }}
+{{- else if not (has (toJson .) (list "false" "null")) }}
+- --{{ $name }}={{ toJson . }}
 {{- end }}
 {{- end }}
 {{- end }}

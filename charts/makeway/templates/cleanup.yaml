@@ -40,6 +40,20 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: makeway-
 subjects:
 - {kind: ServiceAccount, name: makeway-cleanup, namespace: {{ $.Release.Namespace | quote }}}
 {{- end }}
+{{- if .Values.networkPolicy.enabled }}
+---
+# The operator's is gone by now, and the namespace may deny all that no policy allows.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  namespace: {{ .Release.Namespace | quote }}
+  {{- include "makeway.cleanupMetadata" . | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/name: makeway-cleanup}
+  policyTypes: [Ingress, Egress]
+  egress: {{ toJson .Values.networkPolicy.egress }}
+{{- end }}
 ---
 apiVersion: batch/v1
 kind: Job
@@ -52,7 +66,8 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (dict "app.kubernetes.io/name" "makeway-cleanup") .Values.commonLabels .Values.podLabels | toYaml | nindent 8 }}
+        {{- $labels := include "makeway.labelsWith" (list . .Values.podLabels) | fromYaml }}
+        {{- set $labels "app.kubernetes.io/name" "makeway-cleanup" | toYaml | nindent 8 }}
       annotations:
         helm.sh/hook: post-delete
         {{- with .Values.cleanup.podAnnotations }}
@@ -62,11 +77,11 @@ spec:
       serviceAccountName: makeway-cleanup
       restartPolicy: Never
       {{- with .Values.priorityClassName }}
-      priorityClassName: {{ . }}
+      priorityClassName: {{ quote . }}
       {{- end }}
       {{- /* The nodes that it could run on may be among those that it is to release. */}}
       {{- $hold := dict "key" (include "makeway.holdKey" .) "operator" "Exists" }}
-      {{- $values := set (deepCopy .Values) "tolerations" (append .Values.tolerations $hold) }}
+      {{- $values := set (deepCopy .Values) "tolerations" (append (.Values.tolerations | default list) $hold) }}
       {{- include "makeway.podSpec" (dict "Values" $values) | nindent 6 }}
       containers:
       - name: cleanup
@@ -75,4 +90,7 @@ spec:
         - cleanup
         - --namespace={{ .Release.Namespace }}
         - --hold-taint-key={{ include "makeway.holdKey" . }}
+        {{- with include "makeway.flags" (pick (.Values.flags | default dict) "kubeconfig" "context") | trim }}
+        {{- . | nindent 8 }}
+        {{- end }}
 {{- end }}

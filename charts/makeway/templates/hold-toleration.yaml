@@ -56,6 +56,6 @@ spec:
       matchExpressions:
       - key: kubernetes.io/metadata.name
         operator: NotIn
-        values: {{ append .Values.admissionPolicy.exemptNamespaces .Release.Namespace | uniq | toJson }}
+        values: {{ append (.Values.admissionPolicy.exemptNamespaces | default list) .Release.Namespace | uniq | toJson }}
       - {key: makeway.dev/may-tolerate-hold, operator: NotIn, values: ["true"]}
 {{- end }}

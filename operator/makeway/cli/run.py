@@ -17,8 +17,13 @@ from makeway.model.units import format_duration, parse_duration
 _DEFAULTS = Settings()
 _SCHEDULER_USER = "system:kube-scheduler"
 _LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
-_TAINT_KEY = rf"({_LABEL}(\.{_LABEL})*/)?[A-Za-z0-9]([-\w.]{{0,61}}[A-Za-z0-9])?"
+TAINT_KEY = rf"({_LABEL}(\.{_LABEL})*/)?[A-Za-z0-9]([-\w.]{{0,61}}[A-Za-z0-9])?"
 _TEN_YEARS = 3650 * 86400
+LARGEST_COUNT = 2**31 - 1
+LEAST_COUNT = {"--max-records": 0}
+"""For any other flag, 1. The chart's schema takes its bounds from these."""
+LEAST_SECONDS = {"--max-hold": 1, "--backoff": 0.1, "--lease-duration": 1}
+"""For any other flag, 0."""
 
 
 class LogLevel(StrEnum):
@@ -132,25 +137,25 @@ def command(
     settings = Settings(
         dry_run=dry_run,
         scheduler_names=tuple(dict.fromkeys([*_DEFAULTS.scheduler_names, *(scheduler_name or ())])),
-        hold_taint_key=_matching("--hold-taint-key", hold_taint_key, _TAINT_KEY, "a taint key"),
+        hold_taint_key=_matching("--hold-taint-key", hold_taint_key, TAINT_KEY, "a taint key"),
         max_open_preemptions=_count("--max-open-preemptions", max_open_preemptions),
         max_open_per_namespace=_count("--max-open-per-namespace", max_open_per_namespace),
         max_evictions_per_minute=_count("--max-evictions-per-minute", max_evictions_per_minute),
-        max_hold=_seconds("--max-hold", max_hold, least=1),
+        max_hold=_seconds("--max-hold", max_hold),
         record_ttl=_seconds("--record-ttl", record_ttl),
-        max_records=None if max_records is None else _count("--max-records", max_records, least=0),
+        max_records=None if max_records is None else _count("--max-records", max_records),
         scheduler_preempts_devices=scheduler_preempts_devices,
         kueue_priority="workload" if kueue_priority is KueuePriority.WORKLOAD else "pod",
         serves_webhooks=webhook_address is not None,
         release_margin=_seconds("--release-margin", release_margin),
         refusal_wait=_seconds("--refusal-wait", refusal_wait),
-        backoff=_seconds("--backoff", backoff, least=0.1),
+        backoff=_seconds("--backoff", backoff),
     )
     if namespace is not None:
         _matching("--namespace", namespace, _LABEL, "a namespace's name")
     http = _address("--http-address", http_address)
     webhooks = None if webhook_address is None else _address("--webhook-address", webhook_address)
-    lease_seconds = _seconds("--lease-duration", lease_duration, least=1)
+    lease_seconds = _seconds("--lease-duration", lease_duration)
     if webhook_url is not None:
         _check_url(webhook_url, served=webhooks is not None)
 
@@ -183,13 +188,15 @@ def _matching(flag: str, text: str, pattern: str, meaning: str) -> str:
     return text
 
 
-def _count(flag: str, number: int, least: int = 1) -> int:
-    if not least <= number < 2**31:
-        raise _wrong(flag, f"{number} is not between {least} and {2**31 - 1}")
+def _count(flag: str, number: int) -> int:
+    least = LEAST_COUNT.get(flag, 1)
+    if not least <= number <= LARGEST_COUNT:
+        raise _wrong(flag, f"{number} is not between {least} and {LARGEST_COUNT}")
     return number
 
 
-def _seconds(flag: str, text: str, least: float = 0) -> float:
+def _seconds(flag: str, text: str) -> float:
+    least = LEAST_SECONDS.get(flag, 0)
     try:
         seconds = parse_duration(text)
     except ValueError as error:
