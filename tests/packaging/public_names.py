@@ -8,18 +8,15 @@ import inspect
 import json
 import pkgutil
 from enum import StrEnum
-from pathlib import Path
 
 import msgspec
 import typer
-import yaml
 from prometheus_client.metrics import MetricWrapperBase
 
-import makeway
+from makeway.cli.doctor.crd_fields import field_names
 from makeway.cli.main import VERBS, application
 from makeway.model import keys
-
-ROOT = Path(makeway.__file__).parents[2]
+from makeway.sandbox.install import shipped_crds
 
 
 def members(package):
@@ -45,26 +42,7 @@ def flags():
 
 
 def crd_fields():
-    """Each field with its type, and each value of an enum."""
-
-    def walk(schema, path):
-        yield f"{path}: {schema.get('type')}"
-        yield from (f"{path}={value}" for value in schema.get("enum", ()))
-        for name, field in schema.get("properties", {}).items():
-            yield from walk(field, f"{path}.{name}")
-        if "items" in schema:
-            yield from walk(schema["items"], f"{path}[]")
-
-    crds = (yaml.safe_load(file.read_text())["spec"] for file in ROOT.glob("crds/*.yaml"))
-    return {
-        name
-        for crd in crds
-        for version in crd["versions"]
-        if version["served"]
-        for name in walk(
-            version["schema"]["openAPIV3Schema"], f"{version['name']} {crd['names']['kind']}"
-        )
-    }
+    return {name for crd in shipped_crds() for name in field_names(crd)}
 
 
 def metrics():

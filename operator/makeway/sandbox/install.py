@@ -25,10 +25,14 @@ def read_objects(files: Iterable[Path]) -> list[Json]:
     return [obj for file in files for obj in yaml.load_all(file.read_text(), loader) if obj]
 
 
+def shipped_crds() -> list[Json]:
+    return read_objects(sorted(crd_folder().glob("*.yaml")))
+
+
 def install_crds(client: Client, crds: list[Json] | None = None) -> None:
     """Apply CRDs, makeway's by default, and wait until their kinds are served."""
     if crds is None:
-        crds = read_objects(sorted(crd_folder().glob("*.yaml")))
+        crds = shipped_crds()
     client.apply(crds)
     for crd in crds:
         wait_until(f"the CRD {crd['metadata']['name']}", partial(_is_served, client, crd["spec"]))

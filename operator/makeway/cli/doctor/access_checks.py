@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
 from urllib.parse import quote
 
 from cryptography import x509
@@ -14,27 +13,17 @@ from makeway.cli.snapshot.capture import View
 from makeway.cli.snapshot.live import WEBHOOK_KINDS, find, patiently, webhook_path
 from makeway.controllers.webhooks import guard, mutation
 from makeway.kube.client.http import ApiClient, StatusError
-from makeway.kube.client.preflight import AccessReview, reinstall
+from makeway.kube.client.preflight import AccessReview, Permission, reinstall
 from makeway.model import keys
 from makeway.model.core import PauseSwitch
 from makeway.model.kinds import KINDS
 from makeway.model.meta import Object, Shape
-from makeway.model.preemption import Preemption
 
 _ADMISSION = "admissionregistration.k8s.io"
+_GRANT = reinstall("manifests/10-rbac.yaml")
+"""That file alone: applying all of manifests/ would put the default image back."""
 _SEE_THE_LOG = "see the operator's pods and their log"
 _START_OR_CLEAN = "start the operator, which mends it, or run `makeway cleanup`"
-
-
-class Right(NamedTuple):
-    verb: str
-    group: str
-    resource: str
-    name: str = ""
-    own_namespace: bool = False
-
-    def __str__(self) -> str:
-        return f"{self.verb} {self.resource}"
 
 
 class _Service(Shape, frozen=True):
@@ -72,34 +61,33 @@ class _Slices(Shape, frozen=True):
     items: tuple[_Slice, ...] | None = None
 
 
-def needed_rights() -> Iterator[Right]:
+def needed_rights(namespace: str) -> Iterator[Permission]:
     """What the operator cannot do its work without."""
     for kind in KINDS:
-        own = kind.stored is PauseSwitch
-        for verb in ("list", "watch"):
-            yield Right(verb, kind.group, kind.plural, keys.PAUSE_CONFIG_MAP * own, own)
-        if kind.group == keys.GROUP and kind.stored is not Preemption:
-            yield Right("patch", kind.group, f"{kind.plural}/status")
-    for verb, group, resources in (
-        ("get", "", "nodes pods"),
-        ("patch", "", "nodes pods pods/status"),
-        ("create", "", "pods/eviction events"),
-        ("delete", "", "pods"),
-        ("patch", "policy", "poddisruptionbudgets/status"),
-        ("patch", "kueue.x-k8s.io", "workloads/status"),
-        ("create", keys.GROUP, "preemptions"),
-        ("patch", keys.GROUP, "preemptions"),
-        ("delete", keys.GROUP, "preemptions"),
+        resource = f"{kind.plural}.{kind.group}".rstrip(".")
+        only = (keys.PAUSE_CONFIG_MAP, namespace) if kind.stored is PauseSwitch else ()
+        yield from (Permission(verb, resource, *only) for verb in ("list", "watch"))
+        if kind.group == keys.GROUP:
+            yield Permission("patch", f"{resource}/status")
+    for verbs, resources in (
+        ("get patch", "nodes pods"),
+        ("patch", "pods/status poddisruptionbudgets.policy/status workloads.kueue.x-k8s.io/status"),
+        ("get", "poddisruptionbudgets.policy workloads.kueue.x-k8s.io workloads.makeway.dev"),
+        ("create", "pods/eviction"),
+        ("delete", "pods"),
+        ("create patch", "events"),
+        ("get create patch delete", "preemptions.makeway.dev"),
+        ("create delete", "podtemplates provisioningrequests.autoscaling.x-k8s.io"),
     ):
-        yield from (Right(verb, group, resource) for resource in resources.split())
-    for group, resource, name, own in (
-        ("coordination.k8s.io", "leases", keys.LEASE, True),
-        ("", "secrets", keys.CERTIFICATE_SECRET, True),
-        *((_ADMISSION, f"{k.lower()}s", keys.WEBHOOK_CONFIGURATION, False) for k in WEBHOOK_KINDS),
+        yield from (Permission(verb, each) for verb in verbs.split() for each in resources.split())
+    for resource, name, within in (
+        ("leases.coordination.k8s.io", keys.LEASE, namespace),
+        ("secrets", keys.CERTIFICATE_SECRET, namespace),
+        *((f"{k.lower()}s.{_ADMISSION}", keys.WEBHOOK_CONFIGURATION, "") for k in WEBHOOK_KINDS),
     ):
-        yield Right("create", group, resource, "", own)
-        for verb in ("list", "watch", "patch") if own else ("list", "watch", "patch", "delete"):
-            yield Right(verb, group, resource, name, own)
+        yield Permission("create", resource, "", within)
+        for verb in ("get", "list", "watch", "patch", *(() if within else ("delete",))):
+            yield Permission(verb, resource, name, within)
 
 
 async def check_rbac(install: Install) -> list[Finding]:
@@ -109,33 +97,34 @@ async def check_rbac(install: Install) -> list[Finding]:
     path = (
         f"/api/v1/namespaces/{quote(namespace, safe='')}/serviceaccounts/{quote(account, safe='')}"
     )
-    rights = list(needed_rights())
+    rights = list(needed_rights(namespace))
     try:
         if await find(client, path, Object) is None:
-            return [warning("rbac", f"{who} does not exist", reinstall("manifests"))]
+            return [warning("rbac", f"{who} does not exist", _GRANT)]
         ask = partial(_allowed, client, namespace, account)
         # One ahead of the rest, which would all be refused alike.
         verdicts = [await ask(rights[0]), *await asyncio.gather(*map(ask, rights[1:]))]
     except StatusError as error:
         return [warning("rbac", f"not checked: {error}")]
-    if denied := {str(right) for right, ok in zip(rights, verdicts, strict=True) if not ok}:
-        return [failure("rbac", f"{who} may not {some(denied)}", reinstall("manifests"))]
+    if denied := {
+        f"{r.verb} {r.resource}" for r, ok in zip(rights, verdicts, strict=True) if not ok
+    }:
+        return [failure("rbac", f"{who} may not {some(denied)}", _GRANT)]
     return [passed("rbac", f"{who} has the {len(rights)} rights that the operator needs")]
 
 
-async def _allowed(client: ApiClient, namespace: str, account: str, right: Right) -> bool:
+async def _allowed(client: ApiClient, namespace: str, account: str, right: Permission) -> bool:
     resource, _, subresource = right.resource.partition("/")
+    plural, _, group = resource.partition(".")
     accounts = "system:serviceaccounts"
     spec = {
         "user": f"system:serviceaccount:{namespace}:{account}",
         "groups": [accounts, f"{accounts}:{namespace}", "system:authenticated"],
         "resourceAttributes": {
-            "verb": right.verb,
-            "group": right.group,
-            "resource": resource,
+            **right._asdict(),
+            "group": group,
+            "resource": plural,
             "subresource": subresource,
-            "name": right.name,
-            "namespace": namespace if right.own_namespace else "",
         },
     }
     path = "/apis/authorization.k8s.io/v1/subjectaccessreviews"

@@ -22,12 +22,12 @@ from makeway.model.versions import version_warning
 from makeway.model.workloads import Workload
 from makeway.planning.policy_lint import Mistake, mistakes_in
 
-_SETTLE = 60
+_GATE_DELAY = 60
 """Seconds for which a placement gate may be on its way off."""
 _LIST_SKEW = 10
 """A hold may have been listed this long before its Preemption was."""
 _UNREADABLE_SHOWN = 5
-_SWEEP = "start the operator, which sweeps them, or run `makeway cleanup`"
+_START_OR_CLEAN = "start the operator, which removes them, or run `makeway cleanup`"
 
 
 def check_objects(view: View) -> Iterator[Finding]:
@@ -134,9 +134,11 @@ def check_holds(view: View) -> Iterator[Finding]:
     }
     values = {(name, taint.value) for name, node in held.items() if (taint := node.taint(key))}
     if orphans := [name for name, _ in values - owned]:
-        yield failure("holds", f"no open Preemption owns the hold on {some(orphans)}", _SWEEP)
+        yield failure(
+            "holds", f"no open Preemption owns the hold on {some(orphans)}", _START_OR_CLEAN
+        )
     elif held and not view.leader:
-        yield failure("holds", f"no operator is there to release {some(held)}", _SWEEP)
+        yield failure("holds", f"no operator is there to release {some(held)}", _START_OR_CLEAN)
     else:
         yield passed("holds", f"{len(held)} in place, each for a Preemption" if held else "none")
 
@@ -144,11 +146,13 @@ def check_holds(view: View) -> Iterator[Finding]:
 def check_gates(view: View) -> list[Finding]:
     gated = [pod for pod in view.cluster.indexed(Pod, "waiting").values() if pod.gates]
     stuck = [
-        p.key for p in gated if keys.PLACEMENT_GATE in p.gates and view.now - p.created > _SETTLE
+        p.key
+        for p in gated
+        if keys.PLACEMENT_GATE in p.gates and view.now - p.created > _GATE_DELAY
     ]
-    longest = _SETTLE + (view.settings.max_hold if view.leader else 0)
+    longest = _GATE_DELAY + (view.settings.max_hold if view.leader else 0)
     held = [p.key for p in gated if keys.HOLD_GATE in p.gates and view.now - p.created > longest]
-    homeless = [
+    orphans = [
         pod.key
         for pod in gated
         if keys.WORKLOAD_GATE in pod.gates
@@ -156,14 +160,18 @@ def check_gates(view: View) -> list[Finding]:
     ]
     findings = []
     if stuck:
-        findings.append(failure("gates", f"the placement gate is stuck on {some(stuck)}", _SWEEP))
+        findings.append(
+            failure("gates", f"the placement gate is stuck on {some(stuck)}", _START_OR_CLEAN)
+        )
     if held:
-        findings.append(failure("gates", f"the hold's gate is stuck on {some(held)}", _SWEEP))
-    if homeless:
+        findings.append(
+            failure("gates", f"the hold's gate is stuck on {some(held)}", _START_OR_CLEAN)
+        )
+    if orphans:
         findings.append(
             warning(
                 "gates",
-                f"gated for a Workload that does not exist: {some(homeless)}",
+                f"gated for a Workload that does not exist: {some(orphans)}",
                 f"create the Workload that their label {keys.WORKLOAD_LABEL} names",
             )
         )

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterable
 
 from makeway.cli.doctor import access_checks, checks
+from makeway.cli.doctor.crd_fields import check_crd_fields
 from makeway.cli.doctor.daemon_sets import check_daemon_sets
 from makeway.cli.doctor.finding import Finding, Install
 from makeway.cli.doctor.gangs import check_gangs
@@ -26,6 +27,7 @@ VIEW_CHECKS: tuple[Callable[[View], Iterable[Finding]], ...] = (
     checks.check_objects,
 )
 API_CHECKS: tuple[Callable[[Install], Awaitable[list[Finding]]], ...] = (
+    check_crd_fields,
     check_daemon_sets,
     check_guard,
     access_checks.check_rbac,
