@@ -11,6 +11,7 @@ from tests.harness.audit import OPERATOR
 from tests.harness.cluster import ROOT
 
 MANIFESTS = ROOT / "manifests"
+INSTALL_PAGE = ROOT / "docs" / "install.md"
 INSTALL = read_objects([*(ROOT / "crds").glob("*.yaml"), *MANIFESTS.glob("*.yaml")])
 (DEPLOYMENT,) = (obj for obj in INSTALL if obj["kind"] == "Deployment")
 HOLD = {"key": "makeway.dev/hold", "operator": "Exists"}
@@ -41,30 +42,24 @@ def test_every_example_is_accepted(cluster, kubectl):
     assert len(accepted) == len(examples)
 
 
-def test_kustomize_builds_the_same_install_and_can_change_the_image(kubectl, tmp_path):
-    overlay = {
-        "resources": ["makeway/manifests"],
-        "images": [{"name": "makeway", "newName": "example.com/makeway", "newTag": "1"}],
-    }
-    (tmp_path / "makeway").symlink_to(ROOT)
-    (tmp_path / "kustomization.yaml").write_text(yaml.safe_dump(overlay))
-
+def test_kustomize_builds_the_same_install(kubectl):
     plain = list(yaml.safe_load_all(kubectl("kustomize", "manifests").stdout))
 
     assert sorted(plain, key=identity) == sorted(INSTALL, key=identity)
-    assert "image: example.com/makeway:1\n" in kubectl("kustomize", tmp_path).stdout
 
 
-def test_kustomize_can_change_the_namespace(kubectl, tmp_path):
-    overlay = {"namespace": "platform", "resources": ["makeway/manifests"]}
+def test_the_kustomization_in_the_docs_changes_namespace_image_and_flags(kubectl, tmp_path):
+    (overlay,) = re.findall(r"```yaml\n(namespace: .*?)```", INSTALL_PAGE.read_text(), re.DOTALL)
     (tmp_path / "makeway").symlink_to(ROOT)
-    (tmp_path / "kustomization.yaml").write_text(yaml.safe_dump(overlay))
+    (tmp_path / "kustomization.yaml").write_text(overlay)
 
     text = kubectl("kustomize", tmp_path).stdout
 
     assert set(re.findall(r"^ +namespace: (\w+)$", text, re.MULTILINE)) == {"platform"}
     assert ("Namespace", "platform") in map(identity, yaml.safe_load_all(text))
     assert "--namespace" not in text  # the operator takes its pod's
+    assert "image: example.com/you/makeway:" in text
+    assert "- --max-evictions-per-minute=60\n" in text
 
 
 def identity(obj):
@@ -143,3 +138,6 @@ def test_the_admission_policy_leaves_tolerating_the_hold_to_the_operator(bare_wo
     head = {"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "agent"}}
     world.create({**head, "spec": spec})
     assert [pod.node for pod in world.wait_replicas("agent", 1)] == [node.name]
+
+    world.delete(binding)
+    world.wait_for(lambda: admits(HOLD), "the API server to drop it, before the next test")
