@@ -1,10 +1,12 @@
 """The sandbox as its user meets it: starting, failing clearly, and leaving nothing behind."""
 
-import os
+import fcntl
 import re
 import signal
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -107,15 +109,24 @@ def test_without_the_extra_the_error_says_what_to_install(tmp_path, monkeypatch)
         binaries.control_plane_folder()
 
 
-@pytest.mark.skipif(binaries.BIN_VARIABLE in os.environ, reason="this machine does not fetch")
-def test_first_users_at_once_share_one_fetch(tmp_path):
-    env = {**os.environ, "XDG_CACHE_HOME": str(tmp_path)}
-    command = [sys.executable, "-m", "makeway.sandbox.binaries", "etcd"]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+def test_first_users_at_once_share_one_fetch(tmp_path, monkeypatch):
+    both_found_nothing, flock, fetches = threading.Barrier(2, timeout=60), fcntl.flock, []
 
-    users = [subprocess.Popen(command, env=env, **pipes) for _ in range(2)]
-    folders, messages = zip(*(user.communicate() for user in users), strict=True)
+    def lock(*arguments):
+        both_found_nothing.wait()
+        flock(*arguments)
 
-    assert folders[0] == folders[1]
-    assert (Path(folders[0].strip()) / "etcd").exists()
-    assert "".join(messages).count("Fetching") == 1
+    async def fetch(packages, prefix):
+        fetches.append(packages)
+        (prefix / "bin").mkdir(parents=True)
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(binaries, "_install", fetch)
+    monkeypatch.setattr(fcntl, "flock", lock)
+
+    with ThreadPoolExecutor(2) as users:
+        first, second = users.map(binaries.conda_programs, [["etcd"]] * 2)
+
+    assert first == second
+    assert first.is_dir()
+    assert fetches == [["etcd"]]

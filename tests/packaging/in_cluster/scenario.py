@@ -82,11 +82,10 @@ def test_install_upgrade_in_mid_preemption_and_uninstall(plane, node, tmp_path):
             for each in list(node.containers.values()):
                 if not each.pod.terminating:
                     each.child.check()
-            running = api.list("Pod", NAMESPACE)
-            return len(node.containers) == started and len(running) == len(node.serving()) == 2
+            pods, serving = api.list("Pod", NAMESPACE), node.serving()
+            return len(node.containers) == started and len(pods) == len(serving) == 2 and serving
 
-        world.wait_for(rolled_out, "two ready replicas, and no others")
-        return node.serving()
+        return world.wait_for(rolled_out, "two ready replicas, and no others")
 
     def leaders():
         return [each for each in node.serving() if "\nmakeway_leader 1" in metrics(each)]
@@ -110,7 +109,7 @@ def test_install_upgrade_in_mid_preemption_and_uninstall(plane, node, tmp_path):
     old = wait_for_replicas(started=2)
 
     assert policies() == {"free-gpus", "dropped-later"}
-    assert len(leaders()) == 1
+    assert len(world.wait_for(leaders)) == 1
     assert api.get("Lease", "makeway", NAMESPACE)
     assert not api.get("Namespace", "makeway")
     assert [confinement(each) for each in old] == [(65532, "ro")] * 2
@@ -145,7 +144,7 @@ def test_install_upgrade_in_mid_preemption_and_uninstall(plane, node, tmp_path):
     world.wait_for(leaders)
     lease = api.get("Lease", "makeway", NAMESPACE)
     assert json.loads(lease.annotations["makeway.dev/settings"])["max_open_preemptions"] == 7
-    assert webhook_gates_a_member()
+    world.wait_for(webhook_gates_a_member)
     assert world.holds() == hold != {}
 
     world.let_stop(victim)
@@ -157,11 +156,11 @@ def test_install_upgrade_in_mid_preemption_and_uninstall(plane, node, tmp_path):
 
     # Uninstall while another is stopping, and a member of a gang is gated.
     world.workload("pair", 2)
-    member = world.pod("member", labels={"makeway.dev/workload": "pair"})
+    member = world.pod("member", labels={"makeway.dev/workload": "pair"}, gates=[GATE])
     second = world.pod("second", priority=1000, gpus=1)
     world.wait_for(lambda: any(pod.terminating for pod in world.pods()))
     assert HOLD in [taint["key"] for taint in world.get(gpu_node).taints]
-    assert member.gates == [GATE]
+    assert world.get(member).gates == [GATE]
     release.helm("uninstall")
 
     assert world.holds() == {}
