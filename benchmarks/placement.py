@@ -1,7 +1,7 @@
 """What PlacementPolicy costs: the webhook's latency, and scheduling throughput beside stock.
 
 Throughput is pods a second, from the first creation until the last pod is bound. The stock cases
-run first, with no operator. Latency is that of a server-side dry-run creation, one at a time.
+run first, with no operator, and each case starts with no pods. Latency is that of a server-side dry-run creation, one at a time.
 """
 
 import statistics
@@ -131,6 +131,10 @@ def measure(cluster, namespace, size, preferred, spec, policy=None):
     missed = sum(is_marked(each) != bool(policy) for each in pods)
     on_preferred = sum(each["spec"]["nodeName"] in preferred for each in pods)
     nodes_used = len({each["spec"]["nodeName"] for each in pods})
+    # The scheduler's spread scoring walks every pod, so leftovers would slow the next side.
+    in_parallel(
+        lambda index: client.request("DELETE", f"{path}/p{index}?gracePeriodSeconds=0"), range(size)
+    )
     return Result(size / took, latencies, on_preferred, nodes_used, missed, usage)
 
 
