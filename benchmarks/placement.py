@@ -1,7 +1,8 @@
 """What PlacementPolicy costs: the webhook's latency, and scheduling throughput beside stock.
 
 Throughput is pods a second, from the first creation until the last pod is bound. The stock cases
-run first, with no operator, and each case starts with no pods. Latency is that of a server-side dry-run creation, one at a time.
+run first, with no operator, and each case starts with no pods. Latency is that of a
+server-side dry-run creation, one at a time.
 """
 
 import statistics
