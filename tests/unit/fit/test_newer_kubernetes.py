@@ -160,11 +160,12 @@ def test_a_toleration_compares_only_canonical_integers(value, by_toleration, by_
     assert Requirement("k", "Gt", ("5",)).matches({"k": value}) == by_affinity
 
 
-def linked(lists, count, kind):
+def linked(lists, count, kind, minor=37):
     devices = [
         device(f"gpu-{i}", attributes={"bus": {"ints": each}}) for i, each in enumerate(lists)
     ]
-    return scene(resource_slice("a", devices), template("gpu", request(count), **{kind: "bus"}))
+    wanted = template("gpu", request(count), **{kind: "bus"})
+    return scene(resource_slice("a", devices), wanted, minor=minor)
 
 
 @pytest.mark.parametrize("seed", range(150))
@@ -179,7 +180,8 @@ def test_list_constraints_agree_with_brute_force(seed):
         return len(set.union(*sets)) == sum(map(len, sets))
 
     possible = any(map(obeys, itertools.combinations(map(set, lists), count)))
-    found = reason(linked(lists, count, kind))
+    assert (reason(linked(lists, count, kind)) is None) == possible
+    found = reason(linked(lists, count, kind, minor=36))
     if found and found.code is Code.UNMODELLED:
         assert "a fault in the allocator" in found.message()
     else:
@@ -191,9 +193,9 @@ def test_a_match_on_lists_needs_one_item_that_all_share():
     assert reason(linked([[0, 1], [1, 2], [2, 0]], 3, "match")).code is Code.NO_MATCHING_DEVICE
 
 
-def test_a_list_match_that_the_scheduler_would_miss_is_not_promised():
+def test_a_list_match_that_1_36_would_miss_is_not_promised():
     """It tries gpu-0 with gpu-1, and then keeps looking only for their common item."""
-    assert reason(linked([[0, 1], [0], [1], [1]], 3, "match")).code is Code.UNMODELLED
+    assert reason(linked([[0, 1], [0], [1], [1]], 3, "match", 36)).code is Code.UNMODELLED
 
 
 def test_binding_conditions_are_noticed_on_the_nodes_that_have_them():

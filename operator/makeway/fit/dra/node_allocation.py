@@ -94,7 +94,9 @@ class NodeAllocator:
 
     def _needless_victim(self, gone: Set[str]) -> Reason | None:
         """The scheduler bug by which it might make do with one eviction fewer."""
-        if not gone or not scheduler_bugs.may_allow_more(self.pending, self.sure):
+        if not gone or self.minor >= scheduler_bugs.FIXED_IN:
+            return None
+        if not scheduler_bugs.may_allow_more(self.pending, self.sure):
             return None
         uses = [use for _, uses in self.pools for each in uses.values() for use in each]
         for pods in {use.pods for use in uses if use.pods and use.ends(gone)}:

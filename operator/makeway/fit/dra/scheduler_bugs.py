@@ -4,6 +4,8 @@ Its search goes through devices in order, and these bugs make the outcome depend
 
 - Up to 1.36, a partition that fails a taint or a constraint keeps its counters for the attempt.
 - In 1.36, a match on a list attribute stays narrowed by a device that the search has given back.
+- In 1.36, a device whose shares consume no capacity pays for its counters again with each claim.
+- Up to 1.36, `distinctAttribute` remembers only the last device of each request.
 - Up to 1.35, one request may take one shared device several times, and `All` in a later
   alternative goes on as the first alternative after one device.
 - Up to 1.35, the counters of a device that is held in shares count as free.
@@ -23,8 +25,8 @@ from makeway.fit.dra.pools import CounterId, Offer, Values
 from makeway.fit.dra.requests import MAX_DEVICES, PendingClaims, Rule, Want
 from makeway.fit.obstacle import StepLimit
 
-_RELEASES = (34, 35, 36)
-"""Later ones are taken to have the bugs of 1.36."""
+FIXED_IN = 37
+"""The first release that has none of these bugs."""
 _MAX_VISITS = 20_000
 
 
@@ -41,14 +43,14 @@ def disagreeing_release(
     steps: StepLimit,
 ) -> str:
     """A release, from 1.`minor` on, whose verdict would not be `fits`. Empty if there is none."""
-    if not (may_refuse_more if fits else may_allow_more)(pending, candidates):
+    if minor >= FIXED_IN or not (may_refuse_more if fits else may_allow_more)(pending, candidates):
         return ""
     if _compares_lists(candidates):
         minor = max(minor, 36)  # no older release has them
     orders = [candidates]
     if len({id(c.offer.siblings) for listed in candidates.values() for c in listed}) > 1:
         orders.append({want: _by_last_slice(listed) for want, listed in candidates.items()})
-    for release in [each for each in _RELEASES if each >= minor] or [minor]:
+    for release in range(max(minor, 34), FIXED_IN):
         for order in orders:
             replay = _Replay(pending, order, available, release, _MAX_VISITS // (1 if fits else 10))
             try:
@@ -176,7 +178,9 @@ class _Replay:
         # For `All`, the check of the wrong device is the only one that 1.34 makes here.
         if (want.count or self.release > 34) and not self.has_room(offer, want):
             return None
-        in_use = offer.shared and (offer in self.available.uses or self.sharing[offer] > 0)
+        uses = self.available.uses.get(offer, ())
+        held = any(use.share for use in uses) if self.release == 36 else bool(uses)
+        in_use = offer.shared and (held or self.sharing[offer] > 0)
         pays = bool(offer.counters) and (self.release == 34 or not in_use)
         if pays:
             if not self.has_counters(offer):

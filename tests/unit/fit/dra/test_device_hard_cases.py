@@ -75,6 +75,19 @@ FAULTS = {
         35,
         Code.DEVICES_BUSY,
     ),
+    "a share with no capacity pays for its device's counters again": (
+        [
+            resource_slice("n", [device("gpu-0", shared=True, counters=CARD)], counters=CARD),
+            *holder("a", [0], on="n", share={}),
+        ],
+        36,
+        FITS,
+    ),
+    "a value is compared only with the one before it": (
+        [gpus("numa", [0, 1, 0]), template("gpu", request(3), distinct="numa")],
+        36,
+        Code.NO_MATCHING_DEVICE,
+    ),
     "all mode goes on as the first alternative": (
         [
             resource_slice("n", 2),
@@ -109,6 +122,7 @@ def test_a_partition_that_fails_a_constraint_keeps_its_counters():
     assert verdict(*objects) == FITS
     (obstacle,) = obstacles(*objects, *holders(a=["gpu-0-mig-1g-5gb-6"]))
     assert "a fault in the allocator of Kubernetes 1.36" in obstacle.reason.message()
+    assert verdict(*objects, *holders(a=["gpu-0-mig-1g-5gb-6"]), minor=37) == FITS
 
 
 def test_a_victim_that_a_faulty_scheduler_could_spare_is_not_evicted():
