@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from functools import partial
 
 import pytest
 
@@ -70,6 +71,17 @@ def test_a_fractional_range_rounds_in_thousandths(minor, limits, asked, fits):
         minor=minor,
     )
     assert (reason(cluster) is None) == fits
+
+
+def test_from_1_37_all_needs_room_on_every_shared_device():
+    cards = [device(f"gpu-{i}", shared=True, capacity={"sm": 2}) for i in range(2)]
+    wanted = template("gpu", request("All", capacity={"sm": 1}))
+    objects = resource_slice("a", cards), wanted, *holder("full", [0], on="a", share={"sm": 2})
+    assert reason(scene(*objects, minor=36)) is None
+    cluster = scene(*objects)
+    obstacles = partial(fitter(cluster, URGENT).obstacles, cluster.states["a"])
+    assert [list(each.freeable) for each in obstacles()] == [["default/full"]]
+    assert obstacles({"default/full"}) == []
 
 
 @pytest.mark.parametrize(

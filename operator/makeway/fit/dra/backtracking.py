@@ -90,7 +90,7 @@ class _Search:
         self.counts: dict[Want, int] = {}
         self.candidates: dict[Want, Sequence[Candidate]] = {}
         for want, listed in candidates.items():
-            if want.count is None:  # "all" leaves out a shared device that is too full
+            if want.skips_full:
                 listed = [candidate for candidate in listed if available.has_capacity(candidate)]
             self.counts[want] = want.count or max(len(listed), 1)
             self.candidates[want] = eligible(want, listed)

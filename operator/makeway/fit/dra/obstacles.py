@@ -95,8 +95,7 @@ class _Weigher:
     ) -> Iterator[tuple[int, list[Weights]]]:
         """A shortage for each set of matching attribute values."""
         if want.count is None:
-            # Shared devices that are too full are left out, so only the others are all needed.
-            needed = [c for c in listed if self.available.has_capacity(c)]
+            needed = [c for c in listed if not want.skips_full or self.available.has_capacity(c)]
             yield self.shortage(max(len(needed), 1), needed or listed, want.admin)
             return
         for group in matched_groups(want, eligible(want, listed)):

@@ -67,6 +67,8 @@ class Want(msgspec.Struct, frozen=True, eq=False):
     """None for all that match."""
     admin: bool
     rules: tuple[Rule, ...]
+    skips_full: bool
+    """Before 1.37, `All` does without a shared device that has too little capacity left."""
 
 
 class Request(msgspec.Struct, frozen=True, eq=False):
@@ -269,4 +271,5 @@ def _want(cluster: Cluster, name: str, exact: ExactRequest, rules: tuple[Rule, .
         tuple(sorted(capacity.items())),
     )
     count = None if exact.allocation_mode == "All" else max(exact.count, 1)
-    return Want(name, criteria, digest(criteria), count, exact.admin_access, rules)
+    skips_full = count is None and cluster.minor < 37
+    return Want(name, criteria, digest(criteria), count, exact.admin_access, rules, skips_full)
