@@ -73,6 +73,25 @@ def test_a_fractional_range_rounds_in_thousandths(minor, limits, asked, fits):
     assert (reason(cluster) is None) == fits
 
 
+@pytest.mark.parametrize(
+    ("stepped", "asked", "refused"),
+    [
+        (True, "0.2505", True),
+        (True, "0.0005", False),  # the minimum, with no rounding
+        (False, "0.2505", False),
+        (False, "-1", True),
+    ],
+)
+def test_a_capacity_request_that_1_37_rejects_is_refused(stepped, asked, refused):
+    policy = {"default": "250m", "validRange": {"min": "250m", "step": "250m"}}
+    amount = {"value": "4", "requestPolicy": policy if stepped else None}
+    shared = resource_slice("a", [device("gpu-0", shared=True, capacity={"sm": amount})])
+    objects = shared, template("gpu", request(capacity={"sm": asked}))
+    found = reason(scene(*objects))
+    assert (found and found.code) == (Code.UNMODELLED if refused else None)
+    assert reason(scene(*objects, minor=36)) is None
+
+
 def test_from_1_37_all_needs_room_on_every_shared_device():
     cards = [device(f"gpu-{i}", shared=True, capacity={"sm": 2}) for i in range(2)]
     wanted = template("gpu", request("All", capacity={"sm": 1}))

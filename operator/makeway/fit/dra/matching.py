@@ -71,12 +71,13 @@ class Matcher:
     def _match(self, pool: Pool, criteria: Criteria) -> Matching:
         candidates, failures = [], []
         for offer in pool.offers:
-            if (
-                pool.invalid and self._minor < 35
-            ):  # 1.34 gives up on the pod here, whichever driver's the pool is
+            # 1.34 gives up on the pod here, whichever driver's the pool is.
+            if pool.invalid and self._minor < 35:
                 failures.append((offer, Reason(Code.INVALID_POOL, f"{pool.name} {pool.invalid}")))
                 continue
             verdict = self._judge(criteria.expressions, offer)
+            if verdict is True and criteria.capacity and self._minor >= 37:
+                verdict = _unrepresentable(offer, criteria) or True
             if isinstance(verdict, Reason):
                 if not pool.invalid:  # later releases skip an invalid pool
                     failures.append((offer, verdict))
@@ -159,6 +160,20 @@ def share_cost(offer: Offer, criteria: Criteria, minor: int) -> Mapping[str, int
             return None
         cost[name] = consumed
     return cost if offer.shared else _NOTHING
+
+
+def _unrepresentable(offer: Offer, criteria: Criteria) -> Reason | None:
+    """A request that ends the attempt of 1.37 in an error: negative, or too fine to be rounded."""
+    capacity = offer.device.capacity
+    if any(name not in capacity for name, _ in criteria.capacity):
+        return None
+    for name, value in criteria.capacity:
+        asked, policy = nanos(value), capacity[name].request_policy
+        limits = policy.valid_range if policy else None
+        rounded = limits and limits.step is not None and asked >= nanos(limits.min)
+        if (rounded and asked % _MILLI) or (_consumed(capacity[name], asked, 37) or 0) < 0:
+            return Reason(Code.UNMODELLED, f"a request for {value} of capacity {name}")
+    return None
 
 
 def _consumed(capacity: Amount, asked: int | None, minor: int) -> int | None:
