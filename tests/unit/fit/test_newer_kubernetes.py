@@ -139,6 +139,37 @@ def test_a_csi_driver_may_keep_pods_off_nodes_that_lack_it(minor, code):
     assert (fitting(cluster, subject), reason(cluster, subject).code) == (["b"], code)
 
 
+def test_from_1_36_a_class_can_be_asked_for_by_its_implicit_resource_name():
+    subject = pod("new", requests={"deviceclass.resource.kubernetes.io/gpu": 1})
+    assert fitting(scene(resource_slice("a", 1), minor=36), subject) == ["a"]
+    assert reason(scene(resource_slice("a", 1), minor=35), subject).code is Code.UNMODELLED
+
+
+@pytest.mark.parametrize(
+    ("init", "needed"),
+    [
+        ([1], 2),
+        ([3], 3),
+        ([3, 4], 4),
+        (["sidecar", 2], 3),
+        (["sidecar", 3], 4),
+        ([3, "sidecar"], 3),
+    ],
+)
+def test_from_1_35_init_containers_reuse_the_devices_of_an_extended_resource(init, needed):
+    def container(count):
+        if count == "sidecar":
+            return {**container(1), "restartPolicy": "Always"}
+        return {"resources": {"limits": {"example.com/gpu": count}}}
+
+    subject = pod("new", containers=[container(2)], initContainers=list(map(container, init)))
+    backing = device_class(extendedResourceName="example.com/gpu")
+    slices = resource_slice("a", needed), resource_slice("b", needed)
+    cluster = scene(backing, *slices, *holder("busy", [0], on="b"), minor=35)
+    assert fitting(cluster, subject) == ["a"]
+    assert reason(cluster, subject, on="b").code is Code.DEVICES_BUSY
+
+
 def sized(name, cpu):
     return {"name": name, "resources": {"requests": {"cpu": cpu}}}
 

@@ -157,7 +157,8 @@ class DeviceFitter:
                 if entry.claim.key in cleared or not entry.claim.status.allocation
             ]
             if backed and not self._made:
-                entries.append(requests.extended_entry(self._pod, self._classes, backed))
+                minor = self._cluster.minor
+                entries.append(requests.extended_entry(self._pod, self._classes, backed, minor))
             wanted = PendingClaims(self._cluster, entries)
             allocator = Allocator(self._cluster, wanted, self._matcher, self._steps, cleared)
             if cleared:
@@ -167,9 +168,11 @@ class DeviceFitter:
 
     def _disputed(self, backed: Set[str]) -> str:
         """An extended resource for which some versions need fewer devices than predicted."""
+        if self._cluster.minor >= 35:
+            return ""
         needs = self._pod.needs
         for name in sorted(backed):
-            if name.startswith(requests.IMPLICIT_RESOURCE) and self._cluster.minor < 35:
+            if name.startswith(requests.IMPLICIT_RESOURCE):
                 return f"{name} on Kubernetes 1.34"  # which binds the pod with no device at all
             if sum(each.get(name, 0) for each in needs.extended) > needs.requests.get(name, 0):
                 return f"{name} in an init container"  # whose devices are reused from 1.35 on

@@ -186,21 +186,31 @@ def _newest_first(device_class: DeviceClass) -> tuple[float, str]:
 
 
 def _require_extended_resources(cluster: Cluster, resource: str) -> None:
+    if cluster.minor >= 36:  # it is on by default
+        return
     # A scheduler with the feature off never binds such a pod, and no API tells its gates.
     named = cluster.indexed(DeviceClass, "extended")
     if not named and not cluster.indexed(ResourceClaim, "extended"):
         raise unmodelled(f"{resource} on a cluster that shows no use of DRAExtendedResource")
 
 
-def extended_entry(pod: Pod, classes: dict[str, str], resources: Set[str]) -> Entry:
-    """The claim that the scheduler would make: a request for each container and resource."""
-    requests = tuple(
-        DeviceRequest(f"container-{i}-request-{j}", ExactRequest(classes[name], count=count))
-        for i, container in enumerate(pod.needs.extended)
-        for j, (name, count) in enumerate(sorted(container.items()))
-        if name in resources
-    )
-    claim = _predicted(pod, "extended-resources", ClaimSpec(DeviceClaim(requests)))
+def extended_entry(pod: Pod, classes: dict[str, str], resources: Set[str], minor: int) -> Entry:
+    """The claim that the scheduler would make: a request for each container and resource.
+
+    From 1.35 on, init containers reuse the devices of later ones, so that the requests add up to
+    the pod's own. Which container comes short makes no difference to the fit.
+    """
+    left = {name: pod.needs.requests.get(name, 0) for name in resources}
+    requests = []
+    for i, container in enumerate(pod.needs.extended):
+        for j, name in enumerate(sorted(container)):
+            if name not in resources:
+                continue
+            if count := container[name] if minor < 35 else min(container[name], left[name]):
+                left[name] -= count
+                exactly = ExactRequest(classes[name], count=count)
+                requests.append(DeviceRequest(f"container-{i}-request-{j}", exactly))
+    claim = _predicted(pod, "extended-resources", ClaimSpec(DeviceClaim(tuple(requests))))
     return Entry(", ".join(sorted(resources)), claim)
 
 
