@@ -210,6 +210,8 @@ class AllocatedDevice(Shape, frozen=True, gc=False):
     share_id: str | None = msgspec.field(default=None, name="shareID")
     consumed_capacity: dict[str, Quantity] | None = None
     binding_conditions: tuple[str, ...] = ()
+    binding_failure_conditions: tuple[str, ...] = ()
+    skip_node_operations: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.consumed_capacity:
@@ -240,9 +242,22 @@ class Consumer(Shape, frozen=True, gc=False):
         return (self.api_group, self.resource) == ("scheduling.k8s.io", "podgroups")
 
 
+class DeviceCondition(Shape, frozen=True, gc=False):
+    type: str = ""
+    status: str = ""
+
+
+class DeviceStatus(Shape, frozen=True, gc=False):
+    driver: str = ""
+    pool: str = ""
+    device: str = ""
+    conditions: tuple[DeviceCondition, ...] = ()
+
+
 class ClaimStatus(Shape, frozen=True):
     allocation: Allocation | None = None
     reserved_for: tuple[Consumer, ...] = ()
+    devices: tuple[DeviceStatus, ...] = ()
 
 
 class ResourceClaim(Object, frozen=True):
@@ -253,6 +268,18 @@ class ResourceClaim(Object, frozen=True):
     def devices(self) -> tuple[AllocatedDevice, ...]:
         allocation = self.status.allocation
         return allocation.devices.results if allocation else ()
+
+    @property
+    def binding_failure(self) -> str:
+        """A binding failure condition that the driver reports for one of its devices."""
+        for status in self.status.devices:
+            true = {each.type for each in status.conditions if each.status == "True"}
+            for result in self.devices if true else ():
+                same = (result.driver, result.pool) == (status.driver, status.pool)
+                failed = true.intersection(result.binding_failure_conditions)
+                if failed and same and result.device == status.device:
+                    return min(failed)
+        return ""
 
     @property
     def pools(self) -> set[tuple[str, str]]:

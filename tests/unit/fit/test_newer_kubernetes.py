@@ -8,7 +8,13 @@ import pytest
 
 from makeway.fit.dra import may_await_binding
 from makeway.fit.obstacle import Refused
-from makeway.model.devices import DeviceClass, DeviceTaintRule, ResourceClaimTemplate, ResourceSlice
+from makeway.model.devices import (
+    DeviceClass,
+    DeviceTaintRule,
+    ResourceClaim,
+    ResourceClaimTemplate,
+    ResourceSlice,
+)
 from makeway.model.node import Node
 from makeway.model.reasons import Code
 from makeway.model.selectors import Requirement, Taint, Toleration
@@ -265,6 +271,38 @@ def test_binding_conditions_are_noticed_on_the_nodes_that_have_them():
     cluster = scene(attachable, resource_slice("b", 1), *holder("busy", [0], on="a"))
     assert [may_await_binding(cluster, URGENT, name) for name in "ab"] == [True, False]
     assert not may_await_binding(cluster, pod("plain"), "a")
+
+
+def sharing(result, conditions=(), *, others=True):
+    """A cluster with the allocated claim `shared`, which any node reaches, and a pod for it."""
+    first = device_pod("first", claims=["shared"], on="b")
+    identity = {"driver": DRIVER, "pool": "net", "device": "gpu-0"}
+    status = {
+        "allocation": {"devices": {"results": [{"request": "gpu", **identity, **result}]}},
+        "reservedFor": [{"resource": "pods", "name": "first", "uid": first.uid}] if others else [],
+        "devices": [{**identity, "conditions": conditions}],
+    }
+    claim = build(ResourceClaim, "shared", spec=claim_spec(), status=status)
+    cluster = scene(first, claim, resource_slice(devices=1, pool="net", allNodes=True))
+    return cluster, device_pod("second", claims=["shared"])
+
+
+@pytest.mark.parametrize(
+    ("failed", "others", "code"),
+    [("True", True, Code.CLAIM_UNAVAILABLE), ("False", True, None), ("True", False, None)],
+)
+def test_a_claim_whose_binding_failed_is_unusable_until_it_is_cleared(failed, others, code):
+    result = {"bindingConditions": ["Attached"], "bindingFailureConditions": ["Failed"]}
+    conditions = [{"type": "Attached", "status": "True"}, {"type": "Failed", "status": failed}]
+    found = reason(*sharing(result, conditions, others=others))
+    assert (found and found.code) == code
+
+
+def test_an_allocation_that_skips_node_operations_needs_a_node_that_can():
+    cluster, subject = sharing({"skipNodeOperations": ["*"]})
+    status = {"allocatable": {"pods": 9}, "declaredFeatures": ["DRAOptionalNodeOperations"]}
+    cluster.put(build(Node, "b", status=status))
+    assert (fitting(cluster, subject), reason(cluster, subject).code) == (["b"], Code.NODE_FEATURE)
 
 
 def test_a_claim_reserved_for_a_pod_group_names_it():

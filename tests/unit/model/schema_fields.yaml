@@ -166,6 +166,9 @@ policy.v1.PodDisruptionBudgetSpec:
 policy.v1.PodDisruptionBudgetStatus:
   modelled: [conditions, currentHealthy, desiredHealthy, disruptedPods, disruptionsAllowed, expectedPods,
     observedGeneration]
+resource.v1.AllocatedDeviceStatus:
+  modelled: [conditions, device, driver, pool]
+  irrelevant: [data, networkData, shareID]
 resource.v1.AllocationResult:
   modelled: [devices, nodeSelector]
   irrelevant: [allocationTimestamp]
@@ -210,9 +213,9 @@ resource.v1.DeviceCounterConsumption:
 resource.v1.DeviceRequest:
   modelled: [exactly, firstAvailable, name]
 resource.v1.DeviceRequestAllocationResult:
-  modelled: [adminAccess, bindingConditions, consumedCapacity, device, driver, pool, request,
-    shareID]
-  irrelevant: [bindingFailureConditions, skipNodeOperations, tolerations]
+  modelled: [adminAccess, bindingConditions, bindingFailureConditions, consumedCapacity, device,
+    driver, pool, request, shareID, skipNodeOperations]
+  irrelevant: [tolerations]
 resource.v1.DeviceSelector:
   modelled: [cel]
 resource.v1.DeviceSubRequest:
@@ -240,8 +243,7 @@ resource.v1.ResourceClaimConsumerReference:
 resource.v1.ResourceClaimSpec:
   modelled: [devices]
 resource.v1.ResourceClaimStatus:
-  modelled: [allocation, reservedFor]
-  irrelevant: [devices]
+  modelled: [allocation, devices, reservedFor]
 resource.v1.ResourceClaimTemplate:
   modelled: [metadata, spec]
   irrelevant: [apiVersion, kind]

@@ -21,6 +21,7 @@ from makeway.model.pod import Pod
 from makeway.model.reasons import Code, Reason
 
 _MAX_CONSUMERS = 256
+_OPTIONAL_NODE_OPERATIONS = "DRAOptionalNodeOperations"
 _NONE: frozenset[str] = frozenset()
 
 
@@ -185,7 +186,7 @@ class DeviceFitter:
             pods = consumers_of(self._cluster, claim)
             if pods is not None and pods <= gone:
                 cleared.append(claim.key)
-            elif not _reaches(claim, node) and not any(self._others(claim)):
+            elif _unusable(claim, node) and not any(self._others(claim)):
                 cleared.append(claim.key)  # the scheduler clears it when no node fits
         return frozenset(cleared)
 
@@ -227,9 +228,10 @@ class DeviceFitter:
             yield Obstacle(Reason(Code.CLAIM_UNAVAILABLE, f"{claim.name} goes with its owner"))
         if cleared:
             return
-        if not _reaches(claim, node):
-            reason = Reason(Code.CLAIM_ELSEWHERE, claim.name)
-            yield Obstacle(reason, len(pods) or 1, dict.fromkeys(pods, 1))
+        if reason := _unusable(claim, node):
+            # No eviction repairs a device or a node: the same allocation could be made again.
+            sharers = pods if reason.code is Code.CLAIM_ELSEWHERE else _NONE
+            yield Obstacle(reason, len(sharers) or 1, dict.fromkeys(sharers, 1))
         others = [key for key in self._others(claim) if key not in gone]
         if len(others) >= _MAX_CONSUMERS:
             reason = Reason(Code.CLAIM_UNAVAILABLE, f"{claim.name} has {_MAX_CONSUMERS} consumers")
@@ -242,6 +244,14 @@ class DeviceFitter:
                 break
 
 
-def _reaches(claim: ResourceClaim, node: Node) -> bool:
+def _unusable(claim: ResourceClaim, node: Node) -> Reason | None:
+    """Why the scheduler turns the node down while the claim keeps its present allocation."""
     selector = claim.status.allocation and claim.status.allocation.node_selector
-    return not selector or selector.matches(node.name, node.labels)
+    if selector and not selector.matches(node.name, node.labels):
+        return Reason(Code.CLAIM_ELSEWHERE, claim.name)
+    if failure := claim.binding_failure:
+        return Reason(Code.CLAIM_UNAVAILABLE, f"{claim.name} has a device that reports {failure}")
+    skips = any(result.skip_node_operations for result in claim.devices)
+    if skips and _OPTIONAL_NODE_OPERATIONS not in node.declared_features:
+        return Reason(Code.NODE_FEATURE, f"feature {_OPTIONAL_NODE_OPERATIONS}")
+    return None
