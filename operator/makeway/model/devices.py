@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterator
 import msgspec
 
 from makeway.model.meta import ClosedShape, Object, Shape, key_of
-from makeway.model.selectors import NodeSelector, Taint, Toleration
+from makeway.model.selectors import NodeSelector, NodeSelectorTerm, Requirement, Taint, Toleration
 from makeway.model.units import Quantity, parse_quantity
 
 EXTENDED_CLAIM = "resource.kubernetes.io/extended-resource-claim"
@@ -29,6 +29,19 @@ class DeviceTaint(Taint, frozen=True, forbid_unknown_fields=True):
 
 class DeviceToleration(Toleration, frozen=True, forbid_unknown_fields=True):
     pass
+
+
+class DeviceNodeRequirement(Requirement, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class DeviceNodeTerm(NodeSelectorTerm, frozen=True, forbid_unknown_fields=True):
+    match_expressions: tuple[DeviceNodeRequirement, ...] = ()
+    match_fields: tuple[DeviceNodeRequirement, ...] = ()
+
+
+class DeviceNodeSelector(NodeSelector, frozen=True, forbid_unknown_fields=True):
+    node_selector_terms: tuple[DeviceNodeTerm, ...] = ()
 
 
 class Attribute(ClosedShape, frozen=True, gc=False):
@@ -102,7 +115,7 @@ class Device(ClosedShape, frozen=True, gc=False):
     allow_multiple_allocations: bool = False
     taints: tuple[DeviceTaint, ...] = ()
     node_name: str = ""
-    node_selector: NodeSelector | None = None
+    node_selector: DeviceNodeSelector | None = None
     all_nodes: bool = False
     binds_to_node: bool = False
     binding_conditions: tuple[str, ...] = ()
@@ -127,7 +140,7 @@ class SliceSpec(ClosedShape, frozen=True):
     driver: str
     pool: ResourcePool
     node_name: str = ""
-    node_selector: NodeSelector | None = None
+    node_selector: DeviceNodeSelector | None = None
     all_nodes: bool = False
     per_device_node_selection: bool = False
     devices: tuple[Device, ...] = ()

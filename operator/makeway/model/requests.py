@@ -31,7 +31,8 @@ def effective_requests(spec: PodSpec, status: PodStatus) -> dict[str, int]:
     def largest(container: Container) -> Counter[str]:
         return _resized(_wanted(container), statuses.get(container.name), infeasible)
 
-    return _with_pod_level(_summed(spec, largest, _wanted) + _claimed(status), spec, status)
+    total = _summed(spec, largest, _wanted) + _claimed(status)
+    return _with_pod_level(total, spec, status, only_declared=True)
 
 
 def requests_by_totals(spec: PodSpec, status: PodStatus) -> dict[str, int]:
@@ -57,7 +58,7 @@ def requests_by_totals(spec: PodSpec, status: PodStatus) -> dict[str, int]:
         total = (_summed(spec, allocated, allocated) + claimed) | _summed(spec, actual, actual)
     if not infeasible:
         total |= _summed(spec, _wanted, _wanted) + claimed
-    return _with_pod_level(total, spec, status)
+    return _with_pod_level(total, spec, status, only_declared=False)
 
 
 def may_be_resizing(spec: PodSpec, status: PodStatus) -> bool:
@@ -120,10 +121,13 @@ def _claimed(status: PodStatus) -> Counter[str]:
     return total
 
 
-def _with_pod_level(total: Counter[str], spec: PodSpec, status: PodStatus) -> dict[str, int]:
-    if spec.resources:
+def _with_pod_level(
+    total: Counter[str], spec: PodSpec, status: PodStatus, *, only_declared: bool
+) -> dict[str, int]:
+    """From 1.37 on, the pod's status also sets a resource that its own requests leave out."""
+    if spec.resources and spec.resources.requests:
         pod_level = _resized(_thousandths(spec.resources.requests), status, _infeasible(status))
-        for name in spec.resources.requests:
+        for name in {*spec.resources.requests, *(() if only_declared else pod_level)}:
             if name in ("cpu", "memory") or name.startswith("hugepages-"):
                 total[name] = pod_level[name]
     total += _thousandths(spec.overhead)

@@ -122,7 +122,9 @@ class Toleration(Shape, frozen=True):
             return False
         if self.operator in ("Gt", "Lt"):
             return _compares(taint.value, self.operator, self.value, _CANONICAL_INTEGER)
-        return self.operator == "Exists" or self.value == taint.value
+        if self.operator in ("", "Equal"):
+            return self.value == taint.value
+        return self.operator == "Exists"
 
 
 def tolerated(taint: Taint, tolerations: Iterable[Toleration]) -> bool:

@@ -206,6 +206,14 @@ def test_an_init_containers_status_counts_from_1_37(minor, free):
     assert cluster_of(node("a"), shrinking, minor=minor).states["a"].free["cpu"] == free
 
 
+@pytest.mark.parametrize(("minor", "free"), [(36, 1000), (37, 3000)])
+def test_from_1_37_a_pod_level_status_stands_for_every_resource(minor, free):
+    held = {"cpu": 1, "memory": "1Gi"}
+    status = {"resources": {"requests": held}, "allocatedResources": held}
+    growing = pod("p", on="a", cpu=3, resources={"requests": {"memory": "1Gi"}}, status=status)
+    assert cluster_of(node("a"), growing, minor=minor).states["a"].free["cpu"] == free
+
+
 @pytest.mark.parametrize(
     "share",
     [
@@ -226,6 +234,11 @@ def test_node_resources_that_came_with_a_running_pods_devices_count(share):
 def test_a_toleration_compares_only_canonical_integers(value, by_toleration, by_affinity):
     assert Toleration("k", "Gt", "5").tolerates(Taint("k", value)) == by_toleration
     assert Requirement("k", "Gt", ("5",)).matches({"k": value}) == by_affinity
+
+
+def test_a_toleration_with_an_unknown_operator_tolerates_nothing():
+    assert not Toleration("k", "Differs", "5").tolerates(Taint("k", "5"))
+    assert Toleration("k", "", "5").tolerates(Taint("k", "5"))
 
 
 def linked(lists, count, kind, minor=37):
@@ -339,6 +352,16 @@ def test_a_field_of_a_slice_is_refused_by_name_on_its_node_only(on_device, on_sl
     cluster = serve(scene(resource_slice("b", 1)), ResourceSlice, "odd", spec=spec)
     assert names_field(reason(cluster), field)
     assert fitting(cluster, URGENT) == ["b"]
+
+
+@pytest.mark.parametrize(
+    ("in_term", "in_entry", "field"), [({"w": 1}, {}, "w"), ({}, {"w": 1}, "matchFields.w")]
+)
+def test_a_field_in_the_node_selector_of_a_slice_is_refused_by_name(in_term, in_entry, field):
+    here = {"key": "metadata.name", "operator": "In", "values": ["a"], **in_entry}
+    selector = {"nodeSelectorTerms": [{"matchFields": [here], **in_term}]}
+    cluster = serve(scene(), ResourceSlice, "odd", spec=slice_spec("p", 1, nodeSelector=selector))
+    assert names_field(reason(cluster), f"nodeSelector.nodeSelectorTerms.{field}")
 
 
 def test_a_device_with_an_unknown_field_does_not_hide_its_neighbour():
