@@ -81,3 +81,12 @@ def test_a_snapshot_keeps_the_servers_version_and_what_an_unreadable_object_conc
     ran = makeway(*arguments, stdin=yaml.safe_dump(data).encode())
     assert (ran.json["outcome"], ran.json["node"]) == ("Preempt", "node-1")
     assert "is newer than" in ran.out
+
+
+def test_a_snapshot_with_no_server_version_warns_of_a_newer_kubelet():
+    data = json.loads(SNAPSHOT.read_text())
+    data.pop("serverVersion", None)
+    kubelet = {"kubeletVersion": f"v1.{NEWEST_KNOWN_MINOR + 1}.0"}
+    data["objects"]["nodes"][0]["status"]["nodeInfo"] = kubelet
+    arguments = "explain", "serve", "-n", "prod", "--snapshot", "-"
+    assert "is newer than" in makeway(*arguments, stdin=json.dumps(data).encode()).out

@@ -9,7 +9,7 @@ from makeway.model.core import PriorityClass
 from makeway.model.meta import epoch
 from makeway.model.podspec import PodAffinity, PodManifest, PodSpec, Resources
 from makeway.model.requests import declared
-from makeway.model.selectors import LabelSelector, Requirement, Toleration
+from makeway.model.selectors import LabelSelector, Toleration
 from makeway.model.units import parse_quantity
 from makeway.model.volumes import PersistentVolumeClaim, StorageClass
 
@@ -128,15 +128,7 @@ def _with_label_keys_merged(spec: PodSpec, labels: Mapping[str, str]) -> PodSpec
     def narrowed(
         selector: LabelSelector | None, same: tuple[str, ...], other: tuple[str, ...] = ()
     ) -> LabelSelector | None:
-        added = [
-            Requirement(key=key, operator=operator, values=(labels[key],))
-            for operator, label_keys in (("In", same), ("NotIn", other))
-            for key in label_keys
-            if key in labels
-        ]
-        if selector is None:
-            return None
-        return replace(selector, match_expressions=(*selector.match_expressions, *added))
+        return selector and selector.narrowed(labels, same, other)
 
     def merged(affinity: PodAffinity | None) -> PodAffinity | None:
         terms = [

@@ -20,7 +20,8 @@ POD_MAKERS = {
 # The decoder skips unknown fields, so a misspelt one would silently change the answer.
 _POD_FIELDS = """
     activeDeadlineSeconds affinity automountServiceAccountToken containers dnsConfig dnsPolicy
-    enableServiceLinks ephemeralContainers hostAliases hostIPC hostNetwork hostPID hostUsers
+    enableServiceLinks ephemeralContainers evictionResponders
+    hostAliases hostIPC hostNetwork hostPID hostUsers
     hostname hostnameOverride imagePullSecrets initContainers nodeName nodeSelector os overhead
     preemptionPolicy priority priorityClassName readinessGates resourceClaims resources
     restartPolicy runtimeClassName schedulerName schedulingGates schedulingGroup securityContext

@@ -81,7 +81,7 @@ class View(msgspec.Struct, frozen=True):
             return [f"This is from what you may read in namespace {self.only_namespace}."]
         missing = ", ".join(self.missing_crds)
         found = [f"The cluster lacks these CRDs of makeway: {missing}."] if missing else []
-        if warning := version_warning(self.cluster.server_version):
+        if warning := version_warning(ServerVersion(f"v1.{self.cluster.minor}")):
             found.append(f"{warning}.")
         return found
 
