@@ -34,7 +34,7 @@ KUBERNETES_MINOR = 36
 MODEL = "example.com/gpu-model"
 PUBLISHED = {"default": (92.9, 95.2), "gpuspec33": (80.4, 87.8)}
 """BestFit and FGD, as means of ten seeds."""
-CASES = (("default", True), ("gpuspec33", True), ("default", False))
+CASES = (("default", False), ("gpuspec33", False), ("default", True))
 """The pod list, and `packAllPods`."""
 
 
@@ -45,12 +45,10 @@ def allocation(scale, traces, seeds=SEEDS):
         shares = [allocated(nodes, pods, seed, all_pods=all_pods) for seed in seeds]
         best_fit, fgd = PUBLISHED[pod_list]
         case = f"GPUs allocated at 100% demand, {pod_list} pods, mean of {len(seeds)} seeds"
-        if all_pods:
-            case += f", `packAllPods` (published: BestFit {best_fit}%, FGD {fgd}%)"
-        else:
-            case += ", `pack` alone"
-        target = best_fit if all_pods else None
-        rows.append(report.alone(case, statistics.mean(shares), "{:.1f}%".format, at_least=target))
+        case += ", `packAllPods`" if all_pods else ", `pack` alone"
+        case += f" (published: BestFit {best_fit}%, FGD {fgd}%)"
+        mean = statistics.mean(shares)
+        rows.append(report.alone(case, mean, "{:.1f}%".format, at_least=best_fit))
     return rows
 
 

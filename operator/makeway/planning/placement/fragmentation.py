@@ -15,6 +15,8 @@ _BLOCKED_WEIGHT = 0.1
 """The extra cost of a free device on a node whose CPU or memory admits no further pod."""
 _IN_USE_WEIGHT = 0.4
 """In devices, the cost of starting on an empty node: a pod that needs all of it may come."""
+_AT_RISK_WEIGHT = 3
+"""An empty node is not worth keeping once a third of its devices may lose their CPU or memory."""
 _MAX_DEVICES = 16
 """A kind that a node has more of is plentiful, as virtual functions are, and weighs less."""
 
@@ -41,12 +43,19 @@ class _Usable(NamedTuple):
     cpu: float
     memory: float
 
+    def supplied_by(self, cpu: float, memory: float) -> float:
+        """The devices that such pods could use before that CPU or memory runs out."""
+        return self.per_pod * min(cpu / self.cpu, memory / self.memory)
+
 
 class Fragmentation:
     """The measure for one mix of pods. All amounts are in thousandths of a device."""
 
-    def __init__(self, shapes: Mapping[PodShape, int]) -> None:
+    def __init__(self, shapes: Mapping[PodShape, int], other_cpu: int, other_memory: int) -> None:
+        """`shapes` are the pods with devices. The rest is what other pods take on their nodes."""
         self._typical = _typical_pods(shapes)
+        self._cpu_left = _share_left(sum(s.cpu * n for s, n in shapes.items()), other_cpu)
+        self._memory_left = _share_left(sum(s.memory * n for s, n in shapes.items()), other_memory)
         self._multi_device = {
             kind: sum(pod.weight for pod in pods if pod.demand.count > 1)
             for kind, pods in self._typical.items()
@@ -65,13 +74,20 @@ class Fragmentation:
         stranded = float(amount)
         for weight, usable, per_pod, pod_cpu, pod_memory in each:
             if pod_cpu <= cpu and pod_memory <= memory:
-                fed = min(usable, per_pod * cpu / pod_cpu, per_pod * memory / pod_memory)
-                stranded -= weight * (fed + _BLOCKED_WEIGHT * (usable - fed))
-        pods = min(cpu / average.cpu, memory / average.memory)
-        stranded += max(0, amount - pods * average.per_pod)
+                used = min(usable, per_pod * cpu / pod_cpu, per_pod * memory / pod_memory)
+                stranded -= weight * (used + _BLOCKED_WEIGHT * (usable - used))
+        supplied = min(amount, average.supplied_by(cpu, memory))
+        stranded += amount - supplied
         if amount < WHOLE * free.total:
             # Pods that ask for several devices are a sign that some will ask for a whole node.
             stranded += amount * (_IN_USE_WEIGHT / free.total + self._multi_device[free.kind])
+        else:
+            # The scheduler sends other pods to the emptiest nodes. So start on the nodes that
+            # cannot spare their CPU or memory, and leave empty those that can. This never takes
+            # off more than it costs to start on a node.
+            later = average.supplied_by(cpu * self._cpu_left, memory * self._memory_left)
+            at_risk = min(1, _AT_RISK_WEIGHT * max(0, supplied - later) / amount)
+            stranded += at_risk * (amount - WHOLE) * _IN_USE_WEIGHT / free.total
         return stranded * min(1, _MAX_DEVICES / free.total)
 
     def _usable_by_each(self, free: FreeDevices) -> tuple[list[_Usable], _Usable]:
@@ -92,6 +108,11 @@ class Fragmentation:
             memory=sum(pod.weight * pod.memory for pod in each),
         )
         return [pod for pod in each if pod.amount], average
+
+
+def _share_left(with_devices: int, others: int) -> float:
+    """What other pods are expected to leave of an empty node, which draws twice its share."""
+    return (with_devices / (with_devices + others)) ** 2 if others else 1
 
 
 def _typical_pods(shapes: Mapping[PodShape, int]) -> dict[str, list[_TypicalPod]]:

@@ -66,6 +66,9 @@ class _NodeEntry(NamedTuple):
     shapes: list[PodShape]
     selective: list[tuple[_Selection, Needs, int]]
     """Each selective pod, with the thousandths of a device that it takes."""
+    other_cpu: int
+    other_memory: int
+    """On a node with devices, what the pods without any take. DaemonSet pods do not count."""
 
 
 class PackingIndex:
@@ -80,7 +83,7 @@ class PackingIndex:
         self._changes_left = 0.0
         """How many more pods may come or go before the mix is worked out again."""
         self._kinds: set[str] = set()
-        self._fragmentation = Fragmentation({})
+        self._fragmentation = Fragmentation({}, 0, 0)
         self._contention: dict[tuple[Hashable, str], float] = {}
         self._costs: dict[_Free, float] = {}
         self._scores: dict[PodShape, dict[NodeGroup, PackingScore]] = {}
@@ -156,7 +159,11 @@ class PackingIndex:
         shapes = self._shapes + Counter([arriving])
         self._kinds = {demand.kind for shape in shapes for demand in shape.demands}
         self._changes_left = int(_STALE_SHARE * self._shapes.total())
-        self._fragmentation = Fragmentation(shapes)
+        self._fragmentation = Fragmentation(
+            shapes,
+            sum(entry.other_cpu for entry in self._entries.values()),
+            sum(entry.other_memory for entry in self._entries.values()),
+        )
         self._contention = _contention(self._entries)
         self._costs, self._scores, self._scored = {}, {}, 0
 
@@ -209,7 +216,13 @@ def _entry(cluster: Cluster, state: NodeState) -> _NodeEntry:
             for demand in demands:
                 amount = demand.count * demand.share_of(capacities.get(demand.kind, ()))
                 selective.append((_Selection(demand.kind, *rules), pod.needs, amount))
-    return _NodeEntry(state, _Free(node_type, cpu, memory, devices.free), shapes, selective)
+    others = [
+        pod.needs.requests
+        for key, pod in (state.pods.items() if devices.free else ())
+        if not (key in devices.demands or pod.belongs_to_node)
+    ]
+    taken = (sum(requests.get(name, 0) for requests in others) for name in ("cpu", "memory"))
+    return _NodeEntry(state, _Free(node_type, cpu, memory, devices.free), shapes, selective, *taken)
 
 
 def _rules(needs: Needs, claims: list[ResourceClaim]) -> tuple[bytes, bytes] | None:

@@ -119,6 +119,18 @@ def test_a_pod_without_devices_is_packed_only_if_the_policy_says_so(gpus):
     assert packed(cluster, hungry, packAllPods=True) == ["c"]
 
 
+@pytest.mark.parametrize(("other", "expected"), [({}, "small"), ({"cpu": 8}, "tight")])
+def test_it_starts_on_the_node_whose_cpu_other_pods_would_use_up(gpus, other, expected):
+    nodes = [gpus.node("full", 1), gpus.node("small", 2), gpus.node("tight", 8, cpu=66)]
+    used = [gpus.running("full", 1, cpu=8), [pod("other", on="full", **other)] if other else []]
+    cluster = cluster_of(gpus.objects, *nodes, *used)
+    assert packed(cluster, gpus.pod("p", cpu=8)) == [expected]
+
+    for obj in gpus.node("begun", 8, cpu=66) + list(gpus.running("begun", 1, cpu=8)):
+        cluster.put(obj)
+    assert packed(cluster, gpus.pod("p", cpu=8)) == ["begun"]
+
+
 def test_a_scarce_model_is_left_to_the_pods_that_need_it(gpus):
     rare = {"model": "rare"}
     nodes = [gpus.node("a", 2, labels=rare), *map(gpus.node, "bc")]
