@@ -4,6 +4,9 @@ from makeway.model.meta import Object, Shape
 
 POD_TEMPLATE_HASH = "pod-template-hash"
 """The label by which a Deployment's ReplicaSets tell their pods apart."""
+DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
+LOWEST_DELETION_COST = str(1 - 2**31)
+"""Given to the replacement of a move that is undone, so that its ReplicaSet deletes that pod."""
 
 
 class RollingUpdate(Shape, frozen=True):

@@ -258,6 +258,38 @@ def test_a_taken_target_is_replaced_by_another_or_the_move_is_undone(cluster):
     assert_undone(cluster, app, "no other node has room")
 
 
+@pytest.mark.parametrize("other_target", [True, False])
+def test_the_scheduler_never_sees_a_replacement_whose_target_is_taken(cluster, other_target):
+    """It would preempt the pods of lower priority for it."""
+    app, seen = App(cluster, "z"), set()
+    app.creates = False
+    allow_moves(cluster)
+    cluster.start()
+    cluster.pod("big", cpu=4)
+    cluster.until(app.detached)
+
+    def watch(_plural, obj, _event):
+        if obj["metadata"]["name"] == "web-1" and not obj["spec"].get("schedulingGates"):
+            seen.add(obj["status"].get("nominatedNodeName"))
+
+    cluster.server.listeners.append(watch)
+    cluster.slow_down(lambda write: write.resource == "preemptions/status", 0.3)
+    for node, cpu in {"b": 2, "a": 1 if other_target else 3}.items():
+        cluster.pod(f"batch-{node}", on=node, cpu=cpu, priority=0)
+    app.creates = True
+    cluster.until(lambda: cluster.get("Pod", "web-1"))
+    cluster.server.listeners.remove(app._changed)  # the ReplicaSet controller falls behind
+    cluster.run(10)
+    cluster.server.listeners.append(app._changed)
+    cluster.patch(app.replica_set, status={"replicas": 1})
+    if other_target:
+        assert cluster.record("Succeeded", within=20)["moves"] == 1
+        assert seen - {None} == {"a"}
+    else:
+        assert_undone(cluster, app, "no other node has room")
+        assert not seen
+
+
 def test_a_pod_that_need_not_move_any_more_is_put_back(cluster):
     cluster.patch(cluster.get("Node", "z"), status={"allocatable": {"cpu": "6"}})
     bare = cluster.pod("bare", on="z")

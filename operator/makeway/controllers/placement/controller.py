@@ -29,8 +29,9 @@ from makeway.planning.placement.nomination import (
     PlacementCache,
     PlacementOutcome,
     PlacementPlanner,
+    place_replacement,
 )
-from makeway.planning.relocation.replacements import move_target
+from makeway.planning.snapshot import Snapshot
 
 log = structlog.get_logger()
 
@@ -54,9 +55,9 @@ _PLANNING_SECONDS = 0.1
 """A batch ends early after this long: preemptions wait for the same lock."""
 _NOMINATION_TIMEOUT = 5
 _RETRY_SECONDS = 2
-_CLAIM_PATIENCE = 3
-"""Seconds from its creation that a pod waits for its claims, which come by another watch."""
-_CLAIM_RETRY_SECONDS = 0.1
+_NEW_SECONDS = 5
+_REPLAN_SECONDS = 0.1
+"""How often a new pod is planned again while it waits for its claims, or for a target."""
 
 
 class _Reserved(NamedTuple):
@@ -187,13 +188,14 @@ class PlacementController(Controller):
             snapshot = runtime.snapshot(without=again)
             planner = PlacementPlanner(snapshot, self._cache, self._random)
             with metrics.PLANNING_SECONDS.labels("placement").time():
-                planned = await asyncio.to_thread(self._place, planner, snapshot.cluster, pods)
+                planned = await asyncio.to_thread(self._place, planner, snapshot, pods)
             placements, now = [], runtime.clock.now()
             for placement in planned:
                 pod, assignment = placement.pod, placement.assignment
                 self._release(pod.uid)
-                if placement.awaits_claim and now < pod.created + _CLAIM_PATIENCE:
-                    self._due[pod.key] = now + _CLAIM_RETRY_SECONDS
+                if placement.patience and now < pod.created + placement.patience:
+                    is_new = now < pod.created + _NEW_SECONDS
+                    self._due[pod.key] = now + (_REPLAN_SECONDS if is_new else _RETRY_SECONDS)
                     continue
                 placements.append(placement)
                 if assignment and _undecided(pod.uid, runtime.cluster.pods.get(pod.key)):
@@ -217,7 +219,7 @@ class PlacementController(Controller):
         self._reserved[pod.uid] = reserved
 
     def _place(
-        self, planner: PlacementPlanner, cluster: Cluster, pods: Sequence[Pod]
+        self, planner: PlacementPlanner, snapshot: Snapshot, pods: Sequence[Pod]
     ) -> list[Placement]:
         clock, shares = self.runtime.clock, self._fair_share
         shares.start_batch(pod.namespace for pod in pods)
@@ -227,18 +229,18 @@ class PlacementController(Controller):
             began = clock.monotonic()
             if began > deadline or len(placements) == _BATCH_SIZE:
                 break
-            placements.append(self._place_one(planner, cluster, pod))
+            placements.append(self._place_one(planner, snapshot, pod))
             ended = clock.monotonic()
             shares.charge(pod.namespace, ended - began)
             # The first pod pays for the world and the ranking, so the batch's time starts after it.
             deadline = min(deadline, ended + _PLANNING_SECONDS)
         return placements
 
-    def _place_one(self, planner: PlacementPlanner, cluster: Cluster, pod: Pod) -> Placement:
+    def _place_one(self, planner: PlacementPlanner, snapshot: Snapshot, pod: Pod) -> Placement:
         try:
-            if target := move_target(cluster, pod):
-                return Placement(pod, PlacementOutcome.NOMINATED, PodAssignment(pod, target))
-            preference = self._preference(cluster, pod)
+            if placement := place_replacement(snapshot, pod):
+                return placement
+            preference = self._preference(snapshot.cluster, pod)
             if preference is None:
                 return Placement(pod, PlacementOutcome.NOT_STEERED)
             if _has_to_wait(pod) and not self._spread_order.has_started(pod.uid):

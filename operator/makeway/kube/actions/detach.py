@@ -9,10 +9,13 @@ from makeway.kube.client.api import Api
 from makeway.kube.client.http import StatusError
 from makeway.kube.concurrency import retry_on_conflict
 from makeway.model import keys
-from makeway.model.deployments import POD_TEMPLATE_HASH, Deployment
+from makeway.model.deployments import (
+    DELETION_COST,
+    LOWEST_DELETION_COST,
+    POD_TEMPLATE_HASH,
+    Deployment,
+)
 from makeway.model.pod import Pod
-
-_DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 
 Metadata = dict[str, Any]
 
@@ -54,7 +57,9 @@ async def reattach(api: Api, pod: Pod, replacement: Pod | None = None) -> None:
         return labels and {**labels, **rest}
 
     if replacement:  # once that is Ready, the ReplicaSet might pick any other
-        await _edit(api, replacement, lambda _: {"annotations": {_DELETION_COST: str(1 - 2**31)}})
+        await _edit(
+            api, replacement, lambda _: {"annotations": {DELETION_COST: LOWEST_DELETION_COST}}
+        )
     await _edit(api, pod, change)
 
 

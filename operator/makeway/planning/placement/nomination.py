@@ -4,6 +4,7 @@ Of the nodes that fit, the best is decided by, in this order: the pod's node pre
 spread and preferred pod affinity, and then packing if the policy asks for it, or else chance.
 """
 
+import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from enum import StrEnum
 from functools import cached_property
@@ -11,6 +12,7 @@ from itertools import chain
 from random import Random
 
 import msgspec
+from msgspec.structs import replace
 
 from makeway.fit.fitter import Fitter
 from makeway.fit.obstacle import Exhausted, Refused, StepLimit
@@ -18,6 +20,7 @@ from makeway.fit.whatif import assume
 from makeway.model.cluster import Cluster
 from makeway.model.devices import ResourceClaim
 from makeway.model.pod import Pod, fingerprint
+from makeway.model.preemption import Action
 from makeway.model.reasons import Code
 from makeway.model.reservations import PodAssignment
 from makeway.planning.placement.fragmentation import PodShape
@@ -25,10 +28,13 @@ from makeway.planning.placement.node_devices import demands_of
 from makeway.planning.placement.node_scoring import Preference, Rankings, Tiers
 from makeway.planning.placement.packing import NodeGroup, PackingIndex, shape_of
 from makeway.planning.placement.pod_scoring import PodScores
-from makeway.planning.snapshot import Snapshot, present_world
+from makeway.planning.relocation.replacements import is_surplus, replaced_by
+from makeway.planning.snapshot import Snapshot, present_world, world_with
 
 _STEPS_PER_POD = 50_000
 _MAX_DEMANDS = 1024
+_CLAIM_PATIENCE = 3
+"""A missing claim or template may only mean that its watch is behind."""
 
 
 class PlacementOutcome(StrEnum):
@@ -50,8 +56,8 @@ class Placement(msgspec.Struct, frozen=True):
     assignment: PodAssignment | None = None
     """None leaves the choice to the scheduler."""
     message: str = ""
-    awaits_claim: bool = False
-    """A claim or its template is missing, which may only mean that the cache is behind."""
+    patience: float = 0
+    """Until the pod is this many seconds old, it keeps its gate and is planned again."""
 
 
 class PlacementCache:
@@ -88,8 +94,8 @@ class PlacementPlanner:
             placement = self._search(pod, preference, StepLimit(_STEPS_PER_POD))
         except Refused as refused:
             reason = refused.reason
-            missing = reason.code is Code.CLAIM_UNAVAILABLE
-            return Placement(pod, PlacementOutcome.UNPREDICTABLE, None, reason.message(), missing)
+            patience = _CLAIM_PATIENCE if reason.code is Code.CLAIM_UNAVAILABLE else 0
+            return Placement(pod, PlacementOutcome.UNPREDICTABLE, None, reason.message(), patience)
         except Exhausted:
             return _left(pod, PlacementOutcome.UNPREDICTABLE, "the search for a node is too long")
         if placement.assignment:
@@ -196,6 +202,35 @@ class PlacementPlanner:
                     return Placement(fitter.pod, PlacementOutcome.NOMINATED, found)
                 refusing.add(name)
         return None
+
+
+def place_replacement(snapshot: Snapshot, pod: Pod) -> Placement | None:
+    """None if the pod is not the replacement of a moved one.
+
+    The scheduler would preempt for a replacement that has no room. While the old pod still runs,
+    that is needless, so the replacement waits for another target, or to be deleted.
+    """
+    if snapshot.settings.dry_run:
+        return None
+    waits = Placement(pod, PlacementOutcome.NOT_STEERED, patience=math.inf)
+    if is_surplus(snapshot.cluster, pod):
+        return waits
+    if (victim := replaced_by(snapshot.cluster, pod)) is None:
+        return None
+    if victim.action == Action.REPLACE and victim.planned and _is_taken(snapshot, pod, victim.to):
+        return waits
+    return Placement(pod, PlacementOutcome.NOMINATED, PodAssignment(pod, victim.to))
+
+
+def _is_taken(snapshot: Snapshot, pod: Pod, node: str) -> bool:
+    """As the scheduler would see it, which knows of nominations but not of reservations."""
+    nominees = replace(snapshot, reservations=()).assignments(pod.priority, mine=[pod])
+    world = world_with(snapshot.cluster, assignments=(a for a in nominees if a.node == node))
+    state = world.states.get(node)
+    try:
+        return not (state and Fitter(world, pod, StepLimit(_STEPS_PER_POD)).fits(state))
+    except (Refused, Exhausted):
+        return False
 
 
 def _left(pod: Pod, outcome: PlacementOutcome, message: str) -> Placement:

@@ -7,9 +7,10 @@ from msgspec.structs import replace
 
 from makeway.model import keys
 from makeway.model.cluster import Cluster
-from makeway.model.deployments import POD_TEMPLATE_HASH
-from makeway.model.meta import epoch
+from makeway.model.deployments import DELETION_COST, LOWEST_DELETION_COST, POD_TEMPLATE_HASH
+from makeway.model.meta import epoch, key_of
 from makeway.model.moves import Move
+from makeway.model.owners import ReplicaSet
 from makeway.model.pod import Pod, fingerprint
 from makeway.model.preemption import Action, Preemption, RecordedVictim
 from makeway.model.reservations import PodAssignment
@@ -95,13 +96,31 @@ def is_being_moved(cluster: Cluster, pod: Pod) -> bool:
     return any(not move.replacement_uid for _, move in _moves_of(cluster, uid))
 
 
-def move_target(cluster: Cluster, pod: Pod) -> str:
-    """The node that is reserved for this pod, if it is the replacement of a moved one."""
+def replaced_by(cluster: Cluster, pod: Pod) -> RecordedVictim | None:
+    """The pod that is being moved, if this one is its replacement."""
     uid = pod.controller.uid if pod.controller else ""
     for victim, _ in _moves_of(cluster, uid):
         if (replacement := replacement_of(cluster, victim)) and replacement.uid == pod.uid:
-            return victim.to
-    return ""
+            return victim
+    return None
+
+
+def move_target(cluster: Cluster, pod: Pod) -> str:
+    """The node that is reserved for this pod, if it is the replacement of a moved one."""
+    victim = replaced_by(cluster, pod)
+    return victim.to if victim else ""
+
+
+def is_surplus(cluster: Cluster, pod: Pod) -> bool:
+    """Whether its move has been undone, and its ReplicaSet has yet to delete it."""
+    if not pod.controller or pod.annotations.get(DELETION_COST) != LOWEST_DELETION_COST:
+        return False
+    owner = cluster.get(ReplicaSet, key_of(pod.namespace, pod.controller.name))
+    if owner is None:
+        return False
+    # By label, since the ReplicaSet may not have adopted the old pod yet.
+    siblings = cluster.pods_matching(pod.namespace, owner.selector)
+    return sum(not (p.terminating or p.finished) for p in siblings) > owner.spec.replicas
 
 
 def target_assignments(
