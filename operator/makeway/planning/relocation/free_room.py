@@ -73,16 +73,23 @@ def fewest_moves(
     """For each node whose movable pods can make that much room, the fewest that do."""
     states = world.states
     found: list[tuple[float, str]] = []
-    wanted = [((candidates.cache_key, name), name, amount) for name, amount in amounts.items()]
-    for node in nodes:
+    wanted = [
+        ((candidates.cache_key, name), name, amount) for name, amount in amounts.items() if amount
+    ]
+    for node in nodes:  # runs for every node, so it reads nothing but the tables if it can
         state, fewest = states[node], 0
-        tables, free = state.derived(_tables), state.free
+        tables = state.derived(_tables)
         for key, name, amount in wanted:
-            if amount > free.get(name, 0):
-                table = tables.get(key) or _add_table(world, state, name, candidates)
-                if table[-1] < amount:
-                    break
-                fewest = max(fewest, bisect_left(table, amount))
+            table = tables.get(key)
+            if table is None:
+                if amount <= state.free.get(name, 0):
+                    continue
+                table = _add_table(world, state, name, candidates)
+            moves = bisect_left(table, amount)
+            if moves == len(table):
+                break
+            if moves > fewest:
+                fewest = moves
         else:
             found.append((fewest, node))
     return found

@@ -16,6 +16,7 @@ import msgspec
 from msgspec.structs import replace
 
 from makeway.fit.fitter import Fitter
+from makeway.fit.node_rules import selects
 from makeway.fit.obstacle import Exhausted, Obstacle, StepLimit
 from makeway.fit.whatif import assume
 from makeway.model.cluster import Cluster
@@ -238,6 +239,10 @@ class MoveSearch:
         amounts = self._amounts[member.kind]
         if self._victims:  # there is no bound to go by
             return shortfalls(world, filter(self._may_need_a_move, nodes), amounts)
+        needs = member.pod.needs
+        if needs.node_selector or needs.node_affinity:  # cheaper than a bound
+            states = world.states
+            nodes = [name for name in nodes if selects(needs, states[name].node)]
         found = fewest_moves(world, nodes, amounts, self._candidates)
         return sorted([each for each in found if each[0] <= self._most])
 

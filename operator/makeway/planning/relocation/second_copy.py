@@ -1,14 +1,17 @@
 """Whether a pod can be replaced first: whether a second copy of it may run for a while."""
 
+from makeway.model import keys
 from makeway.model.cluster import Cluster
+from makeway.model.core import PodDisruptionBudget
 from makeway.model.deployments import POD_TEMPLATE_HASH, Deployment
 from makeway.model.meta import OwnerReference, key_of
 from makeway.model.owners import OWNER_KINDS, Owner, ReplicaSet, Service
 from makeway.model.pod import Pod
 from makeway.model.volumes import PersistentVolumeClaim
-from makeway.planning.pdb import budgets_selecting
 from makeway.planning.relocation.quotas import full_quota
 from makeway.planning.relocation.replacements import detached
+
+_RENAMED = frozenset({POD_TEMPLATE_HASH, keys.MOVING})
 
 
 def find_owner(cluster: Cluster, namespace: str, reference: OwnerReference | None) -> Owner | None:
@@ -73,7 +76,12 @@ def _selects_hash(cluster: Cluster, pod: Pod) -> str:
             selector = service.spec.selector or {}
             if POD_TEMPLATE_HASH in selector and selector.items() <= pod.labels.items():
                 return f"Service {service.name} selects on {POD_TEMPLATE_HASH}"
-    before, after = ({b.name for b in budgets_selecting(cluster, p)} for p in (pod, detached(pod)))
-    if changed := before ^ after:
-        return f"PodDisruptionBudget {min(changed)} selects on {POD_TEMPLATE_HASH}"
-    return ""
+    budgets = cluster.in_namespace(PodDisruptionBudget, pod.namespace).values()
+    changed = [
+        budget.name
+        for budget in budgets
+        if (rule := budget.spec.selector)
+        and (rule.match_expressions or not _RENAMED.isdisjoint(rule.match_labels))
+        and rule.matches(pod.labels) != rule.matches(detached(pod).labels)
+    ]
+    return f"PodDisruptionBudget {min(changed)} selects on {POD_TEMPLATE_HASH}" if changed else ""

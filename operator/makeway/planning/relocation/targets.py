@@ -7,6 +7,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence, Set
 from functools import cached_property
 from itertools import islice
+from operator import itemgetter
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -204,8 +205,8 @@ class TargetSearch:
 
     @cached_property
     def _states(self) -> list[tuple[str, NodeState, Mapping[str, int]]]:
-        states = self._world.states
-        return [(name, state, state.free) for name in sorted(states) for state in [states[name]]]
+        by_name = sorted(self._world.states.items(), key=itemgetter(0))
+        return [(name, state, state.free) for name, state in by_name]
 
     def _free(self, resource: str) -> list[int]:
         """In the order of `_states`."""
