@@ -1,4 +1,4 @@
-"""PlacementPolicy: preferred nodes first, and default topology spread."""
+"""PlacementPolicy: preferred nodes first, packing, and default topology spread."""
 
 from makeway.controllers.placement.controller import PlacementController
 from makeway.controllers.placement.dry_run import PlacementDryRun

@@ -66,7 +66,8 @@ class _Reserved(NamedTuple):
     planned_on: NodeState
 
 
-def _owner(uid: str) -> str:
+def placement_owner(uid: str) -> str:
+    """The name under which a nominated pod's room is reserved."""
     return f"placement/{uid}"
 
 
@@ -184,7 +185,7 @@ class PlacementController(Controller):
             await asyncio.to_thread(index.update, runtime.cluster.fork())
         async with runtime.reservations.lock:
             self._forget_stale_devices()
-            again = {_owner(pod.uid) for pod in pods if pod.uid in self._reserved}
+            again = {placement_owner(pod.uid) for pod in pods if pod.uid in self._reserved}
             snapshot = runtime.snapshot(without=again)
             planner = PlacementPlanner(snapshot, self._cache, self._random)
             with metrics.PLANNING_SECONDS.labels("placement").time():
@@ -215,7 +216,7 @@ class PlacementController(Controller):
     def _reserve(self, reserved: _Reserved) -> None:
         pod = reserved.assignment.pod
         reservation = Reservation(priority=pod.priority, assignments=(reserved.assignment,))
-        self.runtime.reservations.reserve(_owner(pod.uid), reservation)
+        self.runtime.reservations.reserve(placement_owner(pod.uid), reservation)
         self._reserved[pod.uid] = reserved
 
     def _place(
@@ -308,4 +309,4 @@ class PlacementController(Controller):
 
     def _release(self, uid: str) -> None:
         if self._reserved.pop(uid, None) is not None:
-            self.runtime.reservations.release(_owner(uid))
+            self.runtime.reservations.release(placement_owner(uid))

@@ -7,6 +7,7 @@ from random import Random
 
 from msgspec.structs import replace
 
+from makeway.controllers.placement.controller import placement_owner
 from makeway.controllers.runtime import Controller, Runtime
 from makeway.model import keys
 from makeway.model.cluster import Cluster
@@ -42,7 +43,7 @@ class PlacementDryRun(Controller):
     async def reconcile(self, key: str) -> float | None:
         batch = list(self._new)
         self._new.clear()
-        snapshot = self.runtime.snapshot(without={f"placement/{pod.uid}" for pod, _ in batch})
+        snapshot = self.runtime.snapshot(without={placement_owner(pod.uid) for pod, _ in batch})
         for pod, message in await asyncio.to_thread(list, self._simulate(snapshot, batch)):
             self.runtime.events.emit(pod, "PlacementDryRun", message)
         return None

@@ -90,10 +90,10 @@ def _why_it_stays(
     movable = [each.pod for each in verdicts.values() if isinstance(each, MovablePod)]
     if sum(obstacle.freeable[pod.key] for pod in movable) < obstacle.need:
         return [each for each in verdicts.values() if isinstance(each, Reason)]
-    by_group = sorted(
+    sizes = sorted(
         (obstacle.freeable[p.key] for p in movable if targets.has_target(p)), reverse=True
     )
-    enough = (n for n, freed in enumerate(accumulate(by_group), 1) if freed >= obstacle.need)
+    enough = (n for n, freed in enumerate(accumulate(sizes), 1) if freed >= obstacle.need)
     if (fewest := next(enough, None)) is None:
         return [NO_TARGET]
     return [Reason(Code.TOO_MANY_MOVES, str(most))] if fewest > most else []

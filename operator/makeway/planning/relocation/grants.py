@@ -12,7 +12,7 @@ from makeway.planning.policy import Policies
 
 
 class MoveGrant(msgspec.Struct, frozen=True):
-    """One policy's leave to move pods."""
+    """One policy's permission to move pods."""
 
     policy: str
     rule: Relocate

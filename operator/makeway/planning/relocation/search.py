@@ -77,7 +77,7 @@ class _Member(NamedTuple):
 
 
 class _Place(NamedTuple):
-    """One pod's try at one node."""
+    """One of the preemptor's pods, on one node."""
 
     choice: MoveChoice
     fitter: Fitter
@@ -146,11 +146,11 @@ class MoveSearch:
         bounds = {name: bound for bound, name in self._ranking(first, None)}
         domains = domains_of(self._world, bounds, request.required)
 
-        def promise(value: str) -> float:
+        def least_moves(value: str) -> float:
             least = heapq.nsmallest(len(request.pods), map(bounds.__getitem__, domains[value]))
             return sum(least) + len(request.pods) - len(least)
 
-        ordered = sorted(domains, key=promise)
+        ordered = sorted(domains, key=least_moves)
         return [replace(start, homes={**homes, first.pod_set: value}) for value in ordered]
 
     def _search(self, start: MoveChoice) -> None:
@@ -399,9 +399,9 @@ def replacement_places(moves: Moves) -> list[PodAssignment]:
 
 def _least(rank: Rank, need: int, options: Mapping[MovablePod, int]) -> Rank:
     """A lower bound on the rank, once enough of these pods have been moved too."""
-    count, by_group = 0, sorted(options.values())
-    while need > 0 and by_group:
-        count, need = count + 1, need - by_group.pop()
+    count, sizes = 0, sorted(options.values())
+    while need > 0 and sizes:
+        count, need = count + 1, need - sizes.pop()
     if need > 0:
         return rank._replace(moves=math.inf)
     for pod in heapq.nsmallest(count, options, key=Rank().plus):

@@ -98,7 +98,7 @@ class TargetSearch:
         """False only if it has none, whatever else is moved."""
         demand = self._demand(pod)
         if demand.kind not in self._some_targets:
-            nodes = self._roomy_nodes(demand)
+            nodes = self._nodes_with_room(demand)
             if demand.independent:
                 fitter = Fitter(self._world, self._replacement(pod), self._steps)
                 nodes = (name for name in nodes if self._admits(fitter, name))
@@ -184,9 +184,9 @@ class TargetSearch:
         first = self._preferred.get(pod.uid)
         if first in world.states:
             yield first or ""
-        yield from (name for name in self._roomy_nodes(self._demand(pod)) if name != first)
+        yield from (name for name in self._nodes_with_room(self._demand(pod)) if name != first)
 
-    def _roomy_nodes(self, demand: _Demand) -> Iterator[str]:
+    def _nodes_with_room(self, demand: _Demand) -> Iterator[str]:
         """The fullest first, which leaves large room whole."""
         world, amounts = self._world, demand.amounts
         if amounts is None:
