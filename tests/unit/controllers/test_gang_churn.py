@@ -7,6 +7,7 @@ import pytest
 
 from makeway.model.units import format_time
 from tests.unit.controllers.gang_owner import GROUP, Owner, break_node, taint_policy, take_place
+from tests.unit.controllers.gpus import ONE_GPU, Gpus
 from tests.unit.virtual.cluster import HIGH, LOW, STOP_SECONDS
 
 GANG, ABOVE = HIGH, HIGH + 1
@@ -15,14 +16,22 @@ NEVER = {"priorityClassName": "urgent", "preemptionPolicy": "Never"}
 
 
 class Churn:
-    """Every node has room for one pod, so that the test can tell by counting what is possible."""
+    """Each pod fills one slot, so that the test can tell by counting what is possible.
 
-    def __init__(self, virtual, seed):
+    A slot is a GPU, of which a node has two, or else a whole node.
+    """
+
+    def __init__(self, virtual, seed, with_gpus):
         self.virtual, self.random = virtual, random.Random(seed)
         self.preempts, self.stops = bool(seed & 1), bool(seed & 2)
         self.bad = set()
-        for index in range(10):
-            virtual.node(f"n{index}")
+        self.gpus, self.needs = (Gpus(virtual), ONE_GPU) if with_gpus else (None, {})
+        if self.gpus:
+            for index in range(6):
+                self.gpus.node(f"n{index}", 2)
+            self.slots = self.gpus.all
+        else:
+            self.slots = {(virtual.node(f"n{index}").name, "") for index in range(10)}
         rule = {"match": {}, "groupBy": [GROUP]}
         virtual.create("PreemptionPolicy", "groups", spec={"mode": "Enforce", "protect": [rule]})
         if self.preempts:
@@ -37,15 +46,19 @@ class Churn:
             "elastic": {"count": 3, "minCount": 2},
         }.items():
             virtual.create("Workload", name, spec={"podSets": [pod_set]})
-            self.minimum[Owner(virtual, name, pod_set["count"])] = 2
-        self.minimum[Owner(virtual, "foreign", 2, gated=False, **NEVER)] = 2
+            self.minimum[Owner(virtual, name, pod_set["count"], **self.needs)] = 2
+        self.minimum[Owner(virtual, "foreign", 2, gated=False, **NEVER, **self.needs)] = 2
         virtual.run(5)
-        for node in self.free():
-            virtual.pod(f"batch-{node}", on=node)
+        for node, gpu in self.free():
+            virtual.pod(f"batch-{node}{gpu}", on=node, **self.needs)
+        virtual.run(0.1)
+
+    def slot_of(self, pod):
+        return self.gpus.held[pod.name] if self.gpus else (pod.node, "")
 
     def free(self):
-        taken = {pod.node for pod in self.virtual.all("Pod")}
-        return sorted({node.name for node in self.virtual.all("Node")} - taken - self.bad)
+        taken = {self.slot_of(pod) for pod in self.virtual.all("Pod") if pod.node}
+        return sorted(self.slots - taken - self.bad)
 
     def restart_operator(self):
         self.virtual.start(max_hold=MAX_HOLD, release_margin=5, backoff=2)
@@ -56,25 +69,32 @@ class Churn:
         if not members:
             return
         owner, pod = self.random.choice(members)
-        node, cause = virtual.get("Node", pod.node), self.random.choice(CAUSES)
+        node = virtual.get("Node", pod.node)
+        cause = self.random.choice(CAUSES + DEVICE_CAUSES * 4 if self.gpus else CAUSES)
         if cause in ("taken by lower", "taken by higher"):
             priority = LOW if "lower" in cause else ABOVE
-            take_place(virtual, pod, f"thief-{step}", priority=priority)
+            take_place(virtual, pod, f"thief-{step}", priority=priority, **self.needs)
         elif cause == "restart":
             virtual.delete(pod)
         elif cause == "preempted by makeway":
-            virtual.urgent(f"urgent-{step}", priority=ABOVE, nodeSelector=node.labels)
+            virtual.urgent(f"urgent-{step}", priority=ABOVE, nodeSelector=node.labels, **self.needs)
         elif cause == "never confirmed":
             owner.waits_for_stop = True
             stop = {"deletionTimestamp": format_time(virtual.now + 1)}
             virtual.patch(pod, metadata={**stop, "annotations": {STOP_SECONDS: "1e9"}})
+        elif cause in DEVICE_CAUSES:
+            self.bad.add(self.slot_of(pod))
+            taint = ("drain", "NoSchedule") if "drain" in cause else ("broken", "NoExecute")
+            self.gpus.taint(self.slot_of(pod), *taint, by_rule=self.random.random() < 0.5)
         else:
-            self.bad.add(node.name)
+            self.bad.update(slot for slot in self.slots if slot[0] == node.name)
             if cause == "NoExecute":
                 break_node(virtual, node.name)
             elif cause == "node deleted":
                 virtual.delete(node)
-                virtual.delete(pod)
+                for each in virtual.all("Pod"):
+                    if each.node == node.name:
+                        virtual.delete(each)
             else:
                 taints = [{"key": "drain", "effect": "NoSchedule"}]
                 virtual.patch(node, spec={"taints": taints})
@@ -83,9 +103,13 @@ class Churn:
 
     def state_of(self, owner):
         virtual, lacking = self.virtual, self.minimum[owner] - len(owner.running())
+        if self.stops:
+            assert not self.bad & {*map(self.slot_of, owner.running())}, "it was not drained"
         if lacking <= 0:
             return "whole"
-        batch = {p.node for p in virtual.all("Pod") if p.node and p.spec["priority"] < GANG}
+        batch = {
+            self.slot_of(p) for p in virtual.all("Pod") if p.node and p.spec["priority"] < GANG
+        }
         room = len(self.free()) + self.preempts * len(batch - self.bad)
         waiting = [pod for pod in owner.pods() if not pod.node]
         assert len(waiting) < lacking or room < lacking, f"{owner.name} could be made whole"
@@ -104,11 +128,13 @@ CAUSES = (
     *("restart", "taken by lower", "taken by higher", "preempted by makeway"),
     *("NoExecute", "node deleted", "drain", "condition", "never confirmed"),
 )
+DEVICE_CAUSES = ("device NoExecute", "device drain")
 
 
+@pytest.mark.parametrize("with_gpus", [False, True], ids=["nodes", "gpus"])
 @pytest.mark.parametrize("seed", range(12))
-def test_at_rest_no_gang_is_half_alive_in_silence(virtual, seed):
-    churn = Churn(virtual, seed)
+def test_at_rest_no_gang_is_half_alive_in_silence(virtual, seed, with_gpus):
+    churn = Churn(virtual, seed, with_gpus)
 
     for step in range(6):
         churn.lose_a_member(step)
