@@ -15,7 +15,7 @@ _DELAY = 0.02  # ahead of the cluster's own scheduler, which turns down every po
 
 
 class Gpus:
-    """A GPU is the pair of its node's name and its own. As in Kubernetes, no nomination keeps it."""
+    """A GPU is its node's name and its own. As in Kubernetes, no nomination keeps one."""
 
     def __init__(self, virtual):
         self.virtual = virtual

@@ -37,8 +37,8 @@ class Churn:
         if self.preempts:
             virtual.policy(notice=self.random.choice(["0s", "5s"]))
         if self.stops:
-            delay = self.random.choice(["0s", "5s"])
-            taint_policy(virtual, delay=delay, drainTaints=["drain"], drainConditions=["Sick"])
+            waits = {field: self.random.choice(["0s", "5s"]) for field in ("delay", "notice")}
+            taint_policy(virtual, drainTaints=["drain"], drainConditions=["Sick"], **waits)
         self.restart_operator()
         self.minimum = {}
         for name, pod_set in {

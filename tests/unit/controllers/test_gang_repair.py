@@ -324,6 +324,19 @@ def test_a_drain_preempts_rather_than_stop_the_gang(virtual, train):
     assert virtual.evicted() == ["batch", drained.name]
 
 
+def test_a_drain_with_no_room_to_make_gives_the_whole_gang_one_notice(virtual, train):
+    virtual.policy()
+    taint_policy(virtual, drainTaints=["k"], notice="3s")
+    members = sorted(pod.name for pod in train.running())
+
+    taints = [{"key": "k", "effect": "NoSchedule"}]
+    virtual.patch(virtual.get("Node", "a"), spec={"taints": taints})
+
+    virtual.run(2)
+    assert all(keys.EVICT_AT in pod.annotations for pod in train.running())
+    virtual.until(lambda: virtual.evicted() == members, within=3)
+
+
 def test_a_condition_drains_a_node_and_keeps_members_off_the_others_that_have_it(virtual, train):
     spare(virtual, "c")
     spare(virtual, "d")

@@ -92,6 +92,16 @@ def once_settled(snapshot: Snapshot) -> Snapshot | None:
     return replace(snapshot, cluster=world)
 
 
+def _with_members_staying(snapshot: Snapshot, gang: Gang) -> Snapshot:
+    """A drain may have given all of it notice. Their room comes only if the gang is stopped."""
+    own = {pod.uid for pod in gang.members}
+    reservations = tuple(
+        replace(each, victims=tuple(pod for pod in each.victims if pod.uid not in own))
+        for each in snapshot.reservations
+    )
+    return replace(snapshot, reservations=reservations)
+
+
 def _prospect(
     snapshot: Snapshot, preemptor: Preemptor, since: float | None, *, fitting_counts: bool
 ) -> Prospect:
@@ -106,6 +116,7 @@ def _prospect(
     backoff = backing_off(snapshot, preemptor.reference())
     if backoff and backoff.blocked_by(Code.TRIES_EXHAUSTED):
         return Prospect(reasons=backoff.reasons)
+    snapshot = _with_members_staying(snapshot, gang)
     # As for an open Preemption: a delay or a backoff only puts the plan off.
     decision = decide(snapshot, preemptor, replanning=True)
     coming = decision.blocked_by(Code.INCOMPLETE, Code.ROOM_COMING)
