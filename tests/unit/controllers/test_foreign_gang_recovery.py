@@ -92,6 +92,18 @@ def test_a_member_that_is_never_recreated_is_reported_and_then_stops_the_gang(vi
     virtual.until(virtual.evicted)
 
 
+def test_a_member_that_is_never_recreated_stops_the_gang_only_once(virtual):
+    gang = start(virtual)
+    virtual.start(max_hold=40)
+    taint_policy(virtual)
+
+    gang.scale(2)
+
+    virtual.run(600)
+    assert virtual.evicted() == ["train-0-0", "train-1-1"]
+    assert "has not helped" in findings(virtual)[0]
+
+
 def test_a_member_that_is_slow_to_stop_and_then_recreated_is_not_reported(virtual):
     gang = start(virtual)
     gang.waits_for_stop = True

@@ -72,6 +72,8 @@ class RecoveryStep(msgspec.Struct, frozen=True):
 
 
 _WHOLE = RecoveryStep(StepKind.EVICT, "the Workload is evicted whole")
+_ONCE_ONLY = RecoveryStep(StepKind.GIVE_UP, "evicting it whole has not helped")
+"""For a gang that nobody admits: nothing holds its new pods back until all of them can run."""
 
 
 def plan_recovery(
@@ -279,8 +281,8 @@ def _recover_foreign(
     if wait := _admitter_goes_first(snapshot, gang, journal):
         return wait
     if gang.adapter.open_membership and not hardware:
-        if journal.evictions:  # nothing holds its pods back until all of them fit
-            return RecoveryStep(StepKind.GIVE_UP, "evicting it whole has not helped")
+        if journal.evictions:
+            return _ONCE_ONLY
         until = max(node.since.timestamp() for node in journal.nodes) + _ADMITTER_HEAD_START
         if snapshot.now < until:
             return RecoveryStep(StepKind.WAIT, _SCHEDULER_FIRST, wake_at=until)
@@ -320,6 +322,8 @@ def _other_scheduler_until(snapshot: Snapshot, gang: Gang) -> float:
 
 def _stop_for_good(snapshot: Snapshot, gang: Gang, journal: Recovery) -> RecoveryStep:
     """For a gang with a member that no pod replaces, which no room can help."""
+    if gang.adapter.open_membership and journal.evictions:
+        return _ONCE_ONLY
     wait = None if gang.admitted_by_makeway else _admitter_goes_first(snapshot, gang, journal)
     return wait or _if_allowed(snapshot, gang, _WHOLE)
 
