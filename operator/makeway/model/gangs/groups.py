@@ -9,9 +9,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
+from msgspec.structs import replace
+
 from makeway.model.cluster import GROUP_BY, Cluster, selector_for
 from makeway.model.gangs.gang import Gang, GangAdapter, GangSet, NamedGroup
 from makeway.model.gangs.members import is_live, seniority
+from makeway.model.gangs.owner_sizes import missing_pods
 from makeway.model.gangs.sources.source import UNKNOWN, GroupSource, GroupTerms
 from makeway.model.meta import Metadata, Object, key_of
 from makeway.model.pod import Pod
@@ -77,7 +80,7 @@ class GroupAdapter(GangAdapter):
         return Gang(
             adapter=self,
             source=source,
-            sets=self._sets(pods, terms),
+            sets=self._sets(cluster, pods, terms),
             active=self.is_active(source),
             admitted_at=min(starts or [pod.created for pod in live], default=0),
             evicting=False,
@@ -148,7 +151,9 @@ class GroupAdapter(GangAdapter):
             size=len(cluster.group(self.name, namespace, group)),
         )
 
-    def _sets(self, pods: Sequence[Pod], terms: GroupTerms) -> tuple[GangSet, ...]:
+    def _sets(
+        self, cluster: Cluster, pods: Sequence[Pod], terms: GroupTerms
+    ) -> tuple[GangSet, ...]:
         """One for each set with a minimum of its own, if those add up to the group's."""
         minimums = terms.set_minimums
         by_set: dict[str, list[Pod]] = defaultdict(list)
@@ -213,6 +218,13 @@ class GroupByAdapter(GroupAdapter):
 
     name = GROUP_BY
     kind = NamedGroup
+
+    def _sets(
+        self, cluster: Cluster, pods: Sequence[Pod], terms: GroupTerms
+    ) -> tuple[GangSet, ...]:
+        """Nothing declares its size, but its pods' controllers know what it lacks."""
+        only = _pod_set(_ONLY_SET, pods, None, terms, shrinks=False)
+        return (replace(only, count=min(only.count + missing_pods(cluster, pods), MAX_MEMBERS)),)
 
     def _group_of(self, cluster: Cluster, pod: Pod) -> str:
         for rule in cluster.group_rules:

@@ -19,6 +19,7 @@ from makeway.model.gangs.members import (
     live_outside,
     seniority,
 )
+from makeway.model.gangs.owner_sizes import idle_slots
 from makeway.model.meta import Object, epoch, is_true, key_of
 from makeway.model.node import Node
 from makeway.model.owners import Job
@@ -27,7 +28,6 @@ from makeway.model.pod import Pod
 from makeway.model.workloads import EVICTED, PodSet, PodSetAssignment, Workload
 
 _REPLACING_CONTROLLERS = ("ReplicaSet", "StatefulSet", "ReplicationController")
-_JOB_ENDS = ("Complete", "SuccessCriteriaMet", "Failed", "FailureTarget")
 _POD_SET_LABELS = (
     "jobset.sigs.k8s.io/replicatedjob-name",
     "training.kubeflow.org/replica-type",
@@ -180,17 +180,7 @@ def _work_done(cluster: Cluster, pods: Iterable[Pod]) -> int:
             done += ended
         elif pod.controller.kind not in _REPLACING_CONTROLLERS:
             done += ended and pod.phase == "Succeeded"
-    return done + sum(_idle_slots(job, succeeded[uid]) for uid, job in jobs.items())
-
-
-def _idle_slots(job: Job, succeeded: int) -> int:
-    """How far below its full width a Job runs from now on."""
-    succeeded = max(succeeded, job.status.succeeded)
-    completions = job.spec.parallelism if job.spec.completions is None else job.spec.completions
-    width = min(job.spec.parallelism, completions)
-    if any(is_true(job.status.conditions, end) for end in _JOB_ENDS):
-        return width
-    return width - min(width, max(completions - succeeded, 0))
+    return done + sum(idle_slots(job, succeeded[uid]) for uid, job in jobs.items())
 
 
 def _came_through(pod: Pod, stamp: str) -> bool:
