@@ -62,6 +62,21 @@ def test_a_victims_replacement_waits_at_the_gate_where_the_node_has_no_taint(wor
     assert taints_written(world) == []
 
 
+def test_a_new_pod_of_the_preemptors_priority_waits_at_the_gate_too(world, kueue):
+    beside_a_bystander(world, kueue)
+    victim = world.wait_running(world.pod("victim", gpus=1, priority=10, stop="never"))
+    kueue.enforce()
+    urgent = world.pod("urgent", gpus=1, priority=500)
+    world.wait_terminating(victim)
+
+    peer = world.pod("peer", gpus=1, priority=500)
+
+    assert peer.gates == [HOLD]
+    world.let_stop(victim)
+    world.wait_running(urgent)
+    world.wait_unschedulable(peer)
+
+
 def test_a_nomination_alone_keeps_cpu_from_a_waiting_pod(world, kueue):
     job, _, _ = beside_a_bystander(world, kueue)
     batch = world.deployment("batch", 2, cpu=1, priority=10, node="a", stop=1)

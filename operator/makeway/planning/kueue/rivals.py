@@ -6,6 +6,7 @@ from makeway.fit.node_rules import node_objection
 from makeway.fit.obstacle import Exhausted, Refused, StepLimit
 from makeway.model import keys
 from makeway.model.cluster import Cluster
+from makeway.model.gangs.registry import workload_of
 from makeway.model.kueue import ResourceFlavor
 from makeway.model.node import Node
 from makeway.model.pod import Pod
@@ -50,7 +51,7 @@ def gates_rivals(cluster: Cluster, settings: Settings) -> bool:
 
 
 def rooms_open_to(cluster: Cluster, pod: Pod, settings: Settings) -> set[str]:
-    """The nodes on which room is being freed for a higher priority, and no taint keeps it out."""
+    """The nodes where room is being freed for no lower a priority, and no taint keeps it out."""
     own_gate = keys.WORKLOAD_GATE in pod.gates or keys.WORKLOAD_LABEL in pod.labels
     if pod.node or pod.belongs_to_node or own_gate or not gates_rivals(cluster, settings):
         return set()
@@ -60,7 +61,9 @@ def rooms_open_to(cluster: Cluster, pod: Pod, settings: Settings) -> set[str]:
     hold, found = frozenset({settings.hold_taint_key}), set()
     for record in cluster.indexed(Preemption, "open").values():
         reference = record.spec.preemptor
-        if record.status.phase == Phase.NOTIFYING or pod.priority >= (reference.priority or 0):
+        if record.status.phase == Phase.NOTIFYING or pod.priority > (reference.priority or 0):
+            continue
+        if (gang := workload_of(cluster, pod)) and gang.uid == reference.uid:
             continue
         nodes = [
             node

@@ -5,7 +5,7 @@ Otherwise the room is kept by the nomination and by the gate, which stop neither
 already nor the stock scheduler's own preemption. Nobody is evicted while either is a threat.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
 from functools import cached_property
 
 from makeway.fit.fitter import DEVICE_CODES, Fitter
@@ -21,9 +21,11 @@ from makeway.model.pod import Pod
 from makeway.model.reasons import Code, Reason
 from makeway.planning.kueue.rivals import gates_rivals, passes_nomination
 from makeway.planning.kueue.taints import any_hold, assigned_by_others
+from makeway.planning.preemption.authority import permitted
 from makeway.planning.preemption.plan import Decision, blocked
-from makeway.planning.preemption.preemptor import Preemptor
+from makeway.planning.preemption.preemptor import Preemptor, preemptor_of
 from makeway.planning.preemption.victims.candidates import Candidates, VictimGroup, pods_of
+from makeway.planning.relocation.grants import move_grants
 from makeway.planning.snapshot import Snapshot
 
 _STEPS = 5_000
@@ -153,7 +155,7 @@ class RoomKeeping:
     def _threat(self, node: Node, removed: Sequence[Pod], going: Set[str]) -> Reason | None:
         """What could go wrong if the node had no taint."""
         preemptor = self._preemptor
-        for pod in self._lower_waiting:
+        for pod in self._waiting_rivals:
             if pod.key not in going and self._could_take(pod, node, going):
                 return _taken_by(pod)
         if not gates_rivals(self._cluster, self._snapshot.settings):
@@ -221,16 +223,25 @@ class RoomKeeping:
         return {pod.key for pod in (*self._snapshot.leaving(), *self._snapshot.planned_victims())}
 
     @cached_property
-    def _lower_waiting(self) -> list[Pod]:
+    def _waiting_rivals(self) -> list[Pod]:
         """One of each kind, less those that have room of their own."""
         promised = {a.pod.key for each in self._snapshot.reservations for a in each.assignments}
         waiting = self._cluster.indexed(Pod, "waiting")
         kinds = {
-            (pod.namespace, id(pod.needs), pod.label_key, pod.scheduler_priority): pod
+            _kind_of(pod): pod
             for _, pod in sorted(waiting.items(), reverse=True)
-            if pod.priority < self._preemptor.priority and not pod.gates and pod.key not in promised
+            if pod.priority <= self._preemptor.priority and not pod.gates
+            if pod.key not in promised
         }
-        return list(kinds.values())
+        return [pod for pod in kinds.values() if not self._is_peer(pod)]
+
+    def _is_peer(self, pod: Pod) -> bool:
+        """Whether it may preempt at the same priority. Two such must not wait for each other."""
+        if pod.priority < self._preemptor.priority:
+            return False
+        policies = self._candidates.policies
+        may_evict = isinstance(permitted(policies, preemptor_of(pod)), list)
+        return may_evict or bool(move_grants(policies, self._cluster, (pod,)))
 
 
 def awaited_nodes(cluster: Cluster) -> set[str]:
@@ -256,6 +267,11 @@ def _waits_for(pod: Pod, node: Node, gang: Gang) -> bool:
         return host == node.labels.get(keys.HOSTNAME, node.name)
     places = sum(nodes.get(node.name, 0) for nodes in gang.assignment.values())
     return places > sum(member.node == node.name for member in gang.members)
+
+
+def _kind_of(pod: Pod) -> Hashable:
+    ranks = pod.priority, pod.scheduler_priority, pod.priority_class
+    return pod.namespace, id(pod.needs), pod.label_key, ranks
 
 
 def _taken_by(pod: Pod, what: str = "waiting pod") -> Reason:

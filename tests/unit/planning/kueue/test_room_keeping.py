@@ -23,7 +23,7 @@ from tests.unit.device_builders import (
     resource_slice,
     template,
 )
-from tests.unit.gang_builders import condition, kueue_pod, on_hosts
+from tests.unit.gang_builders import condition, kueue_pod, kueue_workload, on_hosts
 from tests.unit.planning.preemption.scene import (
     app,
     budget,
@@ -112,7 +112,8 @@ def test_a_moved_pod_whose_replacement_could_take_the_room_needs_the_webhook():
     objects = shared(gpus=2), web, node("b"), resource_slice("b", 1), template("two", request(2))
     options = {"urgent": device_pod("urgent", "two", priority=1000), "rules": relocate()}
     assert "KueueAssignedNode" in codes(planned(*objects, **options))
-    assert actions(planned(*objects, **options, serves_webhooks=True)) == {
+    peer = device_pod("peer", "two", priority=1000)
+    assert actions(planned(*objects, peer, **options, serves_webhooks=True)) == {
         "web-0": ("Replace", "b")
     }
 
@@ -138,12 +139,14 @@ def test_one_plain_node_is_found_behind_many_whose_room_cannot_be_kept():
         (device_pod("other", "gpu"), True),
         (device_pod("other", "gpu", cpu=64), False),
         (device_pod("other", "gpu", nodeSelector={"pool": "other"}), False),
-        (device_pod("other", "gpu", priority=1000), False),
+        (device_pod("other", "gpu", priority=1000), False),  # it may preempt too
+        (device_pod("other", "gpu", priority=1000, preemptionPolicy="Never"), True),
+        (device_pod("other", "gpu", priority=1001, preemptionPolicy="Never"), False),
         (device_pod("other", "gpu", schedulingGates=[{"name": HOLD}]), False),
         (pod("other", cpu=3), False),
     ],
 )
-def test_only_a_lower_pod_that_could_take_the_devices_stands_in_the_way(waiting, is_rival):
+def test_which_waiting_pod_that_could_take_the_devices_stands_in_the_way(waiting, is_rival):
     decided = planned(shared(), holder("victim", [0], on="a", cpu=1), waiting)
     assert (decided.plan is None) == is_rival
     assert (decided.wake_at is not None) == is_rival
@@ -202,13 +205,13 @@ def test_the_real_cause_leads_for_a_pod_that_cannot_use_the_assigned_nodes():
     assert codes(planned(*objects, urgent=urgent)) == ["NodeAffinity"]
 
 
-def freeing(phase="Waiting"):
+def freeing(phase="Waiting", **preemptor):
     """Room on node `a` is being freed for a pod that needs a device."""
     reference = {"kind": "Pod", "namespace": "default", "name": "urgent", "uid": "uid-urgent"}
     record = build(
         Preemption,
         "record",
-        spec={"preemptor": {"apiVersion": "v1", **reference, "priority": 1000}},
+        spec={"preemptor": {"apiVersion": "v1", **reference, "priority": 1000, **preemptor}},
         status={"phase": phase, "nodes": [{"name": "a", "hold": "x", "pods": ["urgent"]}]},
     )
     urgent = device_pod("urgent", "gpu", priority=1000)
@@ -222,7 +225,8 @@ def freeing(phase="Waiting"):
         ("Notifying", {"resourceClaims": GPU}, False),
         ("Succeeded", {"resourceClaims": GPU}, False),
         ("Waiting", {}, False),
-        ("Waiting", {"resourceClaims": GPU, "priority": 1000}, False),
+        ("Waiting", {"resourceClaims": GPU, "priority": 1000}, True),
+        ("Waiting", {"resourceClaims": GPU, "priority": 1001}, False),
         ("Waiting", {"resourceClaims": GPU, "nodeSelector": {"pool": "other"}}, False),
     ],
 )
@@ -236,6 +240,20 @@ def test_which_new_pods_are_gated(phase, spec, gated):
     )
     patch = mutate(runtime, {"metadata": {"namespace": "default"}, "spec": spec}).patch
     assert patch == ({"spec": {"schedulingGates": [{"name": HOLD}]}} if gated else {})
+
+
+def test_a_new_member_of_the_preemptor_itself_is_not_gated():
+    named = {
+        "apiVersion": "kueue.x-k8s.io/v1beta2",
+        "kind": "Workload",
+        "name": "w",
+        "uid": "uid-w",
+    }
+    first, second = (kueue_pod("w", name, resourceClaims=GPU, priority=1000) for name in "xy")
+    view = snapshot(freeing(**named), kueue_workload("w", 2), first, serves_webhooks=True)
+    stranger = device_pod("stranger", "gpu", priority=1000)
+    assert rooms_open_to(view.cluster, stranger, view.settings) == {"a"}
+    assert rooms_open_to(view.cluster, second, view.settings) == set()
 
 
 def test_a_new_pod_is_gated_by_the_priority_of_its_workload():
