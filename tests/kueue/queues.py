@@ -1,5 +1,8 @@
 """Kueue's queues and Jobs for one test, and what can be observed of them."""
 
+import time
+
+from makeway.model.units import format_time
 from tests.e2e.kueue_helpers import HOSTNAME, wait_webhook_sees_all_pods
 from tests.harness.scope import WORLD_LABEL, merged
 from tests.kueue.controller import API, DRIVER, GPU_QUOTA
@@ -31,7 +34,7 @@ class Queues:
         self.world.delete(owner)
         self.world.wait_for(lambda: not self.world.pods(owner), f"the pods of {owner} to go")
 
-    def queue(self, *, topology=False, gpus=100, **flavor):
+    def queue(self, *, topology=False, gpus=100, checked=False, **flavor):
         """A ClusterQueue over the test's nodes, with the LocalQueue `queue` in each namespace."""
         world, name = self.world, self.world.unique("queue")
         flavor = {"nodeLabels": {**world.labels, self.POOL: "main"}, **flavor}
@@ -43,9 +46,14 @@ class Queues:
         resources = [{"name": key, "nominalQuota": amount} for key, amount in quotas.items()]
         group = {"coveredResources": [*quotas], "flavors": [{"name": name, "resources": resources}]}
         selector = {"matchLabels": {WORLD_LABEL: world.id}}
-        self._create(
-            "ClusterQueue", name, {"namespaceSelector": selector, "resourceGroups": [group]}
-        )
+        spec = {"namespaceSelector": selector, "resourceGroups": [group]}
+        if checked:
+            check = self._create("AdmissionCheck", name, {"controllerName": "example.com/check"})
+            active = {"type": "Active", "status": "True", "reason": "Active", "message": ""}
+            active["lastTransitionTime"] = format_time(time.time())
+            world.patch(check, {"status": {"conditions": [active]}}, subresource="status")
+            spec["admissionChecksStrategy"] = {"admissionChecks": [{"name": name}]}
+        self._create("ClusterQueue", name, spec)
         for namespace in world.namespaces:
             self._create("LocalQueue", "queue", {"clusterQueue": name}, namespace=namespace)
 
@@ -68,6 +76,21 @@ class Queues:
     def deployment(self, name, replicas, **options):
         spec = {"replicas": replicas, "selector": {"matchLabels": {"app": name}}}
         return self._owner("apps/v1", "Deployment", name, spec, None, cpu=1, **options)
+
+    def group_pod(self, group, name, total, **options):
+        """A plain pod of a group, whose Workload has the group's name."""
+        labels = {QUEUE: "queue", "kueue.x-k8s.io/pod-group-name": group, "app": group}
+        annotations = {"kueue.x-k8s.io/pod-group-total-count": str(total)}
+        metadata = {"labels": labels, "annotations": annotations}
+        manifest = self.world.pod_manifest(name, cpu=1, **options)
+        return self.world.create(merged(manifest, {"metadata": metadata}))
+
+    def pass_check(self, job):
+        """Play the controller of the admission check, once the Job has its quota."""
+        self.world.wait_for(lambda: self.workload(job).is_true("QuotaReserved"))
+        (check,) = self.world.wait_for(lambda: self.workload(job).at("status.admissionChecks"))
+        status = {"admissionChecks": [{**check, "state": "Ready"}]}
+        self.world.patch(self.workload(job), {"status": status}, subresource="status")
 
     def workloads(self, job):
         return [
@@ -119,7 +142,11 @@ class Queues:
 
     def close(self):
         for namespace in self.world.namespaces:
-            for kind in ("Job", "Deployment"):
+            for kind in (
+                "Job",
+                "Deployment",
+                WORKLOAD,
+            ):  # a group's Workload has finalizers on its pods
                 self.world.api.delete(kind, None, namespace)
 
     def _owner(self, api_version, kind, name, spec, metadata, queue_labels=None, **options):
@@ -137,6 +164,6 @@ class Queues:
         )
 
     def _create(self, kind, name, spec, **metadata):
-        self.world.create(
+        return self.world.create(
             {"apiVersion": API, "kind": kind, "metadata": {"name": name, **metadata}, "spec": spec}
         )

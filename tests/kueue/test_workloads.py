@@ -2,6 +2,7 @@
 
 from tests.harness.explaining import explained, explained_victims
 from tests.harness.waiting import stays
+from tests.kueue.queues import WORKLOAD
 
 ZONE = "topology.kubernetes.io/zone"
 FLAG = "--kueue-priority=workload"
@@ -83,6 +84,61 @@ def test_a_pod_of_a_deployment_under_kueue_is_a_victim_alone(world, kueue):
     world.wait_running(world.pod("urgent", gpus=1, priority=1000))
 
     assert len([pod for pod in pods if (now := world.get(pod)) and now.running]) == 1
+
+
+def test_a_group_of_plain_pods_goes_whole_and_its_replacements_run_afterwards(world, kueue):
+    world.nodes(2, gpus=1)
+    kueue.queue()
+    options = {"total": 2, "gpus": 1, "priority": 10}
+    pods = world.wait_running(*(kueue.group_pod("train", name, **options) for name in "ab"))
+    world.preemption_policy()
+
+    urgent = world.wait_running(world.pod("urgent", gpus=1, priority=1000))
+
+    assert {victim["name"] for victim in world.wait_preemption().status["victims"]} == {"a", "b"}
+    assert all(not (now := world.get(pod)) or now.terminating for pod in pods)
+    assert world.evicted() == []
+    world.delete(urgent)
+    world.wait_running(*(kueue.group_pod("train", name, **options) for name in "cd"))
+
+
+def test_a_group_of_plain_pods_preempts_whole_and_is_stopped_for_a_lost_node(world, kueue):
+    world.nodes(2, gpus=1)
+    kueue.queue()
+    world.wait_running(*(world.pod(f"victim-{index}", gpus=1, priority=10) for index in range(2)))
+    world.preemption_policy()
+    world.taint_policy()
+    options = {"total": 2, "gpus": 1, "priority": 1000}
+    lost, healthy = world.wait_running(*(kueue.group_pod("train", n, **options) for n in "ab"))
+    assert world.wait_preemption().at("spec.preemptor.name") == "train"
+
+    world.taint(lost.node, effect="NoExecute")
+    world.wait_for(lambda: world.get(lost).status["phase"] == "Failed")
+    kueue.group_pod("train", "c", **options)
+
+    world.wait_for(lambda: not (now := world.get(healthy)) or now.terminating)
+    replacements = [kueue.group_pod("train", name, **options) for name in "de"]
+    stays(lambda: world.get(WORKLOAD, "train").is_true("makeway.dev/KeptOut"), seconds=2)
+    world.node("spare", gpus=1)
+    world.wait_running(*replacements)
+    assert world.evicted() == ["victim-0", "victim-1"]
+
+
+def test_a_stopped_workload_has_to_pass_its_admission_checks_again(world, kueue):
+    world.node("a", gpus=1)
+    kueue.queue(checked=True)
+    job = kueue.job("train", gpus=1, priority=10)
+    kueue.pass_check(job)
+    world.wait_replicas(job)
+    world.preemption_policy()
+
+    world.delete(world.wait_running(world.pod("urgent", gpus=1, priority=1000)))
+
+    world.wait_for(lambda: not kueue.workload(job).is_true("Evicted"))
+    assert kueue.workload(job).at("status.admissionChecks.0.state") == "Pending"
+    assert world.pods(job) == []
+    kueue.pass_check(job)
+    world.wait_replicas(job)
 
 
 def test_priority_classes_that_are_ignored_are_warned_of(world, kueue):

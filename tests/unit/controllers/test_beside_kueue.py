@@ -142,6 +142,21 @@ def test_a_workload_that_cannot_start_gives_way_before_and_after_the_eviction(vi
     assert record.states == dict.fromkeys(["victim", "stuck-0", "late-0"], "Evicted")
 
 
+def test_what_held_for_one_admission_is_reset_with_the_stop(virtual):
+    virtual.node("a")
+    job = Job(virtual, "train", "a")
+    job.patch(admissionChecks=[{"name": "nodes", "state": "Ready"}], unhealthyNodes=[{"name": "b"}])
+    virtual.policy()
+    virtual.start()
+    virtual.urgent()
+
+    job.stop_when_asked()
+
+    (check,) = job.workload.at("status.admissionChecks")
+    assert (check["name"], check["state"]) == ("nodes", "Pending")
+    assert job.kept_out and not job.workload.at("status.unhealthyNodes")
+
+
 def test_a_workload_that_may_not_be_stopped_is_asked_once(virtual):
     virtual.node("a")
     virtual.pod("victim", on="a", stop=20)

@@ -24,6 +24,7 @@ LAPSES_AFTER = 600
 
 _UNTIL_BOUND = "makeway keeps it out of its queue until the preemptor is bound."
 _UNTIL_IT_FITS = "makeway keeps it out of its queue until all its pods would fit. Last run: "
+_CHECK_AGAIN = "makeway has stopped the Workload."
 _LONGEST_MESSAGE = 32_768  # that the API server takes in a condition
 
 
@@ -36,7 +37,7 @@ def outlives_its_pods(workload: KueueWorkload) -> bool:
 def stop_and_keep_out(gang: Gang, reason: str, message: str, now: float) -> dict[str, Any]:
     workload = gang.source
     assert isinstance(workload, KueueWorkload)
-    patch = evicted_condition(workload, reason, message, now)
+    patch = evicted_condition(workload, reason, message, now) | _reset_on_eviction(workload, now)
     if not outlives_its_pods(workload) or not (reason == PREEMPTED or _blind_to_fit(workload)):
         return patch
     until = _UNTIL_BOUND
@@ -46,7 +47,7 @@ def stop_and_keep_out(gang: Gang, reason: str, message: str, now: float) -> dict
         return patch
     generation = workload.metadata.generation
     conditions = with_condition(patch["conditions"], KEPT_OUT, True, reason, until, generation)
-    return {"conditions": stamped(conditions, now), **renewal(now)}
+    return {**patch, "conditions": stamped(conditions, now), **renewal(now)}
 
 
 def renewal(now: float) -> dict[str, Any]:
@@ -78,6 +79,16 @@ def recorded_runs(workload: KueueWorkload) -> dict[str, LastRun]:
         return msgspec.json.decode(text.removeprefix(_UNTIL_IT_FITS), type=dict[str, LastRun])
     except msgspec.DecodeError:
         return {}
+
+
+def _reset_on_eviction(workload: KueueWorkload, now: float) -> dict[str, Any]:
+    """Kueue does this only in evictions of its own. Left as they are, the checks of this
+    admission would pass for the next, and its lost nodes would count against it."""
+    status = workload.status
+    pending = {"state": "Pending", "message": _CHECK_AGAIN, "lastTransitionTime": format_time(now)}
+    checks = [{"name": check.name, **pending} for check in status.admission_checks]
+    patch: dict[str, Any] = {"admissionChecks": checks} if checks else {}
+    return patch | ({"unhealthyNodes": None} if status.unhealthy_nodes else {})
 
 
 def _blind_to_fit(workload: KueueWorkload) -> bool:
