@@ -290,6 +290,26 @@ def test_the_scheduler_never_sees_a_replacement_whose_target_is_taken(cluster, o
         assert not seen
 
 
+def test_nobody_is_evicted_for_the_replacement_of_a_move_that_was_undone(cluster):
+    app = App(cluster, "z")
+    app.creates = False
+    allow_moves(cluster)
+    cluster.policy()
+    cluster.start()
+    cluster.pod("big", cpu=4)
+    cluster.until(app.detached)
+    for node, cpu in {"a": 3, "b": 2}.items():
+        cluster.pod(f"batch-{node}", on=node, cpu=cpu, priority=0)
+    cluster.server.listeners.remove(app._changed)  # the ReplicaSet controller falls behind
+    cluster.pod("filler", on="z", cpu=3, priority=HIGH)
+    labels, metadata = {"app": "web", HASH: "a"}, owned_by(app.replica_set)
+    cluster.urgent("web-1", priority=LOW, labels=labels, metadata=metadata)
+    cluster.record("Abandoned")
+    cluster.start()  # which looks at every waiting pod
+    cluster.run(20)
+    assert (app.detached(), cluster.evicted()) == ([], [])
+
+
 def test_a_pod_that_need_not_move_any_more_is_put_back(cluster):
     cluster.patch(cluster.get("Node", "z"), status={"allocatable": {"cpu": "6"}})
     bare = cluster.pod("bare", on="z")

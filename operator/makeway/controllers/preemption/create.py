@@ -29,7 +29,7 @@ from makeway.planning.preemption.plan import Decision, Outcome, Plan, blocked
 from makeway.planning.preemption.preemptor import Preemptor, find_preemptor
 from makeway.planning.preemption.validation import recheck
 from makeway.planning.relocation.grants import move_grants
-from makeway.planning.relocation.replacements import move_target
+from makeway.planning.relocation.replacements import is_surplus, move_target
 from makeway.planning.snapshot import Snapshot, preemption_owner, reservation_of
 
 log = structlog.get_logger()
@@ -53,7 +53,8 @@ class PreemptionCreator:
             or any(p.never_preempts for p in preemptor.pods)
         )
         # A replacement has a target, and if it loses that, its move is undone.
-        replaces = any(move_target(self._runtime.cluster, pod) for pod in preemptor.pods[:1])
+        cluster, first = self._runtime.cluster, preemptor.pods[:1]
+        replaces = any(move_target(cluster, p) or is_surplus(cluster, p) for p in first)
         if replaces or self.busy_with(preemptor):
             return frozenset()
         evicting = () if schedulers_alone else policies.grants(preemptor.pods)
