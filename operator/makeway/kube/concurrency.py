@@ -1,8 +1,8 @@
 """Sending many requests at once, and sending one again after a conflict."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
-from typing import TypeVar
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from typing import Any, TypeVar
 
 from makeway.kube.client.http import StatusError
 
@@ -11,7 +11,7 @@ T = TypeVar("T")
 _CONFLICT_TRIES = 5
 
 
-async def gather_bounded(calls: Iterable[Awaitable[T]], at_once: int = 32) -> list[T]:
+async def gather_bounded(calls: Iterable[Coroutine[Any, Any, T]], at_once: int = 32) -> list[T]:
     """Run the calls side by side. All have ended before the first error is raised."""
     slots = asyncio.Semaphore(at_once)
 
@@ -19,8 +19,14 @@ async def gather_bounded(calls: Iterable[Awaitable[T]], at_once: int = 32) -> li
         async with slots:
             return await call
 
+    calls = list(calls)
+    try:
+        outcomes = await asyncio.gather(*map(run, calls), return_exceptions=True)
+    finally:
+        for call in calls:  # after a cancellation, some have never begun
+            call.close()
     results: list[T] = []
-    for result in await asyncio.gather(*map(run, calls), return_exceptions=True):
+    for result in outcomes:
         if isinstance(result, BaseException):
             raise result
         results.append(result)
