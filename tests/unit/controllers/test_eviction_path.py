@@ -217,3 +217,20 @@ def test_a_node_is_held_while_its_last_victim_comes_of_age(virtual):
     assert record.states == {"old": "Gone", "young": "Evicted"}
     assert virtual.writes("pods/eviction")[0].time >= of_age
     assert not virtual.get(queued).node
+
+
+@pytest.mark.parametrize("after", [0.5, 5], ids=["during a step", "between steps"])
+def test_a_preemptor_whose_open_record_is_deleted_starts_afresh_at_once(virtual, after):
+    virtual.node("a")
+    virtual.pod("victim", on="a")
+    virtual.policy(notice="10s")
+    virtual.start()
+    virtual.slow_down(lambda write: write.resource == "nodes", 1)
+    virtual.urgent()
+    virtual.record("Notifying")
+    virtual.run(after)
+
+    virtual.delete(virtual.all("Preemption")[0])
+
+    assert virtual.record("Succeeded", within=20).states == {"victim": "Evicted"}
+    assert not virtual.holds()

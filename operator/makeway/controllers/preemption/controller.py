@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable
 
-from makeway.controllers.preemption.failed_writes import WriteFailed
 from makeway.controllers.preemption.hold_taints import changed_beyond_hold
 from makeway.controllers.preemption.node_hold import PREEMPTIONS
 from makeway.controllers.preemption.reconciler import PreemptionReconciler
@@ -76,12 +75,12 @@ class PreemptionController(Controller):
         if record is not None and record.open:
             if (delay := await reconciler.advance(record)) is not None:
                 return delay
-        else:  # someone has closed or deleted it
-            try:
-                await reconciler.let_go()
-            except WriteFailed as failure:
-                raise failure.error from None
+        else:
+            await reconciler.withdraw()
         del self._reconcilers[key]
+        # The next try has the name of one that was deleted, and may have been created meanwhile.
+        if (successor := self.runtime.cluster.get(Preemption, key)) and successor.open:
+            self._adopt(successor, resumed=False)
         return None
 
     def _adopt(self, record: Preemption, *, resumed: bool) -> None:

@@ -8,7 +8,7 @@ from functools import partial
 
 from makeway.controllers.preemption.blocked_counts import BlockedCounts
 from makeway.controllers.preemption.create import PreemptionCreator
-from makeway.controllers.preemption.planning import PLANNING, POD
+from makeway.controllers.preemption.planning import PLANNING, POD, planning_key
 from makeway.controllers.preemption.policy_status import update_policy_status
 from makeway.controllers.preemption.queueing_hints import WATCHED, hints_for
 from makeway.controllers.preemption.unschedulable_queue import (
@@ -62,10 +62,6 @@ _SILENT = (
     Code.INCOMPLETE,
     Code.BACKOFF,
 )
-
-
-def _key(source: Pod | Object) -> str:
-    return f"{POD if isinstance(source, Pod) else adapter_of(source).name}/{source.key}"
 
 
 def _scheduling_inputs(pod: Pod) -> object:
@@ -136,7 +132,7 @@ class PendingController(Controller):
 
     def look_at(self, kind: type[Stored], key: str) -> None:
         source = self.runtime.cluster.pods.get(key) if kind is Pod else None
-        if source and _key(source) not in self._waiters.by_member:
+        if source and planning_key(source) not in self._waiters.by_member:
             self._consider(source)
 
     def reconsider(self) -> None:
@@ -227,8 +223,8 @@ class PendingController(Controller):
             self._consider(preemptor.source)
             return None
         for pod in preemptor.gang.outsiders if preemptor.gang else ():
-            if pod.waiting and _key(pod) not in self._waiters.by_member:
-                self.enqueue(_key(pod), priority=pod.priority)
+            if pod.waiting and planning_key(pod) not in self._waiters.by_member:
+                self.enqueue(planning_key(pod), priority=pod.priority)
         if preemptor.meets_the_scheduler and not any(p.unschedulable_since for p in preemptor.pods):
             return None
         return preemptor if preemptor.pods and not preemptor.admitted else None
@@ -251,7 +247,7 @@ class PendingController(Controller):
 
     def _pod_changed(self, old: Pod | None, pod: Pod, exists: bool) -> None:
         if not (exists and pod.waiting):
-            self._forget(_key(pod))
+            self._forget(planning_key(pod))
             if workload := workload_of(self.runtime.cluster, pod):
                 self._consider(workload)
         elif old is None or _scheduling_inputs(old) != _scheduling_inputs(pod):
@@ -263,17 +259,19 @@ class PendingController(Controller):
             return
         if not isinstance(source, Pod):
             self.enqueue(
-                _key(source), priority=adapter_of(source).priority(cluster, source), delay=0.05
+                planning_key(source),
+                priority=adapter_of(source).priority(cluster, source),
+                delay=0.05,
             )
         elif workload := workload_of(cluster, source):
-            self.enqueue(_key(workload), priority=source.priority, delay=0.05)
+            self.enqueue(planning_key(workload), priority=source.priority, delay=0.05)
         elif source.waiting and source.unschedulable_since is not None:
-            self.enqueue(_key(source), priority=source.priority)
+            self.enqueue(planning_key(source), priority=source.priority)
 
     def _consider_all(self) -> None:
         for pod in self.runtime.cluster.indexed(Pod, "waiting").values():
             workload = workload_of(self.runtime.cluster, pod)
-            if _key(workload or pod) not in self._waiters.by_member:
+            if planning_key(workload or pod) not in self._waiters.by_member:
                 self._consider(pod)
 
     def _released(self, reservation: Reservation) -> None:

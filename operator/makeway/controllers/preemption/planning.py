@@ -6,6 +6,8 @@ from typing import Any
 from makeway.controllers.runtime import Runtime
 from makeway.fit.obstacle import StepLimit
 from makeway.kube import metrics
+from makeway.model.gangs.registry import adapter_of
+from makeway.model.meta import Object
 from makeway.model.pod import Pod
 from makeway.model.reasons import Code, Reason
 from makeway.planning.preemption.plan import Decision
@@ -24,9 +26,13 @@ _QUICK_MEMBERS = 32
 TOO_LARGE = Reason(Code.TOO_COMPLEX, "a plan that fits into one API object")
 
 
+def planning_key(source: Pod | Object) -> str:
+    return f"{POD if isinstance(source, Pod) else adapter_of(source).name}/{source.key}"
+
+
 def is_being_planned_for(runtime: Runtime, pod: Pod) -> bool:
     """Whether its quick search is due or under way."""
-    return runtime.queue.has(PLANNING, f"{POD}/{pod.key}")
+    return runtime.queue.has(PLANNING, planning_key(pod))
 
 
 async def quick_decision(

@@ -16,6 +16,7 @@ from makeway.controllers.preemption.hold_taints import was_let_in
 from makeway.controllers.preemption.node_hold import NodeHold
 from makeway.controllers.preemption.open_record import OpenRecord
 from makeway.controllers.preemption.plan_check import PlanCheck
+from makeway.controllers.preemption.planning import PLANNING, planning_key
 from makeway.controllers.preemption.replanner import Replanner
 from makeway.controllers.preemption.rest_of_gang import evict_rest_of_gangs
 from makeway.controllers.preemption.steps import LOOK_AGAIN, SOON, Go, Next
@@ -73,7 +74,17 @@ class PreemptionReconciler:
                 self._record.tell_preemptor(refusal)
             raise
 
-    async def let_go(self) -> None:
+    async def withdraw(self) -> None:
+        """For a record that someone else has closed or deleted. The preemptor starts afresh."""
+        try:
+            await self._let_go()
+        except WriteFailed as failure:
+            raise failure.error from None
+        if preemptor := self._record.preemptor():
+            key = planning_key(preemptor.source)
+            self._runtime.queue.add(PLANNING, key, priority=preemptor.priority)
+
+    async def _let_go(self) -> None:
         """Undo all that was done to the preemptor, its nodes, and victims that are spared."""
         record = self._record
         self._runtime.reservations.release(record.owner)
@@ -297,7 +308,7 @@ class PreemptionReconciler:
         ending = self._ending = replace(ending, reasons=reasons)
         final = endings.ended(record.snapshot(), record.current(), ending)
         record.status = replace(record.status, victims=final.victims)
-        await self.let_go()
+        await self._let_go()
         record.status = replace(final, refusals=record.status.refusals)
         await record.save()
         status = record.status
