@@ -234,3 +234,37 @@ def test_a_preemptor_whose_open_record_is_deleted_starts_afresh_at_once(virtual,
 
     assert virtual.record("Succeeded", within=20).states == {"victim": "Evicted"}
     assert not virtual.holds()
+
+
+def test_an_eviction_that_is_on_its_way_when_the_preemptor_goes_is_recorded(virtual):
+    virtual.node("a")
+    virtual.pod("victim", on="a")
+    virtual.policy()
+    virtual.start()
+    virtual.slow_down(lambda write: write.resource == "pods/status", 1)
+    virtual.slow_down(lambda write: is_eviction(write) and not write.dry_run, 3)
+    urgent = virtual.urgent()
+    virtual.until(lambda: virtual.writes("pods/eviction"))
+
+    virtual.delete(urgent)
+
+    assert virtual.record("Abandoned").states == {"victim": "Evicted"}
+
+
+def test_a_victim_that_ends_behind_the_rate_limit_is_not_called_evicted_after_a_restart(virtual):
+    for node in "ab":
+        virtual.node(node)
+        virtual.pod(f"on-{node}", on=node)
+    virtual.policy(notice="2s")
+    virtual.start(max_evictions_per_minute=1)
+    virtual.urgent("first")
+    virtual.urgent("second")
+    virtual.record("Succeeded")
+    (waiting,) = virtual.record("Evicting").states
+
+    virtual.kill()
+    virtual.delete(virtual.get("Pod", waiting))
+    virtual.start()
+    virtual.until(lambda: len(virtual.records("Succeeded")) == 2)
+
+    assert {waiting: "Gone"} in [record.states for record in virtual.records()]

@@ -1,6 +1,5 @@
 """The phases Notifying and Evicting of one Preemption."""
 
-import asyncio
 from functools import partial
 
 from msgspec.structs import replace
@@ -110,8 +109,11 @@ class Evictor:
             await record.save(phase=Phase.EVICTING, reason=Why.PLANNED, message=message)
         if noticed:
             return 0  # the hold may have to change first
-        evicting = record.victims.evict(victims, wanted)
-        _, request = await asyncio.gather(self._nominate(preemptor), evicting)
+        # An error of the nomination must not end the step while an eviction is on its way.
+        _, request = await gather_bounded(
+            [self._nominate(preemptor), record.victims.evict(victims, wanted)]
+        )
+        assert request is not None
         record.update_victims()
         return await self._not_all_evicted(request) if record.planned() else Go.WAIT
 

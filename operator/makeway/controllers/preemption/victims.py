@@ -13,9 +13,14 @@ from makeway.controllers.runtime import Runtime
 from makeway.kube.client.http import StatusError
 from makeway.model.gangs.registry import gang_from, workload_of
 from makeway.model.pod import Pod
-from makeway.model.preemption import Action, Phase, Preemption, RecordedVictim, VictimState, Write
+from makeway.model.preemption import Preemption, RecordedVictim, VictimState, Write
 from makeway.model.units import format_time, to_datetime
-from makeway.planning.preemption.records import cause_for_victim, observed_state, with_work_lost
+from makeway.planning.preemption.records import (
+    cause_for_victim,
+    observed_state,
+    possibly_asked,
+    with_work_lost,
+)
 from makeway.planning.preemption.victims.work_lost import Work, work_of
 from makeway.planning.relocation.replacements import attached
 
@@ -37,8 +42,7 @@ class Victims:
         """By UID, as it was when the eviction was asked for."""
         self._request = EvictionRequest(Cause.PREEMPTION, ())
         self._told = {victim.uid for victim in record.status.victims if victim.evict_at}
-        under_way = resumed and record.status.phase == Phase.EVICTING
-        self._asked = {v.uid for v in record.status.victims if under_way and _may_be_asked(v)}
+        self._asked = possibly_asked(record.status) if resumed else set()
         """Victims whose eviction may have been asked for, with no answer seen."""
 
     def updated(self, victim: RecordedVictim) -> RecordedVictim:
@@ -161,14 +165,6 @@ class Victims:
 
 def _cause_of(victim: RecordedVictim) -> Cause:
     return Cause.MOVE if victim.move else Cause.PREEMPTION
-
-
-def _may_be_asked(victim: RecordedVictim) -> bool:
-    """Whether its record has come as far as its eviction."""
-    if victim.move is None:
-        return victim.planned
-    first = victim.move.ready_at if victim.action == Action.REPLACE else victim.move.started_at
-    return victim.planned and first is not None
 
 
 def _earliest(victim: RecordedVictim) -> float:

@@ -10,6 +10,7 @@ from makeway.model.cluster import Cluster
 from makeway.model.gangs.registry import adapter_of, gang_from, workload_of
 from makeway.model.meta import Metadata
 from makeway.model.preemption import (
+    Action,
     HeldNode,
     Phase,
     Preemption,
@@ -33,6 +34,8 @@ from makeway.planning.snapshot import Snapshot
 ANSWER_KEPT = 512
 _REFUSALS_KEPT = 16
 _SPARED_KEPT = 50
+_BEFORE_EVICTING = (Why.LIMIT, Why.OTHERS_FIRST, Why.MOVING, Why.WRITE_REFUSED)
+"""Each of these is replaced in the record before an eviction is asked for, except for a move."""
 _DRY_RUN_ENDINGS = {
     Why.BOUND: "The preemptor has found room since.",
     Why.PREEMPTOR_GONE: "The preemptor has gone since.",
@@ -236,6 +239,18 @@ def spared(victim: RecordedVictim) -> RecordedVictim:
     return replace(victim, state=VictimState.SPARED) if victim.planned else victim
 
 
+def possibly_asked(status: PreemptionStatus) -> set[str]:
+    """The UIDs of the planned victims whose eviction the record has come as far as."""
+
+    def due(victim: RecordedVictim) -> bool:
+        if (move := victim.move) is None:
+            return status.reason not in _BEFORE_EVICTING
+        return (move.ready_at if victim.action == Action.REPLACE else move.started_at) is not None
+
+    evicting = status.phase == Phase.EVICTING
+    return {victim.uid for victim in status.victims if evicting and victim.planned and due(victim)}
+
+
 def observed_state(
     cluster: Cluster, victim: RecordedVictim, *, may_have_asked: bool
 ) -> VictimState:
@@ -256,10 +271,10 @@ def observed_state(
 
 def with_observed_states(cluster: Cluster, record: Preemption) -> Preemption:
     """For a record whose operator may have died between an eviction and its note of it."""
+    asked = possibly_asked(record.status)
 
     def observed(victim: RecordedVictim) -> RecordedVictim:
-        asked = record.status.phase == Phase.EVICTING
-        state = observed_state(cluster, victim, may_have_asked=asked)
+        state = observed_state(cluster, victim, may_have_asked=victim.uid in asked)
         return replace(victim, state=state) if victim.planned else victim
 
     return replace(record, status=with_victims(record.status, observed))
