@@ -6,7 +6,7 @@ import pytest
 
 from makeway.cli.doctor.refused_writes import check_refused_writes
 from makeway.model import keys
-from tests.unit.controllers.test_eviction_path import drain
+from tests.unit.controllers.test_eviction_path import drain, gang_on_a
 from tests.unit.virtual.api_server import broken_webhook, denial
 
 CAUSE = 'webhook "test.example.com"'
@@ -306,3 +306,17 @@ def test_a_hold_that_is_removed_once_is_put_back(virtual):
 
     assert virtual.holds() == ["a"]
     assert virtual.record("Succeeded").states == {"cheap": "Evicted"}
+
+
+def test_a_gang_that_is_edited_while_its_first_eviction_is_refused_stays_whole(virtual):
+    _, workload = gang_on_a(virtual)
+    virtual.slow_down(lambda write: evicts("train-0")(write) and not write.dry_run, 1)
+    virtual.refuse(lambda write: evicts("train-0")(write) and not write.dry_run)
+    virtual.urgent(cpu=2)
+    virtual.until(lambda: virtual.writes("pods/eviction"))
+
+    virtual.patch(workload, metadata={"labels": {"team": "research"}})
+    virtual.run(20)
+
+    assert not virtual.evicted()
+    assert not virtual.get(workload).is_true("Evicted")

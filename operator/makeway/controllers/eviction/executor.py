@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import structlog
 
@@ -161,8 +161,9 @@ class EvictionExecutor:
             for pod in pods[:1]:
                 first = await self._evict_pod(request, pod, message, last_check=True)
                 if not first.ok and first.result != Result.UNANSWERED:
+                    # Whatever has changed since: a mark that stays has the gang evicted.
                     if patch := gang.adapter.resume_patch(gang):
-                        await self._patch_status(marked, patch)
+                        await runtime.api.patch(marked, {"status": patch}, subresource="status")
                     return
             request.settle(pods[1:], _TO_FOLLOW)
             await self._evict_each(request, pods[1:], message)
@@ -204,7 +205,9 @@ class EvictionExecutor:
                 await self._debit_budgets(request, latest)
             reason, now = request.cause.gang_reason, runtime.clock.now()
             if patch := latest.adapter.stop_patch(latest, reason, message, now):
-                marked = await self._patch_status(latest.source, patch)
+                marked = await runtime.api.patch(
+                    latest.source, {"status": patch}, subresource="status", locked=True
+                )
 
         async def reread() -> Gang:
             await runtime.api.get(type(gang.source), gang.source.key)
@@ -223,10 +226,6 @@ class EvictionExecutor:
             budget = snapshot.cluster.all(PodDisruptionBudget)[key]
             if not await debit(runtime.api, budget, pods, runtime.clock.now()):
                 raise _Stopped(PodResult(Result.BUDGET, budgets.shortage(key).message()))
-
-    async def _patch_status(self, source: Object, patch: dict[str, Any]) -> Object:
-        body = {"status": patch}
-        return await self._runtime.api.patch(source, body, subresource="status", locked=True)
 
     async def _evict_each(self, request: EvictionRequest, pods: Sequence[Pod], why: str) -> None:
         # Evictions under one budget all write its status: sent together, they only conflict.
