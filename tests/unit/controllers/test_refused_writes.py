@@ -320,3 +320,24 @@ def test_a_gang_that_is_edited_while_its_first_eviction_is_refused_stays_whole(v
 
     assert not virtual.evicted()
     assert not virtual.get(workload).is_true("Evicted")
+
+
+@pytest.mark.parametrize(
+    ("write", "part"),
+    [("Toleration", "spec"), ("Notice", "metadata")],
+    ids=["toleration", "notice"],
+)
+def test_a_write_that_a_mutating_webhook_undoes_costs_no_eviction(virtual, write, part):
+    async def undo(request):
+        if WRITES[write](request):
+            request.body[part] = {}
+
+    one_victim(virtual, notice="2s")
+    virtual.server.admission.append(undo)
+
+    virtual.urgent()
+    record = virtual.record("Abandoned", within=5)
+
+    assert (record["reason"], record.refusals[0][0]) == ("WriteRefused", write)
+    assert "mutating admission webhook" in virtual.events("urgent", "PreemptionBlocked")
+    assert not virtual.evicted()

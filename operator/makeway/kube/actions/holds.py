@@ -1,11 +1,12 @@
 """The hold: a taint that keeps freed room for the pods that are given its toleration."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import msgspec
 
+from makeway.kube.actions.admission import undone_by_admission
 from makeway.kube.client.api import Api
 from makeway.kube.concurrency import retry_on_conflict
 from makeway.model import keys
@@ -15,7 +16,7 @@ from makeway.model.reservations import hold_taint
 from makeway.model.selectors import Taint, Toleration, tolerated
 
 
-async def tolerate(api: Api, pod: Pod, holds: Iterable[Taint], *, dry_run: bool = False) -> None:
+async def tolerate(api: Api, pod: Pod, holds: Sequence[Taint], *, dry_run: bool = False) -> None:
     """Let a pod past those holds. A toleration can never be taken back."""
     missing = [
         Toleration(key=hold.key, value=hold.value, effect=hold.effect)
@@ -26,9 +27,11 @@ async def tolerate(api: Api, pod: Pod, holds: Iterable[Taint], *, dry_run: bool 
         return
     if pod.needs.tolerations:
         patch = [{"op": "add", "path": "/spec/tolerations/-", "value": one} for one in missing]
-        await api.patch(pod, patch, style="json", dry_run=dry_run)
+        pod = await api.patch(pod, patch, style="json", dry_run=dry_run)
     else:
-        await api.patch(pod, {"spec": {"tolerations": missing}}, locked=True, dry_run=dry_run)
+        pod = await api.patch(pod, {"spec": {"tolerations": missing}}, locked=True, dry_run=dry_run)
+    if not (dry_run or all(tolerated(hold, pod.needs.tolerations) for hold in holds)):
+        raise undone_by_admission()
 
 
 async def nominate(api: Api, pod: Pod, node: str) -> None:

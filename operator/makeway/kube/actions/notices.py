@@ -1,5 +1,6 @@
 """The annotation that tells a pod when it will be evicted."""
 
+from makeway.kube.actions.admission import undone_by_admission
 from makeway.kube.client.api import Api
 from makeway.kube.client.http import StatusError
 from makeway.model import keys
@@ -20,7 +21,10 @@ async def _annotate(api: Api, pod: Pod, annotations: dict[str, str | None]) -> N
     if pod.annotations.get(keys.EVICT_AT) == annotations[keys.EVICT_AT]:
         return
     try:
-        await api.patch(pod, {"metadata": {"annotations": annotations}})
+        pod = await api.patch(pod, {"metadata": {"annotations": annotations}})
     except StatusError as error:
         if error.status != 404:
             raise
+        return
+    if annotations[keys.EVICT_AT] and keys.EVICT_AT not in pod.annotations:
+        raise undone_by_admission()
