@@ -5,6 +5,7 @@ import json
 import pytest
 
 from makeway.cli.doctor.refused_writes import check_refused_writes
+from makeway.kube.client.http import StatusError
 from makeway.model import keys
 from tests.unit.controllers.test_eviction_path import drain, gang_on_a
 from tests.unit.virtual.api_server import broken_webhook, denial
@@ -341,3 +342,28 @@ def test_a_write_that_a_mutating_webhook_undoes_costs_no_eviction(virtual, write
     assert (record["reason"], record.refusals[0][0]) == ("WriteRefused", write)
     assert "mutating admission webhook" in virtual.events("urgent", "PreemptionBlocked")
     assert not virtual.evicted()
+
+
+@pytest.mark.parametrize("status", [409, 503, 504])
+@pytest.mark.parametrize("seconds", [5, 60])
+def test_any_error_of_an_eviction_is_backed_off_and_a_refusal_if_it_lasts(virtual, status, seconds):
+    one_victim(virtual)
+    another_victim(virtual)
+    until = virtual.now + seconds
+    virtual.refuse(lambda w: evicts("cheap")(w) and w.time < until, StatusError(status, "not now"))
+
+    virtual.urgent()
+    virtual.record("Succeeded", within=30)
+
+    assert virtual.evicted() == ["cheap" if seconds == 5 else "dear"]
+    assert len(virtual.server.writes) < 50
+
+
+def test_another_node_is_tried_if_the_hold_keeps_timing_out(virtual):
+    one_victim(virtual)
+    another_victim(virtual)
+    virtual.refuse(holds_a, StatusError(504, "Timeout: request did not complete"))
+
+    virtual.urgent()
+
+    assert virtual.record("Succeeded", within=60).states == {"cheap": "Spared", "dear": "Evicted"}

@@ -16,9 +16,12 @@ if TYPE_CHECKING:
 
 HALTED = PodResult(Result.HALTED, "makeway is paused, in dry run, or its view is stale")
 NOT_WANTED = PodResult(Result.NOT_WANTED, "the reason for it no longer holds")
-MOST_FAULTS = 4
-"""An error that comes this often for one object, as from a broken webhook, is a refusal."""
 
+_MOST_FAULTS = {429: 4, 500: 4}
+"""An error that comes this often for one object, as from a broken webhook, is a refusal."""
+_MOST_OTHER_FAULTS = 8
+"""Others, such as 503 and 504, more often come from an API server that is about to recover."""
+_LONGEST_RETRY = 4.0
 _THROTTLED_TRIES = 4
 _LONGEST_THROTTLE = 10.0
 _FAULTS_KEPT = 10_000
@@ -30,12 +33,13 @@ def failure_of(error: StatusError | Unreachable, faults: Counter[str], uid: str)
         return PodResult(Result.UNANSWERED, str(error), 0.5)
     if len(faults) > _FAULTS_KEPT:
         faults.clear()
-    faults[uid] += error.status in (429, 500)
+    faults[uid] += 1
+    lasting = faults[uid] >= _MOST_FAULTS.get(error.status, _MOST_OTHER_FAULTS)
     several_budgets = "more than one PodDisruptionBudget" in error.message
-    if error.refused or several_budgets or faults[uid] >= MOST_FAULTS:
+    if error.refused or several_budgets or lasting:
         del faults[uid]
         return PodResult(Result.REFUSED, str(error))
-    retry_in = error.retry_after or backoff_after(faults[uid] + 1, 0.1)
+    retry_in = error.retry_after or backoff_after(faults[uid] + 1, 0.1, _LONGEST_RETRY)
     # Admission comes before the write, so a webhook that fails has stopped it.
     in_doubt = error.status >= 500 and "failed calling webhook" not in error.message
     return PodResult(Result.FAILED, str(error), retry_in, in_doubt)
