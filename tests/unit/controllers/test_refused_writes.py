@@ -367,3 +367,50 @@ def test_another_node_is_tried_if_the_hold_keeps_timing_out(virtual):
     virtual.urgent()
 
     assert virtual.record("Succeeded", within=60).states == {"cheap": "Spared", "dear": "Evicted"}
+
+
+@pytest.mark.parametrize("resource", ["nodes", "pods/eviction"])
+def test_a_try_that_runs_out_of_plans_is_not_repeated_by_the_next(virtual, resource):
+    for index in range(12):
+        virtual.node(f"cheap-{index}")
+        virtual.pod(f"cheap-{index}", on=f"cheap-{index}")
+    another_victim(virtual)
+    virtual.policy()
+    virtual.start()
+    virtual.refuse(lambda write: write.resource == resource and "cheap" in write.name)
+
+    virtual.urgent()
+    virtual.record("Succeeded", within=40)
+
+    assert virtual.evicted() == ["dear"]
+    assert virtual.records()[0]["message"].startswith("Too many plans")
+
+
+def test_an_error_that_has_passed_is_not_given_as_the_reason_for_the_end(virtual):
+    one_victim(virtual, notice="60s")
+    relent = virtual.refuse(holds_a, broken_webhook())
+    virtual.urgent()
+    virtual.until(lambda: virtual.writes("nodes"))
+    relent()
+    virtual.run(5)
+
+    virtual.delete(virtual.get("PreemptionPolicy", "policy"))
+
+    assert virtual.record("Abandoned")["reason"] == "NoPlan"
+
+
+def test_a_plan_that_stalls_with_nothing_refused_names_no_refusal(virtual):
+    virtual.node("a", cpu=2)
+    for name in ("first", "second"):
+        virtual.pod(name, on="a", labels={"app": "web"})
+    virtual.budget("web", allowed=2)
+    virtual.policy()
+    virtual.start()
+    virtual.slow_down(lambda write: write.resource == "pods/eviction", 1)
+    virtual.urgent(cpu=2)
+    virtual.until(lambda: virtual.writes("pods/eviction"))
+
+    virtual.policy("protective", preemptible=False)
+
+    assert virtual.record("Waiting")["reason"] == "NoPlan"
+    assert len(virtual.evicted()) == 1

@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from makeway.controllers.preemption.hold_taints import changed_beyond_hold
 from makeway.controllers.preemption.node_hold import PREEMPTIONS
 from makeway.controllers.preemption.reconciler import PreemptionReconciler
+from makeway.controllers.preemption.replanner import Avoided
 from makeway.controllers.runtime import Controller, Runtime
 from makeway.model.core import PauseSwitch, PodDisruptionBudget
 from makeway.model.gangs.registry import GANG_KINDS, workload_of
@@ -13,8 +14,9 @@ from makeway.model.node import Node
 from makeway.model.owners import ReplicaSet
 from makeway.model.pod import Pod
 from makeway.model.policies.preemption import PreemptionPolicy
-from makeway.model.preemption import Phase, Preemption, Why
+from makeway.model.preemption import Phase, Preemption, PreemptorRef, Why
 from makeway.model.preemption_storage import FinishedPreemption
+from makeway.planning.preemption.preemptor import find_preemptor
 
 
 class PreemptionController(Controller):
@@ -37,6 +39,7 @@ class PreemptionController(Controller):
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime)
         self._reconcilers: dict[str, PreemptionReconciler] = {}
+        self._for_next_try: dict[PreemptorRef, Avoided] = {}
 
     def changed(self, old: Stored | None, new: Stored | None) -> None:
         obj = new or old
@@ -66,6 +69,9 @@ class PreemptionController(Controller):
         for record in sorted(records, key=lambda record: epoch(record.status.started_at) or 0):
             if record.key not in self._reconcilers:
                 self._adopt(record, resumed=True)
+        for reference in list(self._for_next_try):
+            if not ((found := find_preemptor(self.runtime.cluster, reference)) and found.pods):
+                del self._for_next_try[reference]
 
     async def reconcile(self, key: str) -> float | None:
         reconciler = self._reconcilers.get(key)
@@ -75,6 +81,8 @@ class PreemptionController(Controller):
         if record is not None and record.open:
             if (delay := await reconciler.advance(record)) is not None:
                 return delay
+            if avoided := reconciler.for_next_try:
+                self._for_next_try[record.spec.preemptor] = avoided
         else:
             await reconciler.withdraw()
         del self._reconcilers[key]
@@ -84,7 +92,9 @@ class PreemptionController(Controller):
         return None
 
     def _adopt(self, record: Preemption, *, resumed: bool) -> None:
-        self._reconcilers[record.key] = PreemptionReconciler(self.runtime, record, resumed=resumed)
+        earlier = self._for_next_try.pop(record.spec.preemptor, Avoided())
+        reconciler = PreemptionReconciler(self.runtime, record, earlier, resumed=resumed)
+        self._reconcilers[record.key] = reconciler
         self._enqueue(record)
 
     def _record_changed(self, record: Preemption, *, exists: bool) -> None:

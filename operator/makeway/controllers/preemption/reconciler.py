@@ -17,7 +17,7 @@ from makeway.controllers.preemption.node_hold import NodeHold
 from makeway.controllers.preemption.open_record import OpenRecord
 from makeway.controllers.preemption.plan_check import PlanCheck
 from makeway.controllers.preemption.planning import PLANNING, planning_key
-from makeway.controllers.preemption.replanner import Replanner
+from makeway.controllers.preemption.replanner import Avoided, Replanner
 from makeway.controllers.preemption.rest_of_gang import evict_rest_of_gangs
 from makeway.controllers.preemption.steps import LOOK_AGAIN, SOON, Go, Next
 from makeway.controllers.relocation.mover import Mover
@@ -43,12 +43,14 @@ _NO_LONGER_ALLOWED = (Code.NO_POLICY, Code.NEVER_PREEMPTS, Code.INCOMPLETE)
 class PreemptionReconciler:
     """All that a restart needs is in the record. What is kept in memory only saves work."""
 
-    def __init__(self, runtime: Runtime, record: Preemption, *, resumed: bool) -> None:
+    def __init__(
+        self, runtime: Runtime, record: Preemption, earlier: Avoided, *, resumed: bool
+    ) -> None:
         self._runtime = runtime
         self._record = OpenRecord(runtime, record, resumed=resumed)
         self._node_hold = NodeHold(runtime)
         self._check = PlanCheck(runtime, self._record, self._node_hold)
-        self._replanner = Replanner(runtime, self._record)
+        self._replanner = Replanner(runtime, self._record, earlier)
         self._mover = Mover(runtime, self._record)
         self._evictor = Evictor(
             runtime, self._record, self._node_hold, self._check, self._replanner, self._mover
@@ -57,6 +59,11 @@ class PreemptionReconciler:
         self._ending: Ending | None = None
         self._room_lost_at: float | None = None
         self._reserve_room()
+
+    @property
+    def for_next_try(self) -> Avoided | None:
+        """If it ran out of plans, the next try is to get further instead of repeating them."""
+        return self._replanner.avoided if self._replanner.out_of_plans else None
 
     def invalidate(self) -> None:
         self._check.invalidate()
@@ -261,15 +268,17 @@ class PreemptionReconciler:
         record, fits = self._record, decision.outcome == Outcome.FITS
         reasons = endings.with_refusals(decision.reasons, record.status)
         allowed = not any(reason.code in _NO_LONGER_ALLOWED for reason in reasons)
+        why = endings.why_no_plan(record.status, was_refused=self._replanner.was_refused)
         until = since + self._runtime.settings.refusal_wait
         if record.has_evicted() and allowed and (left := until - self._runtime.clock.now()) > 0:
             cause = "the preemptor fits as things are" if fits else summarize(reasons)
             message = f"No plan for now; holding until {format_time(until)}: {cause}."
-            await record.save(phase=Phase.WAITING, reason=Why.EVICTION_REFUSED, message=message)
+            await record.save(phase=Phase.WAITING, reason=why, message=message)
             await self._hold(preemptor)
             return min(left, LOOK_AGAIN)
         sentence = "No eviction is needed any more" if fits else "There is no plan any more"
-        why = endings.why_no_plan(record.status)
+        if decision.plan and self._replanner.out_of_plans:
+            sentence = "Too many plans in a row have failed"
         return Ending(why, sentence, reasons, failed=self._replanner.would_fail_again)
 
     async def _wait(self) -> Next:

@@ -1,6 +1,7 @@
 """Plans again for an open Preemption, around the victims and nodes that have failed it."""
 
 from collections import Counter
+from dataclasses import dataclass, field
 from typing import Any
 
 from msgspec.structs import replace
@@ -24,21 +25,45 @@ _PAUSE_FACTOR = 10
 """A stalled Preemption waits this many times as long as its last plan took."""
 
 
+@dataclass
+class Avoided:
+    """The victims, by UID, and the nodes that plans go around."""
+
+    victims: set[str] = field(default_factory=set)
+    nodes: dict[str, Reason] = field(default_factory=dict)
+
+
 class Replanner:
-    def __init__(self, runtime: Runtime, record: OpenRecord) -> None:
+    def __init__(self, runtime: Runtime, record: OpenRecord, earlier: Avoided) -> None:
+        """`earlier` is from tries that ran out of plans. It counts once this one is refused too."""
         self._runtime = runtime
         self._record = record
         self._plans = 1
         self._budget_refusals: Counter[str] = Counter()
-        self._avoided_victims: set[str] = set()
-        self._avoided_nodes: dict[str, Reason] = {}
+        self._avoided = Avoided()
+        self._earlier = earlier
         self.next_plan_at = 0.0
         """Before this, a stalled Preemption is not planned again."""
 
     @property
+    def out_of_plans(self) -> bool:
+        return self._plans >= _MOST_PLANS
+
+    @property
+    def was_refused(self) -> bool:
+        return bool(self._budget_refusals or self._avoided.nodes)
+
+    @property
+    def avoided(self) -> Avoided:
+        """A copy, with that of earlier tries if it counts."""
+        own = self._avoided
+        earlier = self._earlier if own.victims or own.nodes else Avoided()
+        return Avoided(earlier.victims | own.victims, earlier.nodes | own.nodes)
+
+    @property
     def would_fail_again(self) -> bool:
-        """Whether a new Preemption, which remembers none of this, would end the same way."""
-        return self._plans >= _MOST_PLANS or bool(self._avoided_victims or self._avoided_nodes)
+        """Whether a new Preemption would begin with a plan that has failed."""
+        return self.out_of_plans or bool(self._avoided.victims or self._avoided.nodes)
 
     def victim_refused(self, uid: str, result: Result) -> None:
         """A budget's first refusal is explained by a fresh look at the budget.
@@ -47,10 +72,10 @@ class Replanner:
         """
         self._budget_refusals[uid] += result == Result.BUDGET
         if result == Result.REFUSED or self._budget_refusals[uid] > 1:
-            self._avoided_victims.add(uid)
+            self._avoided.victims.add(uid)
 
     def avoid_node(self, name: str, cause: Reason) -> None:
-        self._avoided_nodes[name] = cause
+        self._avoided.nodes[name] = cause
 
     def must_change_nodes(self) -> bool:
         """Whether a node of the plan refuses or keeps losing its hold: evictions there are vain."""
@@ -58,15 +83,15 @@ class Replanner:
         for refusal in status.refusals:
             if refusal.write == Write.HOLD_REMOVED and refusal.count > 1:
                 self.avoid_node(refusal.name, refusal.reason)
-        return any(node.name in self._avoided_nodes for node in status.nodes)
+        return any(node.name in self._avoided.nodes for node in status.nodes)
 
     async def replan(self, preemptor: Preemptor) -> Decision:
         """Put the new plan into the status and the reservations, or else mark it as stalled."""
-        runtime, began = self._runtime, self._runtime.clock.now()
+        runtime, began, avoided = self._runtime, self._runtime.clock.now(), self.avoided
         options: dict[str, Any] = {
             "replanning": True,
-            "refused": set(self._avoided_victims),
-            "avoided": dict(self._avoided_nodes),
+            "refused": avoided.victims,
+            "avoided": avoided.nodes,
             "moves_made": sum(v.removed and v.is_move for v in self._record.status.victims),
         }
         async with runtime.reservations.lock:
@@ -94,7 +119,7 @@ class Replanner:
 
     def _adopt(self, decision: Decision) -> None:
         runtime, record, status = self._runtime, self._record, None
-        if decision.plan and self._plans < _MOST_PLANS:
+        if decision.plan and not self.out_of_plans:
             holds = hold_values(runtime.reservations, (a.node for a in decision.plan.assignments))
             status = records.with_plan(record.status, decision.plan, holds, runtime.settings)
         if status and can_be_stored(status):

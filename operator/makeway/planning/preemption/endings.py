@@ -29,7 +29,8 @@ class Ending(msgspec.Struct, frozen=True):
     """Back off even if nobody was evicted: planning again at once would end the same way."""
 
     def message(self, audience: str | None = None) -> str:
-        causes = f": {summarize(self.reasons, audience)}" if self.reasons else ""
+        link = ", although" if self.why in _SUCCESSES else ":"
+        causes = f"{link} {summarize(self.reasons, audience)}" if self.reasons else ""
         return f"{self.sentence}{causes}."
 
 
@@ -40,13 +41,14 @@ def with_refusals(reasons: Sequence[Reason], status: PreemptionStatus) -> tuple[
     return (*refusals, *(reason for reason in reasons if reason.code not in codes))
 
 
-def why_no_plan(status: PreemptionStatus) -> Why:
-    """The reason of a Preemption that ends for want of a plan, by the last write that failed."""
+def why_no_plan(status: PreemptionStatus, *, was_refused: bool) -> Why:
+    """By the last write that failed, unless that was an error which passed and changed no plan."""
     writes = [each.write for each in status.refusals if each.write != Write.NOMINATION]
     if not writes:
         return Why.NO_PLAN
     named = {Write.EVICTION: Why.EVICTION_REFUSED, Write.HOLD_REMOVED: Why.HOLD_REMOVED}
-    return named.get(writes[-1], Why.WRITE_REFUSED)
+    why = named.get(writes[-1], Why.WRITE_REFUSED)
+    return why if was_refused or why in (status.reason, Why.HOLD_REMOVED) else Why.NO_PLAN
 
 
 def natural_ending(
