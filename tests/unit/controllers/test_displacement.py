@@ -1,6 +1,7 @@
 """A higher priority takes a lower plan's room, unless going elsewhere saves evictions."""
 
 import pytest
+from prometheus_client import REGISTRY
 
 from makeway.controllers.preemption import planning
 from makeway.planning.preemption.planner import decide
@@ -51,3 +52,49 @@ def test_a_pod_that_no_hold_keeps_out_evicts_nobody(virtual):
 )
 def test_it_takes_the_room_if_the_other_way_is_worse(virtual, scene):
     assert arrive(virtual, **scene) == "a"
+
+
+@pytest.mark.parametrize(
+    ("then", "wasted"),
+    [
+        ("nothing", 2),
+        ("another higher pod comes", 1),
+        ("a lower pod comes", 2),
+        ("the higher pod goes", 0),
+        ("both preemptors go", 3),
+        ("a replacement is evicted too", 1),
+    ],
+)
+def test_waste_is_judged_by_who_gets_the_room_in_the_end(virtual, then, wasted):
+    def counted():
+        return REGISTRY.get_sample_value("makeway_wasted_evictions_total")
+
+    virtual.node("a", cpu=3)
+    for index in range(3):
+        virtual.pod(f"batch-{index}", on="a", stop=10)
+    virtual.policy()
+    virtual.start()
+    before, large = counted(), virtual.urgent("large", cpu=3)
+    virtual.record("Waiting")
+    higher = virtual.urgent("higher", priority=2000)
+    assert virtual.record("Abandoned")["reason"] == "Displaced"
+
+    if then == "another higher pod comes":
+        virtual.urgent("another", priority=2000)
+    elif then == "a lower pod comes":
+        virtual.pod("lower")
+    elif then == "both preemptors go":
+        virtual.delete(large)
+        virtual.delete(higher)
+    elif then == "the higher pod goes":
+        virtual.delete(higher)
+    elif then == "a replacement is evicted too":
+        virtual.scheduling = False
+        virtual.delete(higher)
+        virtual.until(lambda: not virtual.get("Pod", "batch-0"))
+        virtual.pod("replacement", on="a", age=0, stop=3)
+        virtual.scheduling = True
+        virtual.until(lambda: virtual.get(large).running)
+    virtual.run(30)
+
+    assert virtual.records()[0]["wastedEvictions"] == counted() - before == wasted

@@ -7,6 +7,7 @@ from makeway.controllers.preemption.hold_taints import HoldController
 from makeway.controllers.preemption.kept_events import EventRenewer
 from makeway.controllers.preemption.pending import PendingController
 from makeway.controllers.preemption.stock_scheduler import StockSchedulerController
+from makeway.controllers.preemption.waste_review import WasteReviewer
 from makeway.controllers.relocation.sweeper import DetachedPodSweeper
 
 CONTROLLERS = (
@@ -16,6 +17,7 @@ CONTROLLERS = (
     NoticeSweeper,
     DetachedPodSweeper,
     RecordSweeper,
+    WasteReviewer,
     DryRunCloser,
     EventRenewer,
     StockSchedulerController,

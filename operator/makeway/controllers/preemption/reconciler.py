@@ -20,6 +20,7 @@ from makeway.controllers.preemption.planning import PLANNING, planning_key
 from makeway.controllers.preemption.replanner import Avoided, Replanner
 from makeway.controllers.preemption.rest_of_gang import evict_rest_of_gangs
 from makeway.controllers.preemption.steps import LOOK_AGAIN, SOON, Go, Next
+from makeway.controllers.preemption.waste_review import count_waste
 from makeway.controllers.relocation.mover import Mover
 from makeway.controllers.runtime import Runtime
 from makeway.kube import metrics
@@ -323,7 +324,7 @@ class PreemptionReconciler:
         status = record.status
         metrics.PREEMPTIONS.labels(status.phase).inc()
         self._mover.count_outcomes()
-        metrics.WASTED_EVICTIONS.inc(status.wasted_evictions or 0)
+        count_waste(self._runtime, record.saved)
         record.log.info("ended", phase=status.phase, reason=status.reason, detail=status.message)
         if status.phase == Phase.ABANDONED and (preemptor := record.preemptor()):
             source = preemptor.source

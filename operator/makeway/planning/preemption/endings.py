@@ -119,7 +119,7 @@ def ended(snapshot: Snapshot, record: Preemption, ending: Ending) -> PreemptionS
     """The final status."""
     status = records.with_victims(record.status, records.spared)
     wasted = wasted_evictions(snapshot, record, bound_as_planned=ending.why == Why.BOUND)
-    status = records.with_victims(status, lambda v: replace(v, wasted=v.uid in wasted))
+    status = records.with_wasted(status, wasted)
     evicted = any(victim.removed for victim in status.victims)
     if ending.failed or (evicted and ending.why not in _NOBODYS_FAULT):
         retry_at = snapshot.now + next_backoff(snapshot, record.spec.preemptor)

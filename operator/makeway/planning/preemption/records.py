@@ -1,7 +1,7 @@
 """What a Preemption says at each step."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Set
 
 from msgspec.structs import replace
 
@@ -293,6 +293,10 @@ def with_victims(
     status: PreemptionStatus, change: Callable[[RecordedVictim], RecordedVictim]
 ) -> PreemptionStatus:
     return replace(status, victims=tuple(map(change, status.victims)))
+
+
+def with_wasted(status: PreemptionStatus, uids: Set[str]) -> PreemptionStatus:
+    return with_victims(status, lambda victim: replace(victim, wasted=victim.uid in uids))
 
 
 def with_deadline(status: PreemptionStatus, deadline: float) -> PreemptionStatus:
