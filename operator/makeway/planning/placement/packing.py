@@ -159,10 +159,11 @@ class PackingIndex:
         shapes = self._shapes + Counter([arriving])
         self._kinds = {demand.kind for shape in shapes for demand in shape.demands}
         self._changes_left = int(_STALE_SHARE * self._shapes.total())
+        # Pods without devices decide which type of empty node goes first, if there is a choice.
+        types = {free.node_type for free in self._groups if free.devices}
+        entries = list(self._entries.values()) if len(types) > 1 else []
         self._fragmentation = Fragmentation(
-            shapes,
-            sum(entry.other_cpu for entry in self._entries.values()),
-            sum(entry.other_memory for entry in self._entries.values()),
+            shapes, sum(e.other_cpu for e in entries), sum(e.other_memory for e in entries)
         )
         self._contention = _contention(self._entries)
         self._costs, self._scores, self._scored = {}, {}, 0

@@ -131,6 +131,13 @@ def test_it_starts_on_the_node_whose_cpu_other_pods_would_use_up(gpus, other, ex
     assert packed(cluster, gpus.pod("p", cpu=8)) == ["begun"]
 
 
+def test_where_all_nodes_are_alike_other_pods_do_not_make_it_start_on_an_empty_one(gpus):
+    nodes = [gpus.node(name, cpu=64) for name in ("begun", "empty")]
+    used = [gpus.running("begun", 1, cpu=4), [pod("other", on="begun", cpu=22)]]
+
+    assert packed(cluster_of(gpus.objects, *nodes, *used), gpus.pod("p", cpu=8)) == ["begun"]
+
+
 def test_a_scarce_model_is_left_to_the_pods_that_need_it(gpus):
     rare = {"model": "rare"}
     nodes = [gpus.node("a", 2, labels=rare), *map(gpus.node, "bc")]
