@@ -200,9 +200,9 @@ class Cluster:
 
     def set_server_version(self, version: ServerVersion) -> None:
         self.server_version = version
-        self._set_minor(version.minor or self.minor)
+        self.set_minor(version.minor or self.minor)
 
-    def _set_minor(self, minor: int) -> None:
+    def set_minor(self, minor: int) -> None:
         if minor != self.minor:
             self.minor = minor
             for pod in self.indexed(Pod, "resizing").values():
@@ -296,7 +296,7 @@ class Cluster:
         elif kind is Node:
             self._renew(key)
             if new and new.kubelet_minor > self.minor and not self.server_version.minor:
-                self._set_minor(new.kubelet_minor)
+                self.set_minor(new.kubelet_minor)
         elif kind is ResourceSlice:
             slices = [obj for obj in (old, new) if obj is not None]
             self._devices_changed({obj.pool for obj in slices}, slices)

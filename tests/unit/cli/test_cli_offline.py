@@ -18,6 +18,7 @@ import typer
 import yaml
 
 from makeway.cli.main import VERBS, application
+from makeway.cli.snapshot.capture import read_snapshot
 from tests.harness.command_line import makeway
 
 SNAPSHOT = Path(__file__).parent / "snapshots" / "version-1.json"
@@ -338,3 +339,14 @@ def test_help_and_version():
     assert all(verb in makeway("--help").out for verb in VERBS)
     assert "--snapshot" in makeway("help", "explain").out
     assert makeway("--version").out.startswith("makeway 0.")
+
+
+@pytest.mark.parametrize(
+    ("server", "kubelet", "minor"), [("v1.35.1", "v1.34.3", 35), ("", "v1.34.3", 34), ("", "", 36)]
+)
+def test_which_scheduler_a_snapshot_is_read_for(edited, server, kubelet, minor):
+    def set_versions(data):
+        data["serverVersion"] = {"gitVersion": server}
+        named(data, "nodes", "node-1")["status"]["nodeInfo"] = {"kubeletVersion": kubelet}
+
+    assert read_snapshot(edited(set_versions)).cluster.minor == minor

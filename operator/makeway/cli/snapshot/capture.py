@@ -32,6 +32,8 @@ VERSION = 1
 MAX_SNAPSHOT_BYTES = 2**30
 _CHUNK = 2**20
 _GZIP_MARK = b"\x1f\x8b"
+_ASSUMED_MINOR = 36
+"""For a snapshot written by hand, which names none. Every real node gives its kubelet's."""
 
 
 class Capture(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
@@ -111,6 +113,7 @@ def view_of(capture: Capture) -> View:
         scopes = capture.unreadable_scopes.get(name, {})
         for key, cause in capture.unreadable.get(name, {}).items():
             cluster.mark_unreadable(kind.stored, key, cause, scopes.get(key))
+    cluster.set_minor(cluster.minor or _ASSUMED_MINOR)
     cluster.rank_by(ranking_for(capture.settings))
     return View(
         cluster=cluster,
