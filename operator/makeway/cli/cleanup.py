@@ -14,7 +14,6 @@ from makeway.cli.snapshot.capture import View, view_of
 from makeway.cli.snapshot.live import (
     WEBHOOK_KINDS,
     find,
-    patiently,
     read_operator,
     take_capture,
     webhook_path,
@@ -29,6 +28,7 @@ from makeway.kube.actions.notices import withdraw_notice
 from makeway.kube.client.api import Api
 from makeway.kube.client.http import ApiClient, StatusError
 from makeway.kube.client.login import connect
+from makeway.kube.client.retry import retry_while_overloaded
 from makeway.kube.concurrency import gather_bounded
 from makeway.model import keys
 from makeway.model.cluster import Cluster
@@ -125,7 +125,7 @@ async def _carry_out(steps: list[_Step], dry_run: bool) -> list[Removed]:
         result = Removed(what=step.what, kind=step.kind, key=step.key)
         try:
             if not dry_run:
-                await patiently(step.remove)
+                await retry_while_overloaded(step.remove)
         except MakewayError as error:
             if not (isinstance(error, StatusError) and error.status == 404):
                 return replace(result, error=str(error))

@@ -4,9 +4,10 @@ import contextlib
 
 from makeway.cli.options import Format
 from makeway.cli.output import Row, print_data, say, warn
-from makeway.cli.snapshot.live import leader_of, patiently, read_operator, with_client
+from makeway.cli.snapshot.live import leader_of, read_operator, with_client
 from makeway.kube.client.http import ApiClient, StatusError
 from makeway.kube.client.login import connect
+from makeway.kube.client.retry import retry_while_overloaded
 from makeway.kube.leader_election import Lease
 from makeway.model import keys
 from makeway.model.core import PauseSwitch
@@ -82,7 +83,9 @@ async def _create(client: ApiClient, namespace: str) -> bool:
         "data": {"note": "makeway evicts nothing while this exists. `makeway resume` deletes it."},
     }
     try:
-        await patiently(lambda: client.request("POST", client.path(_KIND, namespace), body=body))
+        await retry_while_overloaded(
+            lambda: client.request("POST", client.path(_KIND, namespace), body=body)
+        )
     except StatusError as error:
         if error.status == 404:
             raise MakewayError(
@@ -98,7 +101,7 @@ async def _create(client: ApiClient, namespace: str) -> bool:
 async def _delete(client: ApiClient, namespace: str) -> bool:
     path = client.path(_KIND, namespace, keys.PAUSE_CONFIG_MAP)
     try:
-        await patiently(lambda: client.request("DELETE", path))
+        await retry_while_overloaded(lambda: client.request("DELETE", path))
     except StatusError as error:
         if error.status != 404:
             raise

@@ -10,10 +10,11 @@ from cryptography import x509
 from makeway.cli.doctor.finding import Finding, Install, failure, passed, warning
 from makeway.cli.output import some
 from makeway.cli.snapshot.capture import View
-from makeway.cli.snapshot.live import WEBHOOK_KINDS, find, patiently, webhook_path
+from makeway.cli.snapshot.live import WEBHOOK_KINDS, find, webhook_path
 from makeway.controllers.webhooks import guard, mutation
 from makeway.kube.client.http import ApiClient, StatusError
 from makeway.kube.client.preflight import AccessReview, Permission, reinstall
+from makeway.kube.client.retry import retry_while_overloaded
 from makeway.model import keys
 from makeway.model.core import PauseSwitch
 from makeway.model.kinds import KINDS
@@ -128,7 +129,7 @@ async def _allowed(client: ApiClient, namespace: str, account: str, right: Permi
         },
     }
     path = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
-    answer = await patiently(lambda: client.request("POST", path, body={"spec": spec}))
+    answer = await retry_while_overloaded(lambda: client.request("POST", path, body={"spec": spec}))
     return client.decode(answer, AccessReview).status.allowed
 
 
@@ -184,7 +185,7 @@ async def _fault(client: ApiClient, view: View, webhook: _Webhook) -> str:
     if service := webhook.client_config.service:
         path = f"/apis/discovery.k8s.io/v1/namespaces/{service.namespace}/endpointslices"
         params = {"labelSelector": f"kubernetes.io/service-name={service.name}"}
-        answer = await patiently(lambda: client.request("GET", path, params=params))
+        answer = await retry_while_overloaded(lambda: client.request("GET", path, params=params))
         slices = client.decode(answer, _Slices).items
         if not any(e.conditions.ready for found in slices or () for e in found.endpoints or ()):
             return f"Service {service.namespace}/{service.name} has no ready endpoint"

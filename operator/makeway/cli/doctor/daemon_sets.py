@@ -5,8 +5,8 @@ no pod to which makeway could add the toleration.
 """
 
 from makeway.cli.doctor.finding import Finding, Install, passed, warning
-from makeway.cli.snapshot.live import patiently
 from makeway.kube.client.http import ApiClient, StatusError
+from makeway.kube.client.retry import retry_while_overloaded
 from makeway.model.meta import Object, Shape
 from makeway.model.policies.preemption import PreemptionPolicy
 from makeway.model.reservations import hold_taint
@@ -35,7 +35,7 @@ async def check_daemon_sets(install: Install) -> list[Finding]:
     if not install.view.cluster.all(PreemptionPolicy):
         return []
     try:
-        daemon_sets = await patiently(lambda: _list(install.client))
+        daemon_sets = await retry_while_overloaded(lambda: _list(install.client))
     except StatusError as error:
         return [warning(_CHECK, f"not checked: {error}")]
     hold = hold_taint(install.view.settings.hold_taint_key, "any-value")

@@ -2,9 +2,10 @@
 
 from makeway.cli.doctor.finding import Finding, Install, passed, warning
 from makeway.cli.output import some
-from makeway.cli.snapshot.live import list_events, patiently
+from makeway.cli.snapshot.live import list_events
 from makeway.controllers.webhooks.guard import GUARDED
 from makeway.kube.client.http import StatusError
+from makeway.kube.client.retry import retry_while_overloaded
 from makeway.model.meta import key_of
 from makeway.model.preemption import Preemption
 from makeway.planning.policy import Policies
@@ -23,7 +24,7 @@ async def check_guard(install: Install) -> list[Finding]:
     if not (policies.guarding and view.leader):
         return []
     try:
-        events = await patiently(lambda: list_events(install.client, GUARDED))
+        events = await retry_while_overloaded(lambda: list_events(install.client, GUARDED))
     except StatusError as error:
         return [warning("guard", f"not checked: {error}")]
     events.sort(key=lambda event: event.time.timestamp() if event.time else 0, reverse=True)

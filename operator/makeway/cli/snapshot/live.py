@@ -2,10 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 import msgspec
@@ -16,6 +16,7 @@ from makeway.cli.snapshot.events import REMOVAL_REASONS, CoreEvent, refusals_in,
 from makeway.kube.actions.events import WRITE_REFUSED
 from makeway.kube.client.http import ApiClient, StatusError
 from makeway.kube.client.login import Connection
+from makeway.kube.client.retry import retry_while_overloaded
 from makeway.kube.concurrency import gather_bounded
 from makeway.kube.leader_election import Lease
 from makeway.model import keys
@@ -32,7 +33,6 @@ from makeway.model.versions import ServerVersion
 T = TypeVar("T")
 
 WEBHOOK_KINDS = ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
-_TRIES = 4
 
 
 @dataclass(frozen=True)
@@ -62,21 +62,11 @@ def with_client(connection: Connection, work: Callable[[ApiClient], Awaitable[T]
     return asyncio.run(run())
 
 
-async def patiently(call: Callable[[], Awaitable[T]]) -> T:
-    """Try again while the API server sheds load, as it may when these commands are needed most."""
-    for attempt in range(1, _TRIES):
-        try:
-            return await call()
-        except StatusError as error:
-            if not error.transient:
-                raise
-            await asyncio.sleep(min(error.retry_after or 0.2 * attempt, 5))
-    return await call()
-
-
 async def find(client: ApiClient, path: str, shape: type[T]) -> T | None:
     try:
-        return client.decode(await patiently(lambda: client.request("GET", path)), shape)
+        return client.decode(
+            await retry_while_overloaded(lambda: client.request("GET", path)), shape
+        )
     except StatusError as error:
         if error.status != 404:
             raise
@@ -125,7 +115,7 @@ async def take_capture(
     async def read(kind: Kind) -> None:
         within = namespace if kind.stored is PauseSwitch else ""
         try:
-            listed = await patiently(lambda: list_kind(client, kind, within))
+            listed = await retry_while_overloaded(lambda: list_kind(client, kind, within))
         except StatusError as error:
             if not (kind.dispensable and error.status in (403, 500)):
                 raise
@@ -189,13 +179,13 @@ async def require_list(client: ApiClient, kind: Kind) -> None:
 
 async def _server_version(client: ApiClient) -> ServerVersion:
     try:
-        return await patiently(client.server_version)
+        return await retry_while_overloaded(client.server_version)
     except StatusError as error:
         warn(f"the server's version is unknown, so the newest kubelet's is assumed: {error}")
         return ServerVersion()
 
 
-async def together(calls: Iterable[Awaitable[T]]) -> list[T]:
+async def together(calls: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
     """A few at a time: each takes a connection, and a busy API server is slow to accept them."""
     return await gather_bounded(calls, at_once=8)
 
@@ -232,7 +222,9 @@ async def list_events(
 async def _read_events(client: ApiClient, *reasons: str) -> list[CoreEvent]:
     """Those of every namespace. None, with a warning, if they may not be read."""
     try:
-        found = await together(patiently(partial(list_events, client, each)) for each in reasons)
+        found = await together(
+            retry_while_overloaded(partial(list_events, client, each)) for each in reasons
+        )
     except StatusError as error:
         warn(f"evictions and refusals that only an Event records are left out: {error}")
         return []

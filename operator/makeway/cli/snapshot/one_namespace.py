@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from makeway.cli.snapshot.capture import Capture, View, resource_name, view_of
 from makeway.cli.snapshot.events import refusals_in, removals_in
-from makeway.cli.snapshot.live import list_events, list_kind, patiently, require_list, together
+from makeway.cli.snapshot.live import list_events, list_kind, require_list, together
 from makeway.kube.client.http import ApiClient, StatusError
+from makeway.kube.client.retry import retry_while_overloaded
 from makeway.model.core import PauseSwitch
 from makeway.model.errors import MakewayError
 from makeway.model.kinds import KIND_OF, KINDS, Kind
@@ -32,7 +33,7 @@ async def view_of_namespace(client: ApiClient, namespace: str) -> View:
     capture = Capture(taken_at=to_datetime(time.time()), settings=Settings(), objects={})
 
     async def read(kind: Kind) -> None:
-        if listed := await patiently(lambda: list_kind(client, kind, namespace)):
+        if listed := await retry_while_overloaded(lambda: list_kind(client, kind, namespace)):
             name, (objects, faults) = resource_name(kind), listed
             capture.objects[name] = objects
             capture.unreadable[name] = {key: cause for key, (cause, _) in faults.items()}
@@ -43,7 +44,7 @@ async def view_of_namespace(client: ApiClient, namespace: str) -> View:
 
     try:
         await read(KIND_OF[Pod])
-        events = await patiently(lambda: list_events(client, namespace=namespace))
+        events = await retry_while_overloaded(lambda: list_events(client, namespace=namespace))
     except StatusError as error:
         if error.status != 403:
             raise

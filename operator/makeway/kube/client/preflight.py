@@ -1,19 +1,16 @@
 """What must hold before the operator starts, so that each fault gets one clear line."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from makeway.kube.client.http import ApiClient, StatusError, Unreachable
+from makeway.kube.client.retry import retry_while_overloaded
 from makeway.model import keys
 from makeway.model.errors import MakewayError
 from makeway.model.kinds import KINDS
 from makeway.model.meta import Shape
 
-T = TypeVar("T")
-
 _FIRST_ANSWER_SECONDS = 10
-_RETRY_DELAYS = (0.2, 0.5, 1, 2, 4)
 _NAMED = 4
 
 
@@ -47,19 +44,7 @@ async def check(client: ApiClient, namespace: str, *, dry_run: bool, webhooks: b
         server = client.connection.server
         raise Unreachable(f"cannot reach the API server at {server}: no answer in time") from None
     await _check_permissions(client, _needed(namespace, dry_run, webhooks))
-    await patiently(lambda: _ensure_namespace(client, namespace))
-
-
-async def patiently(attempt: Callable[[], Awaitable[T]]) -> T:
-    """Sit out a few seconds of an overloaded API server."""
-    for delay in _RETRY_DELAYS:
-        try:
-            return await attempt()
-        except StatusError as error:
-            if not error.transient:
-                raise
-        await asyncio.sleep(delay)
-    return await attempt()
+    await retry_while_overloaded(lambda: _ensure_namespace(client, namespace))
 
 
 async def _check_definitions(client: ApiClient) -> None:
@@ -70,7 +55,7 @@ async def _check_definitions(client: ApiClient) -> None:
     # Discovery lags a `kubectl apply -f crds` that has only just returned.
     for delay in (0, 0.3, 0.7):
         await asyncio.sleep(delay)
-        if not (absent := await patiently(missing)):
+        if not (absent := await retry_while_overloaded(missing)):
             return
     raise MakewayError(
         f"makeway's CRDs are not installed (missing: {', '.join(absent)}); run {reinstall('crds')}"
@@ -123,7 +108,7 @@ async def _may(client: ApiClient, permission: Permission) -> bool:
     attributes = {**permission._asdict(), "resource": plural, "group": group}
     body = {"spec": {"resourceAttributes": {**attributes, "subresource": subresource}}}
     path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
-    answer = await patiently(lambda: client.request("POST", path, body=body))
+    answer = await retry_while_overloaded(lambda: client.request("POST", path, body=body))
     return client.decode(answer, AccessReview).status.allowed
 
 
