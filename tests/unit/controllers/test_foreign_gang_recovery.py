@@ -157,6 +157,45 @@ def test_a_drain_goes_on_although_a_spare_member_was_lost_earlier(virtual):
     virtual.until(lambda: virtual.evicted() == running, within=10)
 
 
+@pytest.mark.parametrize("node", "ac")
+@pytest.mark.parametrize("lose", [drain, break_node])
+def test_with_no_spare_node_it_is_stopped_once_and_then_stuck(virtual, lose, node):
+    gang = start(virtual)
+    taint_policy(virtual, drainTaints=["k"])
+    first = {pod.name for pod in gang.pods()}
+
+    lose(virtual, node)
+
+    virtual.run(200)
+    assert set() < set(virtual.evicted()) <= first
+    assert "has not helped" in findings(virtual)[0]
+
+
+def test_a_gang_that_came_back_half_alive_is_still_drained(virtual):
+    gang = start(virtual)
+    taint_policy(virtual, drainTaints=["k"])
+    take_place(virtual, gang.on("c"), priority=HIGH)
+    virtual.run(60)
+    assert "has not helped" in findings(virtual)[0]
+
+    drain(virtual, "a")
+
+    virtual.until(lambda: gang.nodes() == ["b"], within=10)
+
+
+def test_the_eviction_of_a_spare_member_does_not_count_as_a_stop(virtual):
+    gang = start(virtual, minimum=2)
+    taint_policy(virtual, drainTaints=["k"])
+    virtual.run(10)
+    drain(virtual, "c")
+    virtual.run(60)
+    last = gang.on("a")
+
+    break_node(virtual, "b")
+
+    virtual.until(lambda: last.name in virtual.evicted())
+
+
 def test_a_spare_member_that_keeps_returning_to_a_drained_node_is_given_up_on(virtual):
     start(virtual, minimum=2)
     taint_policy(virtual, drainConditions=["Sick"])

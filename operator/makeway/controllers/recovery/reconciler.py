@@ -33,13 +33,19 @@ from makeway.kube.client.http import StatusError
 from makeway.model.backoff import backoff_after
 from makeway.model.gangs.gang import Gang, GangAdapter
 from makeway.model.gangs.registry import current_gang
-from makeway.model.meta import epoch, find_condition
+from makeway.model.meta import find_condition
 from makeway.model.policies.taint import LostNode, Recovery, TaintPolicy
 from makeway.model.units import to_datetime
 from makeway.model.workloads import EVICTED, STUCK, UnhealthyNode, Workload
 from makeway.planning.gangs.minimum import runs_without
 from makeway.planning.recovery.node_failures import Loss, policy_for
-from makeway.planning.recovery.planner import RecoveryStep, StepKind, describe_losses, plan_recovery
+from makeway.planning.recovery.planner import (
+    RecoveryStep,
+    StepKind,
+    describe_losses,
+    plan_recovery,
+    restarted_since_eviction,
+)
 from makeway.planning.recovery.shortfall import STUCK_AFTER, Stuck
 from makeway.planning.snapshot import Snapshot
 
@@ -51,7 +57,6 @@ _COSTLY = 0.1
 _LONGEST_REST = 120.0
 _LISTED_FOR = 600.0
 """How long after its eviction a gang that has recovered stays in the policy's status."""
-_CLOCK_SKEW = 5.0
 _LIMIT, _REFUSED = "Limit", "Refused"
 
 _Eviction = tuple[Gang, TaintPolicy, RecoveryStep, Sequence[Loss]]
@@ -195,9 +200,7 @@ class RecoveryReconciler:
             bound = [pod for pod in gang.members if pod.node]
             runs = bool(bound) and all(pod.phase == "Running" for pod in bound)
             # One that has only shrunk runs on, which does not show that the eviction helped.
-            entry = self.entries.get(policy.name)
-            evicted_at = (epoch(entry.evicted_at) if entry else None) or 0
-            renewed = any(pod.created >= evicted_at - _CLOCK_SKEW for pod in bound)
+            renewed = restarted_since_eviction(gang, self.entries.get(policy.name))
             whole = runs and self._memory.short_since is None and (renewed or not gang.elastic)
             await self._close_entry(policy.name, keep=True, whole=whole)
             return None

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from makeway.fit.obstacle import Exhausted, Refused
 from makeway.model.backoff import backoff_after
 from makeway.model.gangs.gang import Gang
+from makeway.model.meta import epoch
 from makeway.model.pod import Pod
 from makeway.model.policies.taint import Recovery, TaintPolicy
 from makeway.model.reasons import Reason, summarize
@@ -40,6 +41,7 @@ _ADMITTER_HEAD_START = 10.0
 _ADMITTER_NOT_READY_WAIT = 30.0  # Kueue lets a node be not ready this long before it swaps
 _BENEFIT_OF_DOUBT = 30.0  # for a replacement whose fit cannot be predicted
 _SETTLING = 1.0
+_CLOCK_SKEW = 5.0
 _SCHEDULER_FIRST = "its scheduler may yet make room"
 
 
@@ -95,7 +97,8 @@ def plan_recovery(
 
     failed = [loss for loss in due if not loss.drain]
     drained = [loss for loss in due if loss.drain]
-    if drained and _can_spare(gang, failed):
+    given_up = _came_back_short(gang, journal) and not _members(failed)
+    if drained and (given_up or _can_spare(gang, failed)):
         failed = []  # nothing is to be done about them, and the drain must not wait for that
     if any(loss.fault == Fault.NO_POD for loss in failed):
         step = _stop_for_good(snapshot, gang, journal)
@@ -108,7 +111,7 @@ def plan_recovery(
     if failed and drained and step.action != StepKind.PAUSED:
         # Members that are already under notice stay so, while the failure is dealt with.
         noticed = tuple(pod for pod in gang.pods_to_evict if pod.uid in journal.noticed)
-        step = replace(step, noticed=noticed, evict_at=_epoch(journal) if noticed else None)
+        step = replace(step, noticed=noticed, evict_at=epoch(journal.evict_at) if noticed else None)
     message = f"{describe_losses(failed or drained)}; {step.message}"
     return replace(step, message=message, wake_at=min(step.wake_at, later))
 
@@ -237,7 +240,7 @@ def _drain(
     moved = tuple(move.place.pod for move in step.moves if move.place.pod)
     going = moved or step.surplus or gang.pods_to_evict
     if notice := parse_duration(policy.spec.notice):
-        evict_at = _epoch(journal)
+        evict_at = epoch(journal.evict_at)
         if evict_at is None or not {pod.uid for pod in going} <= set(journal.noticed):
             told = announced_times(snapshot.reservations)
             evict_at = max([math.ceil(snapshot.now + notice), *(told.get(p.uid, 0) for p in going)])
@@ -280,9 +283,9 @@ def _recover_foreign(
         return RecoveryStep(StepKind.WAIT, "it still has its minimum")
     if wait := _admitter_goes_first(snapshot, gang, journal):
         return wait
+    if _came_back_short(gang, journal) and not _members(lost):
+        return _ONCE_ONLY
     if gang.adapter.open_membership and not hardware:
-        if journal.evictions:
-            return _ONCE_ONLY
         until = max(node.since.timestamp() for node in journal.nodes) + _ADMITTER_HEAD_START
         if snapshot.now < until:
             return RecoveryStep(StepKind.WAIT, _SCHEDULER_FIRST, wake_at=until)
@@ -313,6 +316,18 @@ def _recover_foreign(
     return _if_allowed(snapshot, gang, step)
 
 
+def restarted_since_eviction(gang: Gang, journal: Recovery | None) -> bool:
+    """Whether a member has got a node that was created after the last eviction."""
+    evicted_at = (epoch(journal.evicted_at) if journal else None) or 0
+    return any(pod.node and pod.created >= evicted_at - _CLOCK_SKEW for pod in gang.members)
+
+
+def _came_back_short(gang: Gang, journal: Recovery) -> bool:
+    """The journal counts evictions only until the gang runs whole again."""
+    stopped = gang.adapter.open_membership and journal.evictions > 0
+    return stopped and (not gang.elastic or restarted_since_eviction(gang, journal))
+
+
 def _other_scheduler_until(snapshot: Snapshot, gang: Gang) -> float:
     """A scheduler that makeway cannot predict may preempt in a later cycle than it refuses in."""
     known = snapshot.settings.scheduler_names
@@ -322,7 +337,7 @@ def _other_scheduler_until(snapshot: Snapshot, gang: Gang) -> float:
 
 def _stop_for_good(snapshot: Snapshot, gang: Gang, journal: Recovery) -> RecoveryStep:
     """For a gang with a member that no pod replaces, which no room can help."""
-    if gang.adapter.open_membership and journal.evictions:
+    if _came_back_short(gang, journal):
         return _ONCE_ONLY
     wait = None if gang.admitted_by_makeway else _admitter_goes_first(snapshot, gang, journal)
     return wait or _if_allowed(snapshot, gang, _WHOLE)
@@ -372,10 +387,6 @@ def _half_alive(snapshot: Snapshot, gang: Gang, lost: Sequence[Loss]) -> bool:
         except (Refused, Exhausted):
             return snapshot.now - (pod.unschedulable_since or 0) >= _BENEFIT_OF_DOUBT
     return False
-
-
-def _epoch(journal: Recovery) -> float | None:
-    return journal.evict_at.timestamp() if journal.evict_at else None
 
 
 def _words(reasons: Sequence[Reason], gang: Gang) -> str:
