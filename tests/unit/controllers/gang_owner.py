@@ -8,6 +8,8 @@ from tests.unit.virtual.cluster import HIGH, STOP_SECONDS
 
 INDEX = "apps.kubernetes.io/pod-index"
 GROUP = "example.com/group"
+NEVER = {"priorityClassName": "urgent", "preemptionPolicy": "Never"}
+"""Part of the spec of a pod that only makeway preempts for."""
 
 
 class Owner:

@@ -6,10 +6,9 @@ from makeway.cli.doctor.gangs import check_gangs
 from makeway.model import keys
 from makeway.model.gangs.sources.native import NativePodGroup
 from tests.unit.builders import build
-from tests.unit.controllers.gang_owner import Owner, break_node, taint_policy, take_place
+from tests.unit.controllers.gang_owner import NEVER, Owner, break_node, taint_policy, take_place
 from tests.unit.virtual.cluster import HIGH
 
-NEVER = {"priorityClassName": "urgent", "preemptionPolicy": "Never"}
 LWS = "leaderworkerset.sigs.k8s.io"
 KINDS = {
     "scheduling.k8s.io": {"schedulingGroup": {"podGroupName": "train"}},

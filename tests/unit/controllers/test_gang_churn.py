@@ -6,13 +6,19 @@ from collections import Counter
 import pytest
 
 from makeway.model.units import format_time
-from tests.unit.controllers.gang_owner import GROUP, Owner, break_node, taint_policy, take_place
+from tests.unit.controllers.gang_owner import (
+    GROUP,
+    NEVER,
+    Owner,
+    break_node,
+    taint_policy,
+    take_place,
+)
 from tests.unit.controllers.gpus import ONE_GPU, Gpus
 from tests.unit.virtual.cluster import HIGH, LOW, STOP_SECONDS
 
 GANG, ABOVE = HIGH, HIGH + 1
 MAX_HOLD = 40
-NEVER = {"priorityClassName": "urgent", "preemptionPolicy": "Never"}
 
 
 class Churn:

@@ -8,6 +8,7 @@ from makeway.model import keys
 from makeway.planning.recovery.shortfall import stuck_gangs
 from tests.unit.controllers.gang_owner import (
     GROUP,
+    NEVER,
     Owner,
     break_node,
     start_gang,
@@ -19,7 +20,6 @@ from tests.unit.virtual.cluster import HIGH, LOW
 MAX_HOLD = 80
 GPU = "example.com/gpu"
 WITH_GPU = {"containers": [{"name": "main", "resources": {"requests": {"cpu": "1", GPU: "1"}}}]}
-NEVER = {"priorityClassName": "urgent", "preemptionPolicy": "Never"}
 
 
 @pytest.fixture

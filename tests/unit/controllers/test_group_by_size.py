@@ -3,10 +3,9 @@
 import pytest
 
 from makeway.cli.doctor.gangs import check_gangs
-from tests.unit.controllers.gang_owner import GROUP, Owner, taint_policy
+from tests.unit.controllers.gang_owner import GROUP, NEVER, Owner, taint_policy
 from tests.unit.virtual.cluster import HIGH
 
-NEVER = {"priorityClassName": "urgent", "preemptionPolicy": "Never"}
 SPECS = {
     "Job": {"parallelism": 3, "completions": 3},
     "ReplicaSet": {"replicas": 3},

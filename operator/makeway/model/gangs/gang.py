@@ -120,12 +120,6 @@ class Gang(msgspec.Struct, frozen=True, kw_only=True):
         return any(pod_set.min_count is not None for pod_set in self.sets)
 
     @property
-    def lacks_nodes(self) -> bool:
-        """Whether some member, present or yet to be created, has no node."""
-        bound = sum(bool(pod.node) for pod in self.members)
-        return bound < sum(s.count for s in self.sets)
-
-    @property
     def members(self) -> tuple[Pod, ...]:
         return tuple(pod for pod_set in self.sets for pod in pod_set.members)
 

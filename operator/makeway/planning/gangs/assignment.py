@@ -41,22 +41,22 @@ class _Offer(msgspec.Struct, frozen=True):
 
 
 def assign_all(
-    world: Cluster, demands: Iterable[PodSetRequest], steps: StepLimit
+    world: Cluster, requests: Iterable[PodSetRequest], steps: StepLimit
 ) -> tuple[PodAssignment, ...] | None:
     """An assignment for every pod. `world` is left as it was. May raise Refused or Exhausted."""
-    demands = [demand for demand in demands if demand.pods]
-    if found := next(_FreeRoom(steps).solutions(world, _Placed(world), demands), None):
+    requests = [request for request in requests if request.pods]
+    if found := next(_FreeRoom(steps).solutions(world, _Placed(world), requests), None):
         return found.assignments
-    pods = [pod for demand in demands for pod in demand.pods]
+    pods = [pod for request in requests for pod in request.pods]
     if not 1 < len(pods) <= _EXHAUSTIVE_PODS or _interchangeable(pods):
         return None
     rank = MemberAffinity(pods).rank
-    todo = [(pod, index) for index, demand in enumerate(demands) for pod in demand.pods]
+    todo = [(pod, index) for index, request in enumerate(requests) for pod in request.pods]
     todo.sort(key=lambda each: rank(each[0]))
     cut_short_by_caller = steps.left < _EXHAUSTIVE_STEPS
     try:
         with steps.share(_EXHAUSTIVE_STEPS):
-            return _try_every_node(world, todo, demands, steps)
+            return _try_every_node(world, todo, requests, steps)
     except Exhausted:
         if cut_short_by_caller:
             raise
@@ -84,18 +84,20 @@ def dependable(node: Node, pod: Pod) -> bool:
 
 
 def why_not(
-    world: Cluster, demands: Sequence[PodSetRequest], steps: StepLimit
+    world: Cluster, requests: Sequence[PodSetRequest], steps: StepLimit
 ) -> tuple[Reason, ...]:
-    """What most often stands in the way of demands that `assign_all` could not meet."""
+    """What most often stands in the way of requests that `assign_all` could not meet."""
     world = world.fork()
-    affinity = MemberAffinity([pod for demand in demands for pod in demand.pods])
-    for demand in sorted(demands, key=lambda demand: all(map(affinity.follows, demand.pods))):
-        pods = sorted(demand.pods, key=affinity.rank)
-        nodes = [offer.node.name for offer in _offers(world, demand, steps)]
+    affinity = MemberAffinity([pod for request in requests for pod in request.pods])
+    for request in sorted(requests, key=lambda request: all(map(affinity.follows, request.pods))):
+        pods = sorted(request.pods, key=affinity.rank)
+        nodes = [offer.node.name for offer in _offers(world, request, steps)]
         assignments = _fill(world, pods, nodes, steps)
-        if len(assignments) < len(demand.pods):
+        if len(assignments) < len(request.pods):
             return _obstacles(world, pods[len(assignments)], steps)
-    return tuple(Reason(Code.TOPOLOGY, key) for key in sorted({d.required for d in demands} - {""}))
+    return tuple(
+        Reason(Code.TOPOLOGY, key) for key in sorted({d.required for d in requests} - {""})
+    )
 
 
 class _Placed(msgspec.Struct, frozen=True):
@@ -123,89 +125,89 @@ def _interchangeable(pods: Sequence[Pod]) -> bool:
 def _try_every_node(
     world: Cluster,
     todo: Sequence[tuple[Pod, int]],
-    demands: Sequence[PodSetRequest],
+    requests: Sequence[PodSetRequest],
     steps: StepLimit,
 ) -> tuple[PodAssignment, ...] | None:
-    """`todo` has each pod with the index of its demand."""
+    """`todo` has each pod with the index of its request."""
     if not todo:
         return ()
     (pod, index), *rest = todo
-    demand, fitter = demands[index], Fitter(world, pod, steps)
-    for name in sorted(demand.nodes(world)):
+    request, fitter = requests[index], Fitter(world, pod, steps)
+    for name in sorted(request.nodes(world)):
         steps.spend()
         state = world.states[name]
-        domain = state.node.labels.get(demand.required)
-        if demand.required and (domain is None or demand.home not in (None, domain)):
+        domain = state.node.labels.get(request.required)
+        if request.required and (domain is None or request.home not in (None, domain)):
             continue
         if (assignment := fitter.assign(state)) and dependable(state.node, pod):
             steps.spend(_STEPS_PER_POD)
             trial = world.fork()
             assume(trial, assignment, steps)
-            settled = [*demands[:index], replace(demand, home=domain), *demands[index + 1 :]]
+            settled = [*requests[:index], replace(request, home=domain), *requests[index + 1 :]]
             if (others := _try_every_node(trial, rest, settled, steps)) is not None:
                 return assignment, *others
     return None
 
 
 def _arrangements(
-    world: Cluster, demand: PodSetRequest, steps: StepLimit
+    world: Cluster, request: PodSetRequest, steps: StepLimit
 ) -> Iterator[tuple[Cluster, list[PodAssignment]]]:
     """Ways to assign one group, best first, each with the world that results."""
-    wanted = len(demand.pods)
-    offers = _offers(world, demand, steps)
-    if key := demand.required or demand.preferred:
-        domains = _domains(offers, key, demand)
+    wanted = len(request.pods)
+    offers = _offers(world, request, steps)
+    if key := request.required or request.preferred:
+        domains = _domains(offers, key, request)
         takes = {value: sum(offer.room for offer in inside) for value, inside in domains.items()}
         for value, inside in domains.items():
             if takes[value] >= wanted:
                 trial = world.fork()
                 assignments = _fill(
-                    trial, demand.pods, [offer.node.name for offer in inside], steps
+                    trial, request.pods, [offer.node.name for offer in inside], steps
                 )
                 takes[value] = len(assignments)
                 if len(assignments) == wanted:
                     yield trial, assignments
-        if demand.required:
+        if request.required:
             return
 
         def roomiest_domain(offer: _Offer) -> tuple[bool, int, str]:
             value = offer.node.labels.get(key, "")
-            return value != demand.home, -takes.get(value, 0), value
+            return value != request.home, -takes.get(value, 0), value
 
         offers.sort(key=roomiest_domain)
     if sum(offer.room for offer in offers) >= wanted:
         trial = world.fork()
-        assignments = _fill(trial, demand.pods, [offer.node.name for offer in offers], steps)
+        assignments = _fill(trial, request.pods, [offer.node.name for offer in offers], steps)
         if len(assignments) == wanted:
             yield trial, assignments
 
 
-def _domains(offers: Iterable[_Offer], key: str, demand: PodSetRequest) -> dict[str, list[_Offer]]:
+def _domains(offers: Iterable[_Offer], key: str, request: PodSetRequest) -> dict[str, list[_Offer]]:
     """Home first, then the best liked, then the tightest, which keeps large domains whole."""
     domains = defaultdict(list)
     for offer in offers:
         if (value := offer.node.labels.get(key)) is not None:
             domains[value].append(offer)
-    if demand.home is not None:
-        return {demand.home: domains[demand.home]}
+    if request.home is not None:
+        return {request.home: domains[request.home]}
     order = sorted(
         domains, key=lambda v: (domains[v][0].liking, sum(o.room for o in domains[v]), v)
     )
     return {value: domains[value] for value in order}
 
 
-def _offers(world: Cluster, demand: PodSetRequest, steps: StepLimit) -> list[_Offer]:
+def _offers(world: Cluster, request: PodSetRequest, steps: StepLimit) -> list[_Offer]:
     """The nodes worth trying: the best liked first, then so as to use few, then the fullest."""
-    first, wanted = demand.pods[0], len(demand.pods)
+    first, wanted = request.pods[0], len(request.pods)
     fitter = Fitter(world, first, steps)
     fitter.prefilter()
-    alike = all(pod.needs is first.needs for pod in demand.pods)
+    alike = all(pod.needs is first.needs for pod in request.pods)
     least = {
         resource: amount
         for resource in first.needs.requests
-        if (amount := min(pod.needs.requests.get(resource, 0) for pod in demand.pods))
+        if (amount := min(pod.needs.requests.get(resource, 0) for pod in request.pods))
     }
-    states = [world.states[name] for name in demand.nodes(world)]
+    states = [world.states[name] for name in request.nodes(world)]
     steps.spend(len(states) // 2)
     offers = [
         _Offer(state.node, room, _liking(state.node, first))
