@@ -268,3 +268,16 @@ def test_a_victim_that_ends_behind_the_rate_limit_is_not_called_evicted_after_a_
     virtual.until(lambda: len(virtual.records("Succeeded")) == 2)
 
     assert {waiting: "Gone"} in [record.states for record in virtual.records()]
+
+
+def test_a_notice_that_is_given_during_the_dry_runs_is_kept(virtual):
+    gang_on_a(virtual)
+    virtual.slow_down(lambda write: is_eviction(write) and write.dry_run, 2)
+    virtual.urgent(tolerations=[{"key": DRAIN, "operator": "Exists"}])
+    virtual.until(lambda: virtual.writes("pods/eviction", dry_run=True))
+
+    drain(virtual, "a", "40s")
+    announced = notice_of(virtual, "train-0")
+    virtual.record("Succeeded")
+
+    assert min(write.time for write in virtual.writes("pods/eviction")) >= announced

@@ -61,7 +61,8 @@ class EvictionExecutor:
         if not self._may_begin(request, limited=True):
             return
         with self._runtime.rate_limit.keeping_room(lambda: _uncharged(request)):
-            if not await self._dry_run(request):
+            # A notice may be given during the dry runs.
+            if not (await self._dry_run(request) and self._may_begin(request, limited=False)):
                 return
             # Those under a budget go one by one, and first, since those are the ones refused.
             others = []
@@ -98,17 +99,20 @@ class EvictionExecutor:
         runtime.events.emit(pod, cause.event_reason, message, warning=True)
 
     def _may_begin(self, request: EvictionRequest, *, limited: bool) -> bool:
-        runtime, pods = self._runtime, request.pods
-        if self._pod_eviction.halted:
-            result = HALTED
-        elif (left := (end := self.notices.end_of(pods)) - runtime.clock.now()) > 0:
-            result = PodResult(Result.NOTICE, f"a notice runs until {format_time(end)}", left)
-        elif limited and (wait := runtime.rate_limit.wait_for(len(pods))):
+        pods = request.pods
+        result = self._must_wait(pods)
+        if not result and limited and (wait := self._runtime.rate_limit.wait_for(len(pods))):
             result = PodResult(Result.LIMIT, RATE_LIMITED.message(), wait)
-        else:
-            return True
-        request.settle(pods, result)
-        return False
+        if result:
+            request.settle(pods, result)
+        return result is None
+
+    def _must_wait(self, pods: Sequence[Pod]) -> PodResult | None:
+        if self._pod_eviction.halted:
+            return HALTED
+        if (left := (end := self.notices.end_of(pods)) - self._runtime.clock.now()) > 0:
+            return PodResult(Result.NOTICE, f"a notice runs until {format_time(end)}", left)
+        return None
 
     async def _dry_run(self, request: EvictionRequest) -> bool:
         """A webhook or a missing permission refuses here, before any eviction is real."""
@@ -199,8 +203,8 @@ class EvictionExecutor:
             nonlocal marked
             if not await request.wanted():
                 raise _Stopped(NOT_WANTED)
-            if self._pod_eviction.halted:
-                raise _Stopped(HALTED)
+            if wait := self._must_wait(latest.pods_to_evict):
+                raise _Stopped(wait)
             if latest.adapter.stops_its_own_pods:
                 await self._debit_budgets(request, latest)
             reason, now = request.cause.gang_reason, runtime.clock.now()
