@@ -414,3 +414,19 @@ def test_a_plan_that_stalls_with_nothing_refused_names_no_refusal(virtual):
 
     assert virtual.record("Waiting")["reason"] == "NoPlan"
     assert len(virtual.evicted()) == 1
+
+
+@pytest.mark.parametrize("error", ["403", "broken"])
+def test_a_drain_whose_real_evictions_alone_are_refused_is_no_write_loop(virtual, error):
+    _, workload = gang_on_a(virtual)
+    relent = virtual.refuse(
+        lambda w: w.resource == "pods/eviction" and not w.dry_run, ERRORS[error]
+    )
+
+    drain(virtual, "a", "2s")
+    virtual.run(30)
+
+    assert len(virtual.writes("pods/eviction")) < 25
+    assert not virtual.get(workload).is_true("Evicted")
+    relent()
+    virtual.until(lambda: len(virtual.evicted()) == 2)

@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import structlog
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
 log = structlog.get_logger()
 
 _REMEMBERED = 512  # evictions: far more than the watch is ever behind
+_AFTER_REFUSAL = 5.0
 _GONE = PodResult(Result.GONE)
 _TO_FOLLOW = PodResult(Result.UNANSWERED, "its gang is marked as stopped")
 RATE_LIMITED = Reason(Code.LIMIT, "--max-evictions-per-minute")
@@ -54,6 +56,8 @@ class EvictionExecutor:
         self._runtime = runtime
         self._pod_eviction = PodEviction(runtime)
         self._removed: deque[str] = deque(maxlen=_REMEMBERED)
+        self._recent_failures: dict[str, tuple[PodResult, float]] = {}
+        """By the UID of a gang's first member: its last answer, and until when that stands."""
         self.notices = Notices(runtime.api, runtime.reservations)
 
     async def evict(self, request: EvictionRequest) -> None:
@@ -152,6 +156,8 @@ class EvictionExecutor:
             return
         try:
             pods = await self._in_budget_order(request, gang)
+            if self._failed_just_now(request, pods[:1]):
+                return
             marked = await self._mark_stopped(request, gang, message)
         except (StatusError, Unreachable) as error:
             faults = self._pod_eviction.faults
@@ -165,6 +171,9 @@ class EvictionExecutor:
             for pod in pods[:1]:
                 first = await self._evict_pod(request, pod, message, last_check=True)
                 if not first.ok and first.result != Result.UNANSWERED:
+                    if first.result in (Result.REFUSED, Result.FAILED):
+                        until = runtime.clock.now() + (first.retry_in or _AFTER_REFUSAL)
+                        self._recent_failures[pod.uid] = first, until
                     # Whatever has changed since: a mark that stays has the gang evicted.
                     if patch := gang.adapter.resume_patch(gang):
                         await runtime.api.patch(marked, {"status": patch}, subresource="status")
@@ -173,6 +182,17 @@ class EvictionExecutor:
             await self._evict_each(request, pods[1:], message)
         log.info("stopped", workload=gang.source.key, reason=request.cause.gang_reason, why=message)
         runtime.events.emit(gang.source, "Evicted", message, warning=True)
+
+    def _failed_just_now(self, request: EvictionRequest, pods: Sequence[Pod]) -> bool:
+        """Marking a gang and taking that back wakes its controller, which would be a write loop."""
+        now = self._runtime.clock.now()
+        recent = {uid: each for uid, each in self._recent_failures.items() if each[1] > now}
+        self._recent_failures = recent
+        failed = [pod for pod in pods if pod.uid in recent]
+        for pod in failed:
+            result, until = recent[pod.uid]
+            request.settle([pod], replace(result, retry_in=until - now))
+        return bool(failed)
 
     def _unchanged(self, seen: Gang) -> Gang:
         """The gang as it is now, provided that the decision to stop it was about this very run."""
