@@ -62,7 +62,7 @@ class Reservations:
         )
 
     def all(self, without: Collection[str] = ()) -> tuple[Reservation, ...]:
-        return tuple(b for owner, b in self._by_owner.items() if owner not in without)
+        return tuple(each for owner, each in self._by_owner.items() if owner not in without)
 
     def items(self) -> list[tuple[str, Reservation]]:
         """Owners and their reservations, in the order in which they first reserved."""

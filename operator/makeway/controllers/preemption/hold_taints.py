@@ -147,9 +147,9 @@ class HoldController(Controller):
         if higher := [pod for pod in waiting if pod.priority > priority]:
             # One that has been promised room of its own would only waste both plans' victims.
             assigned = {
-                s.pod.key
+                assignment.pod.key
                 for reservation in runtime.reservations.all()
-                for s in reservation.assignments
+                for assignment in reservation.assignments
             }
             kept_out = [
                 pod

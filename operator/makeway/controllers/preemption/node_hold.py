@@ -142,7 +142,9 @@ class NodeHold:
         runtime, status = self._runtime, record.status
         if status.phase == Phase.NOTIFYING:
             sharers = (
-                b for node in status.nodes for _, b in holders(runtime.reservations, node.name)
+                each
+                for node in status.nodes
+                for _, each in holders(runtime.reservations, node.name)
             )
             if not all(reservation.under_notice for reservation in sharers):
                 return True

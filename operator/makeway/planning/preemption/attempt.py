@@ -130,7 +130,7 @@ class PlanAttempt:
         if self._preemptor.uses_devices:
             release_orphans(world)
         return world_with(
-            world, assignments=(s for s in assignments if s.node not in self._fully_reserved)
+            world, assignments=(a for a in assignments if a.node not in self._fully_reserved)
         )
 
     def _refreshed(self, extra: int = 0) -> StepLimit:
@@ -374,7 +374,11 @@ class PlanAttempt:
         It has if the node is held for no better, or it could have evicted a pod that is leaving.
         """
         preemptor, nodes = self._preemptor, {assignment.node for assignment in assignments}
-        holders = [b.priority for b in self._snapshot.reservations if not nodes.isdisjoint(b.holds)]
+        holders = [
+            each.priority
+            for each in self._snapshot.reservations
+            if not nodes.isdisjoint(each.holds)
+        ]
         if holders and max(holders) <= preemptor.priority:
             return True
         leaving = (pod for pod in self._leaving if pod.node in nodes)

@@ -76,7 +76,7 @@ class AssignmentCheck:
 
         def fits_without(group: VictimGroup) -> bool:
             if not local:
-                return not self.obstacles(pods_of(u for u in kept if u is not group))
+                return not self.obstacles(pods_of(g for g in kept if g is not group))
             for node in {pod.node for pod in group.pods} & assigned_to.keys():
                 others = (pod for u, pod in victims_on[node] if u in kept and u is not group)
                 if self.obstacles(others, assigned_to[node]):

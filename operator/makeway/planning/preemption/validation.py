@@ -115,7 +115,7 @@ class _Recheck:
         if reason := self._keep_room(groups, kept, moved):
             return Validity(reason)
         needed = [group for group in groups if group in kept]
-        needless = frozenset(pod.uid for pod in pods_of(u for u in groups if u not in kept))
+        needless = frozenset(pod.uid for pod in pods_of(g for g in groups if g not in kept))
         targets = self._new_targets(world, [moved[g] for g in needed if g in moved], needed)
         if targets is None:
             return Validity(Reason(Code.NO_TARGET))
@@ -225,7 +225,7 @@ class _Recheck:
         if self._local:
             gone = [pod for pod in gone if pod.node in self._nodes]
             assignments = [
-                s for s in assignments if s.node in self._nodes or s.pod.needs.anti_affinity
+                a for a in assignments if a.node in self._nodes or a.pod.needs.anti_affinity
             ]
         own = {victim.uid for victim in self._record.status.victims if victim.planned}
         # One that a plan ahead has chosen too frees its room for that plan.
@@ -246,7 +246,9 @@ class _Recheck:
         if not planned_victims:
             return False
         certain = [
-            b for b in snapshot.reservations if all(p.uid not in planned_victims for p in b.victims)
+            each
+            for each in snapshot.reservations
+            if all(p.uid not in planned_victims for p in each.victims)
         ]
         world = self._world(certain, self._preemptor.priority)
         check = AssignmentCheck(world, self._assignments, self._hold_key, self._steps)
