@@ -1,6 +1,6 @@
 """Typed reads and writes. Each answer goes into the cache, so a writer reads its own writes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, Literal, TypeVar, cast
@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar, cast
 import msgspec
 
 from makeway.kube import metrics
-from makeway.kube.client.http import ApiClient, StatusError
+from makeway.kube.client.http import ApiClient, StatusError, Unreachable
 from makeway.kube.concurrency import retry_on_conflict
 from makeway.kube.informer.cache import Cache
 from makeway.model.decoding import decoder
@@ -25,6 +25,9 @@ _CONTENT_TYPES = {
     "json": "application/json-patch+json",
 }
 _CUSTOM_GROUPS = ("makeway.dev", "kueue.x-k8s.io")
+_UNANSWERED_KEPT = 10_000
+NO_ANSWER = "NoAnswer"
+"""The reason of the StatusError that stands for a write with no answer, twice in a row."""
 
 
 class _Lifetime(Shape, frozen=True):
@@ -47,6 +50,7 @@ class Api:
         self.client = client
         self._on_refusal = on_refusal
         self._cache = cache
+        self._unanswered: set[Hashable] = set()
 
     def path(self, kind: type[Stored], key: str = "", subresource: str = "") -> str:
         namespace, _, name = key.rpartition("/")
@@ -70,7 +74,8 @@ class Api:
     async def create(self, kind: type[S], body: dict[str, Any]) -> S:
         body = {"apiVersion": self.api_version(kind), "kind": KIND_OF[kind].name, **body}
         path = self.client.path(KIND_OF[kind], body["metadata"].get("namespace", ""))
-        with self._noting_refusals(kind):
+        write = path, body["metadata"].get("name")
+        with self._noting_refusals(kind), self._noting_silence(write):
             return self.take(kind, await self.client.request("POST", path, body=body))
 
     async def send(
@@ -88,9 +93,10 @@ class Api:
         params = {"dryRun": "All"} if dry_run else None
         with self._noting_refusals(type(obj), subresource, obj):
             try:
-                return await self.client.request(
-                    method, path, body=body, params=params, content_type=content_type
-                )
+                with self._noting_silence((path, dry_run)):
+                    return await self.client.request(
+                        method, path, body=body, params=params, content_type=content_type
+                    )
             except StatusError as error:
                 # A wrong UID comes back as "invalid". After a conflict, the read saves the next
                 # try from running into the same one before the watch has caught up.
@@ -173,6 +179,26 @@ class Api:
                 ).inc()
                 if obj:
                     self._on_refusal(obj, error)
+            elif obj and error.reason == NO_ANSWER:
+                self._on_refusal(obj, error)
+            raise
+
+    @contextmanager
+    def _noting_silence(self, write: Hashable) -> Iterator[None]:
+        """One lost answer says nothing. The next is the 504 that a gateway would have sent.
+
+        So callers show it, back off and go around it, and still know that it may have landed.
+        """
+        again = write in self._unanswered
+        self._unanswered.discard(write)
+        try:
+            yield
+        except Unreachable as error:
+            if len(self._unanswered) >= _UNANSWERED_KEPT:
+                self._unanswered.clear()
+            self._unanswered.add(write)
+            if again:
+                raise StatusError(504, f"no answer came: {error}", reason=NO_ANSWER) from error
             raise
 
     async def _reread(self, obj: S) -> S:
