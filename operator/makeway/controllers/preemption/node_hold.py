@@ -13,6 +13,7 @@ from makeway.model.backoff import backoff_after
 from makeway.model.pod import Pod
 from makeway.model.preemption import Phase, Preemption, Write
 from makeway.model.reservations import hold_taint
+from makeway.planning.gangs.unfilled_slots import vacancies
 from makeway.planning.kueue.taints import may_taint
 from makeway.planning.preemption.preemptor import Preemptor
 from makeway.planning.preemption.validation import too_soon_to_tolerate
@@ -38,16 +39,10 @@ class NodeHold:
     async def hold(self, record: Preemption, preemptor: Preemptor) -> None:
         """The toleration goes first, so that the hold never keeps out the pod it is for."""
         runtime, nodes = self._runtime, record.status.nodes
-        holds = [hold_taint(runtime.settings.hold_taint_key, node.hold) for node in nodes]
         later = self._too_soon(record)
-
-        async def let_in(pod: Pod) -> None:
-            with writing(Write.TOLERATION, pod):
-                await tolerate(runtime.api, pod, holds, dry_run=later)
-
         # One that is to come after the evictions is tried in a dry run, lest they be in vain.
         if not (later and self._toleration_tried):
-            await gather_bounded(map(let_in, self.waiting(preemptor)))
+            await self._let_in(record, self.waiting(preemptor), dry_run=later)
             self._toleration_tried = True
         now = runtime.clock.monotonic()
         due = [node.name for node in nodes if now >= self._place_again_at.get(node.name, now)]
@@ -58,6 +53,14 @@ class NodeHold:
         if not all(tainted) and record.status.phase == Phase.EVICTING:
             await self._nominate_first(record, preemptor)
         await self.leave(self.nodes - {node.name for node in nodes}, preemptor)
+
+    async def let_in_admitted(self, record: Preemption, preemptor: Preemptor) -> None:
+        """Until a gang is bound, a member may be recreated, or a sharer change the hold's value."""
+        assert preemptor.gang is not None
+        places = (*preemptor.gang.places, *vacancies(preemptor.gang))
+        placed = {place.pod.uid for place in places if place.pod and place.node in self.nodes}
+        if pods := [pod for pod in self.waiting(preemptor) if pod.uid in placed]:
+            await self._let_in(record, pods, dry_run=False)
 
     def in_place(self) -> bool:
         nodes, key = self._runtime.cluster.nodes, self._runtime.settings.hold_taint_key
@@ -119,6 +122,16 @@ class NodeHold:
         """Those of its pods that still wait, as they are now."""
         found = (self._runtime.cluster.pod(pod.key, pod.uid) for pod in preemptor.pods)
         return [pod for pod in found if pod and pod.waiting]
+
+    async def _let_in(self, record: Preemption, pods: Iterable[Pod], *, dry_run: bool) -> None:
+        key = self._runtime.settings.hold_taint_key
+        holds = [hold_taint(key, node.hold) for node in record.status.nodes]
+
+        async def let_in(pod: Pod) -> None:
+            with writing(Write.TOLERATION, pod):
+                await tolerate(self._runtime.api, pod, holds, dry_run=dry_run)
+
+        await gather_bounded(map(let_in, pods))
 
     async def _apply(self, name: str, write: Write) -> bool:
         if node := self._runtime.cluster.nodes.get(name):

@@ -126,6 +126,7 @@ class PreemptionReconciler:
         if preemptor.admitted:
             record.status = records.with_victims(record.status, records.spared)
             await self._mover.put_back(record.status.victims)
+            await self._node_hold.let_in_admitted(record.current(), preemptor)
             return Go.WAIT
         if record.status.stalled_at:
             pause = self._replanner.next_plan_at - self._runtime.clock.now()
@@ -256,7 +257,14 @@ class PreemptionReconciler:
             return 0
         if self._mover.has_detached():  # those have to be back before they can be planned for
             return Ending(Why.MOVE_FAILED, "The moves were given up", failed=True)
+        before = record.status
         decision = await self._replanner.replan(preemptor)
+        if (latest := record.preemptor()) and latest.admitted:
+            # It was admitted during this step, and needs the old hold until it is bound.
+            record.status = before
+            self._reserve_room()
+            await record.save()
+            return 0
         await record.victims.withdraw(record.status.victims)
         if record.status.stalled_at:
             return await self._stall(preemptor, decision, record.status.stalled_at.timestamp())
