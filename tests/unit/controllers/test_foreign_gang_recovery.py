@@ -170,6 +170,50 @@ def test_with_no_spare_node_it_is_stopped_once_and_then_stuck(virtual, lose, nod
     assert "has not helped" in findings(virtual)[0]
 
 
+@each_kind
+def test_a_gang_that_was_preempted_whole_is_not_stopped_for_coming_back_short(virtual, api):
+    gang = start(virtual, api)
+    first = sorted(pod.name for pod in gang.pods())
+    taint_policy(virtual)
+    virtual.policy()
+
+    virtual.urgent(priority=HIGH + 1)
+
+    virtual.run(60)
+    assert (len(gang.running()), virtual.evicted()) == (2, first)
+    assert "would not help" in findings(virtual)[0]
+
+
+def lose_a_spare_member_and_then_one_that_never_stops(virtual):
+    gang = start(virtual, minimum=2)
+    taint_policy(virtual)
+    take_place(virtual, gang.on("c"))
+    virtual.run(5)
+    gang.waits_for_stop = True
+    virtual.patch(virtual.get("Node", "b"), spec={"taints": [{"key": "k", "effect": "NoExecute"}]})
+    gang.stop(gang.on("b"), grace=10, takes=1e9)
+    return gang
+
+
+def test_a_spare_member_with_no_room_does_not_make_up_for_one_that_never_stops(virtual):
+    last = lose_a_spare_member_and_then_one_that_never_stops(virtual).on("a")
+
+    virtual.run(35)
+    assert virtual.evicted() == []
+
+    virtual.run(100)
+    assert virtual.evicted() == [last.name]
+
+
+def test_a_spare_member_that_room_is_being_made_for_does_make_up_for_it(virtual):
+    gang = lose_a_spare_member_and_then_one_that_never_stops(virtual)
+
+    virtual.policy(notice="90s")
+
+    virtual.until(lambda: gang.nodes() == ["a", "c"])
+    assert virtual.evicted() == ["thief"]
+
+
 def test_a_gang_that_came_back_half_alive_is_still_drained(virtual):
     gang = start(virtual)
     taint_policy(virtual, drainTaints=["k"])

@@ -16,6 +16,7 @@ from makeway.model.policies.taint import TaintPolicy
 from makeway.model.reservations import Reservation
 from makeway.model.selectors import Taint, Toleration, tolerated
 from makeway.model.settings import Settings
+from makeway.planning.gangs.minimum import members_short
 from makeway.planning.gangs.unfilled_slots import successor, vacancies
 
 DELETED = "deleted"
@@ -44,6 +45,8 @@ class Departure(msgspec.Struct, frozen=True):
     at: float = 0
     """When it left, if that was not seen."""
     noted_at: float = 0
+    last_run: Set[str] = frozenset()
+    """The UIDs of the members on nodes when the gang last had its minimum, if that was seen."""
 
     def precedes(self, pod: Pod) -> bool:
         """Whether a pod of the same set can be its replacement."""
@@ -62,6 +65,7 @@ class MemberHistory(msgspec.Struct, frozen=True):
     """The pod sets and nodes where the last member to go had succeeded."""
     left: Set[str] = frozenset()
     """The nodes of all departures, made up for or not."""
+    last_run: Set[str] = frozenset()
 
 
 class Fault(Enum):
@@ -193,7 +197,8 @@ def follow(history: MemberHistory, gang: Gang, now: float = 0) -> MemberHistory:
         for pod in sorted(gone, key=_stopped):
             if not _succeeded(pod) and (pod.uid in was or _stopped(pod) >= (gang.admitted_at or 0)):
                 at = 0 if pod.uid in was else _stopped(pod)
-                found.append(Departure(Place(name, pod.node, pod), before, at, now))
+                place = Place(name, pod.node, pod)
+                found.append(Departure(place, before, at, now, history.last_run))
                 done.discard((name, pod.node))
                 left.add(pod.node)
         if sum(bool(pod.node) for pod in pod_set.members) >= pod_set.count:
@@ -204,12 +209,14 @@ def follow(history: MemberHistory, gang: Gang, now: float = 0) -> MemberHistory:
             bound = {uid for uid, pod in was.items() if pod.node}
             pods = (*pod_set.members, *ended.values())
             departures += _unreplaced(found, [p for p in pods if p.node and p.uid not in bound])
+    running = {pod.uid for pod in gang.members if pod.node}
     return MemberHistory(
         members={s.name: {pod.uid: pod for pod in s.members} for s in gang.sets},
         former={pod.uid for s in gang.sets for pod in s.former},
         departures=tuple(departures),
         done=done,
         left=left,
+        last_run=history.last_run if members_short(gang) else running,
     )
 
 

@@ -313,6 +313,9 @@ def _recover_foreign(
         )
     else:
         return RecoveryStep(StepKind.WAIT, "a replacement may yet be scheduled")
+    if _restarted_whole(gang, lost):
+        message = "all of it has restarted since, so evicting it would not help"
+        return RecoveryStep(StepKind.GIVE_UP, message)
     return _if_allowed(snapshot, gang, step)
 
 
@@ -326,6 +329,14 @@ def _came_back_short(gang: Gang, journal: Recovery) -> bool:
     """The journal counts evictions only until the gang runs whole again."""
     stopped = gang.adapter.open_membership and journal.evictions > 0
     return stopped and (not gang.elastic or restarted_since_eviction(gang, journal))
+
+
+def _restarted_whole(gang: Gang, lost: Sequence[Loss]) -> bool:
+    """Whether a preemption or its owner has stopped it already, and it came back short."""
+    runs = [loss.departure.last_run if loss.departure else None for loss in lost]
+    bound = {pod.uid for pod in gang.members if pod.node}
+    renewed = all(run and run.isdisjoint(bound) for run in runs)
+    return gang.adapter.open_membership and bool(bound) and renewed
 
 
 def _other_scheduler_until(snapshot: Snapshot, gang: Gang) -> float:

@@ -37,10 +37,9 @@ def shortfalls(
 ) -> tuple[list[Loss], float]:
     """What a gang that is below its minimum has lost, and when to look again."""
     found, wake_at = list(_without_room(gang, departures)), math.inf
-    lacking = {s.name for s in gang.sets if len(s.members) < s.minimum}
     for left in departures:
         assert left.place.pod is not None
-        if left.place.pod_set not in lacking:
+        if not _lacks_pod(snapshot, gang, left):
             continue
         pod, name = (
             snapshot.cluster.pod(left.place.pod.key, left.place.pod.uid),
@@ -105,7 +104,8 @@ def stuck_foreign(
         return None
     then = f"; {entry.message}" if entry and entry.message else ""
     if cause := missing_pod(snapshot, gang, no_pod_since):
-        return stuck_on(snapshot, gang, "MemberMissing", cause + then)
+        cause = then.removeprefix("; ") if cause in then else cause + then
+        return stuck_on(snapshot, gang, "MemberMissing", cause)
     for pod in gang.members:
         refused_for = snapshot.now - (pod.unschedulable_since or math.inf)
         if refused_for >= STUCK_AFTER and not pod.nominated_node:
@@ -135,6 +135,22 @@ def stuck_gangs(snapshot: Snapshot) -> list[tuple[Gang, Stuck]]:
     gangs = (each.gang(cluster, source) for each in ADAPTERS for source in each.running(cluster))
     found = [(gang, stuck) for gang in gangs if (stuck := stuck_state(snapshot, gang))]
     return sorted(found, key=lambda each: (-each[1].devices, each[0].source.key))
+
+
+def _lacks_pod(snapshot: Snapshot, gang: Gang, left: Departure) -> bool:
+    """Whether the set needs a replacement for this member, and none has been created."""
+    pod_set = next((s for s in gang.sets if s.name == left.place.pod_set), None)
+    if pod_set is None or len(pod_set.members) < pod_set.minimum:
+        return pod_set is not None
+    if not gang.adapter.open_membership or pod_set.min_count is None:
+        return False
+    # Members above the minimum that had no room before the loss make up for it only with room.
+    waiting = [pod for pod in pod_set.members if not pod.node]
+    return (
+        len(pod_set.members) - len(waiting) < pod_set.minimum
+        and not any(left.precedes(pod) or pod.nominated_node for pod in waiting)
+        and not is_preempting(snapshot.cluster, gang)
+    )
 
 
 def _without_room(gang: Gang, departures: Iterable[Departure]) -> Iterator[Loss]:
