@@ -175,7 +175,11 @@ class Code(StrEnum):
     )
 
     # Why the pods in the way may not be moved.
-    NOT_MOVABLE = "NotMovable", "pod {} cannot be moved", "remove that cause, or widen relocate"
+    NOT_MOVABLE = (
+        "NotMovable",
+        "pod {} cannot be moved",
+        "make the pods in the way movable, or widen relocate",
+    )
     NO_TARGET = "NoTarget", "no other node has room for the pods in the way", "add capacity"
     TOO_MANY_MOVES = "TooManyMoves", "it takes more moves than {}", "raise relocate.maxMoves"
     MOVE_FAILED = "MoveFailed", "the move of pod {} failed", "see its Preemption"

@@ -192,6 +192,36 @@ def test_a_job_that_fails_for_good_is_named():
 
     assert answer.summary == "Evicting 1 pod makes room on a. That fails Job default/j for good."
     assert (answer.victims[0].owner, answer.victims[0].fails_job) == ("Job/j", "j")
+    assert answer.notes == ("Failing Job default/j also costs 3 more running pods.",)
+
+
+@pytest.mark.parametrize(
+    ("others", "notes"),
+    [
+        (0, ()),
+        (8, ("Failing Job default/j also costs 8 more running pods, and their 1.5 device-hours.",)),
+    ],
+)
+def test_what_the_rest_of_a_failing_job_loses_is_told(others, notes):
+    job = {"name": "j", "otherPods": others, "otherWorkLostSeconds": 5400}
+
+    assert (
+        explain("urgent", *SERVICE, urgent(cpu=1), record(devices=1, failsJob=job)).notes == notes
+    )
+
+
+def test_the_policy_that_permits_an_override_is_named_too():
+    rule = {"allowDisruptionByPriorityGreaterThanOrEqual": 1}
+    second = policy(name="second", protect=[rule], preempt=False)
+    gone = record("Succeeded", state="Deleted", policy="first", policies=["first", "second"])
+
+    before, after = (
+        explain("urgent", *SERVICE, urgent(cpu=4), policy(), second),
+        explain("web-0", gone),
+    )
+
+    assert before.victims[-1].overrides_budget
+    assert text(before)[3] == text(after)[3] == "Other policies with a say: second"
 
 
 MOVE = Victim(pod=pod("web", on="a"), action=Action.REPLACE, to="b")
@@ -220,12 +250,12 @@ def test_a_moved_pod_is_not_said_to_be_evicted():
     assert after.summary.startswith("makeway moved it from a to b")
 
 
-def fragmented(*rules, recreated=True):
+def fragmented(*rules, recreated=True, **spec):
     """Two nodes with one of two devices free on each, and a pod that wants two."""
     nodes = [node(name, allocatable={GPU: 2}) for name in "ab"]
     fields = {"requests": {GPU: 1}, "priority": 1000}
     bare = [pod(f"web-{name}", on=name, **fields) for name in "ab"]
-    pods = deployment("web", "a", "b", **fields) if recreated else bare
+    pods = deployment("web", "a", "b", **fields, **spec) if recreated else bare
     return explain("urgent", nodes, pods, policy(), urgent(requests={GPU: 2}), *rules)
 
 
@@ -247,3 +277,29 @@ def test_nor_does_it_ask_for_more_capacity_if_nothing_can_be_moved(rules):
 
     assert answer.summary.endswith("Enough is free in total, but no node has it.")
     assert not any("add capacity" in line or "add devices" in line for line in text(answer))
+    (named,) = (reason for reason in answer.reasons if reason.code == "Fragmented")
+    assert named.remedy.startswith("make the pods in the way movable" if rules else "add a `reloc")
+    assert ("may not help" in " ".join(answer.notes)) == (not rules)
+
+
+def test_a_pod_that_is_kept_off_by_anti_affinity_is_not_said_to_lack_room():
+    term = {
+        "topologyKey": "kubernetes.io/hostname",
+        "labelSelector": {"matchLabels": {"app": "web"}},
+    }
+    affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+
+    answer = explain("urgent", node("a"), service(1), RELOCATE, urgent(cpu=1, affinity=affinity))
+
+    assert [reason.code for reason in answer.reasons] == ["NotMovable", "PodAntiAffinity"]
+    assert answer.summary == "makeway evicts nobody for it."
+
+
+def test_it_says_when_the_rule_would_need_evict_first():
+    answer = fragmented(strategy={"type": "Recreate"})
+
+    (move,) = answer.helpful_moves
+    assert answer.notes == (
+        f"The `relocate` rule needs `evictFirst: true` to move default/{move.name}.",
+    )
+    assert fragmented().notes == ()

@@ -7,6 +7,7 @@ from rich.text import Text
 
 from makeway.cli.drawing import plain, table
 from makeway.cli.explain.answer import Answer, ReasonRow, VictimRow
+from makeway.cli.output import some
 from makeway.model.meta import key_of
 from makeway.model.units import format_time
 
@@ -26,6 +27,8 @@ def draw_answer(answer: Answer) -> Iterator[Text | Table]:
     yield _headline(answer) + plain(f": {answer.summary}")
     if answer.policy:
         yield plain(f"Policy: {answer.policy}")
+    if others := {name for v in answer.victims for name in v.policies} - {answer.policy}:
+        yield plain(f"Other policies with a say: {some(others)}")
     if record := answer.preemption:
         detail = f": {record.message}" if record.message else ""
         yield plain(f"Preemption: {record.name}, {record.phase}{detail}")

@@ -274,8 +274,6 @@ def _by_preemption(subject: SubjectRow, record: Preemption, victim: RecordedVict
         )
     if job := victim.fails_job:
         answer = answer.noting(f"The plan was expected to fail its Job {job.name} for good.")
-    if others := set(victim.policies) - {answer.policy}:
-        answer = answer.noting(f"Policy {some(others)} had a say too.")
     return answer
 
 

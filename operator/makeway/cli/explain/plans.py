@@ -1,6 +1,6 @@
 """A decision of the planner, or an open Preemption, as an answer that leads with what matters."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -16,9 +16,10 @@ from makeway.cli.explain.answer import (
 )
 from makeway.cli.output import counted, some
 from makeway.model.meta import key_of
-from makeway.model.preemption import Action, Preemption, VictimState
-from makeway.model.reasons import Code
+from makeway.model.preemption import Action, Preemption, RecordedVictim, VictimState
+from makeway.model.reasons import Code, Reason
 from makeway.planning.preemption.plan import Decision, Outcome
+from makeway.planning.preemption.records import recorded
 
 NOBODY_EVICTED = "makeway evicts nobody for it."
 _SHORTAGES = (Code.DEVICES_BUSY, Code.INSUFFICIENT, Code.PARTIAL_FIT)
@@ -53,7 +54,8 @@ def from_decision(subject: SubjectRow, decision: Decision, members: int = 0) -> 
         summary = " ".join((f"{done} makes room on {where}.", *_consequences(victims, nodes)))
     else:
         summary = f"Pods that are already leaving make room on {where}."
-    answer = replace(answer, summary=summary)
+    failing = (recorded(v) for v in (plan.victims if plan else ()) if v.fails_job)
+    answer = replace(answer, summary=summary).noting(*_rest_of_jobs(failing), *_move_hint(decision))
     if plan and plan.cut_short:
         return answer.noting("The search hit its bound: none can be spared, but fewer may do.")
     return answer
@@ -78,6 +80,7 @@ def from_record(subject: SubjectRow, record: Preemption) -> Answer:
         victims=tuple(victims),
         preemption=record_row(record),
         reasons=tuple(reason_row(refusal.reason) for refusal in reversed(status.refusals)),
+        notes=tuple(_rest_of_jobs(status.counted_victims)),
     )
 
 
@@ -104,8 +107,27 @@ def _consequences(victims: Sequence[VictimRow], nodes: set[str]) -> Iterator[str
         yield f"That breaks PodDisruptionBudget {some(budgets)}."
 
 
+def _rest_of_jobs(victims: Iterable[RecordedVictim]) -> Iterator[str]:
+    """What a failed Job loses beside the victims."""
+    jobs = {key_of(v.namespace, v.fails_job.name): v for v in victims if v.fails_job}
+    for key, victim in sorted(jobs.items()):
+        if (job := victim.fails_job) and job.other_pods:
+            hours = job.other_work_lost_seconds / 3600
+            work = f", and their {hours:,.1f} device-hours" if victim.devices else ""
+            others = counted(job.other_pods, "more running pod")
+            yield f"Failing Job {key} also costs {others}{work}."
+
+
+def _move_hint(decision: Decision) -> Iterator[str]:
+    """Where the `relocate` rule that Fragmented asks for would not be enough."""
+    if restarted := [v.pod.key for v in decision.helpful_moves if v.action == Action.RESTART]:
+        yield f"The `relocate` rule needs `evictFirst: true` to move {some(restarted)}."
+    elif decision.blocked_by(Code.FRAGMENTED) and not decision.helpful_moves:
+        yield "No moves that make room were found, so a `relocate` rule may not help."
+
+
 def _fragmentation(answer: Answer) -> Iterator[str]:
-    if any(reason.code in _ENOUGH_IS_FREE for reason in answer.reasons):
+    if any(reason.code == Code.FRAGMENTED for reason in answer.reasons):
         yield "Enough is free in total, but no node has it."
     if answer.helpful_moves:
         yield f"Moving {counted(len(answer.helpful_moves), 'pod')} would make room."
@@ -115,6 +137,8 @@ def _reasons(decision: Decision) -> tuple[ReasonRow, ...]:
     """Where enough is free, more capacity is not the remedy for a shortage on each node."""
     rows = tuple(map(reason_row, decision.reasons))
     remedy = next((row.remedy for row in rows if row.code in _ENOUGH_IS_FREE), None)
-    if remedy is None:
+    if remedy is None or all(row.code not in _SHORTAGES for row in rows):
         return rows
+    if all(row.code != Code.FRAGMENTED for row in rows):  # the planner says only why moves fail
+        rows += (replace(reason_row(Reason(Code.FRAGMENTED)), remedy=remedy),)
     return tuple(replace(row, remedy=remedy) if row.code in _SHORTAGES else row for row in rows)
