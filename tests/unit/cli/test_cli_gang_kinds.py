@@ -29,6 +29,10 @@ def ray(kind="RayCluster", field=None, **group):
     return manifest("ray.io/v1", kind, spec={field: spec} if field else spec)
 
 
+def ray_cron_job(job):
+    return manifest("ray.io/v1", "RayCronJob", spec={"jobTemplate": job["spec"]})
+
+
 KINDS = {
     "lws": (leader_worker_set, 0),
     "lws-leader": (lambda n: leader_worker_set(n + 1, leaderTemplate=NO_GPU), 1),
@@ -39,6 +43,7 @@ KINDS = {
     "tf": (lambda n: kubeflow("TFJob", "tfReplicaSpecs", n), 1),
     "ray": (lambda n: ray(replicas=99, maxReplicas=n), 1),
     "ray-job": (lambda n: ray("RayJob", "rayClusterSpec", minReplicas=n), 1),
+    "ray-cron-job": (lambda n: ray_cron_job(ray("RayJob", "rayClusterSpec", replicas=n)), 1),
     "ray-service": (lambda n: ray("RayService", "rayClusterConfig", replicas=1, numOfHosts=n), 1),
 }
 ANY_BUDGET = policy(protect=[{"allowDisruptionByPriorityGreaterThanOrEqual": 1}])
@@ -66,6 +71,18 @@ def test_a_train_job_is_read_without_its_runtime(nodes, outcome):
     assert ran.json["outcome"] == outcome
     assert len(ran.json["placements"]) == (nodes if outcome == "Fits" else 0)
     assert any(note.startswith("Only numNodes and resourcesPerNode") for note in ran.json["notes"])
+
+
+GUEST = manifest("ray.io/v1", "RayJob", spec={"clusterSelector": {"ray.io/cluster": "new"}})
+
+
+@pytest.mark.parametrize("guest", [GUEST, ray_cron_job(GUEST)], ids=lambda guest: guest["kind"])
+def test_a_ray_job_on_another_cluster_leaves_the_answer_to_that_cluster(guest):
+    together, alone = explain(guest, ray(replicas=1)), explain(guest)
+
+    assert (together.json["subject"]["kind"], victims(together)) == ("RayCluster", ["train-a"])
+    assert "creates no workers" in together.json["notes"][-1]
+    assert (alone.status, "clusterSelector names another RayCluster" in alone.err) == (1, True)
 
 
 def test_it_says_when_the_pods_would_not_be_a_gang_once_applied():

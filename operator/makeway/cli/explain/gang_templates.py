@@ -21,7 +21,13 @@ _JOB_SET = "jobset.sigs.k8s.io"
 _JOB_SET_NAME = f"{_JOB_SET}/jobset-name"
 _KUBEFLOW = "training.kubeflow.org"
 _KUBEFLOW_JOBS = ("MPIJob", "PyTorchJob", "TFJob", "XGBoostJob", "PaddleJob", "JAXJob", "MXJob")
-_RAY_SPECS = {"RayCluster": (), "RayJob": ("rayClusterSpec",), "RayService": ("rayClusterConfig",)}
+_RAY_SPECS = {
+    "RayCluster": (),
+    "RayJob": ("rayClusterSpec",),
+    "RayCronJob": ("jobTemplate", "rayClusterSpec"),
+    "RayService": ("rayClusterConfig",),
+}
+NO_CLUSTER_OF_ITS_OWN = "its clusterSelector names another RayCluster, so it creates no workers"
 
 
 @dataclass(frozen=True)
@@ -135,6 +141,12 @@ def _ray_cluster(document: Document, namespace: str) -> Iterator[Template]:
         name = str(group.get("groupName", path[-1]))
         labels = {"ray.io/node-type": "worker", "ray.io/group": name}
         yield _role(document, namespace, (*path, "template"), f"{name}-worker", pods, labels)
+
+
+def selects_a_cluster(document: Document) -> bool:
+    """Whether it is a Ray job that runs on a cluster which it does not create."""
+    path = _RAY_SPECS.get(document.kind) if document.group == "ray.io" else None
+    return bool(path and at(document.body, "spec", *path[:-1], "clusterSelector"))
 
 
 def _items(document: Document, *path: str | int) -> Iterator[tuple[tuple[str | int, ...], Any]]:

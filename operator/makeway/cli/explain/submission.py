@@ -10,7 +10,14 @@ from typing import Any, TypeVar
 import msgspec
 
 from makeway.cli.explain.documents import Document
-from makeway.cli.explain.gang_templates import GANG_KINDS, GROUP_INDEX, is_queued, unpredicted
+from makeway.cli.explain.gang_templates import (
+    GANG_KINDS,
+    GROUP_INDEX,
+    NO_CLUSTER_OF_ITS_OWN,
+    is_queued,
+    selects_a_cluster,
+    unpredicted,
+)
 from makeway.cli.explain.pod_admission import admit, admit_volume_claim
 from makeway.cli.explain.pod_templates import JOB_NAME, POD_MAKERS, Template, name_of, template_of
 from makeway.cli.output import some
@@ -90,6 +97,8 @@ def submit(
             _overlay(world, kind, document, home)
         elif kind and kind.stored is PodDisruptionBudget:
             notes.append(document.remark("a budget counts only once it is applied"))
+        elif selects_a_cluster(document):
+            notes.append(document.remark(NO_CLUSTER_OF_ITS_OWN))
     submitted = [
         _submitted(world, document, _namespace_of(document, namespace, named), now)
         for document in makers
@@ -98,7 +107,8 @@ def submit(
 
 
 def makes_pods(document: Document) -> bool:
-    return any((document.group, document.kind) in kinds for kinds in (POD_MAKERS, GANG_KINDS))
+    read = any((document.group, document.kind) in kinds for kinds in (POD_MAKERS, GANG_KINDS))
+    return read and not selects_a_cluster(document)
 
 
 def require_pods(documents: Sequence[Document]) -> None:
@@ -106,6 +116,8 @@ def require_pods(documents: Sequence[Document]) -> None:
     for document in documents:
         _check_type(document)
     if not any(map(makes_pods, documents)):
+        if job := next(filter(selects_a_cluster, documents), None):
+            raise job.error(f"{NO_CLUSTER_OF_ITS_OWN}; explain that cluster's manifest")
         found = some({document.kind for document in documents})
         *most, last = (kind for _, kind in (*POD_MAKERS, *GANG_KINDS))
         raise MakewayError(
