@@ -11,7 +11,7 @@ import msgspec
 from benchmarks.observer import removals
 from makeway.model import keys
 from makeway.model.preemption import Phase, Preemption
-from tests.harness.audit import OPERATOR, READS, SCHEDULER
+from tests.harness.audit import ADMIN, OPERATOR, READS, SCHEDULER
 
 BUDGET = "budget broken"
 WASTED_COLUMNS = ("Preemptor", "Priority", "Victim", "Node", "Ending", "Seconds to the end")
@@ -31,7 +31,7 @@ class Verdict:
 
 def judge(world, seen, calls, min_available):
     records = [msgspec.convert(dict(each), Preemption) for each in world.preemptions()]
-    removed = removals(calls, seen, OPERATOR)
+    removed = removed_by_makeway(calls, seen)
     gangs = {pod.app for pod in seen.pods() if pod.app.startswith(("gang-", "train"))}
     verdict = Verdict(Counter(preemptions=len(records)))
     verdict.counts.update(f"ended as {record.status.reason}" for record in records)
@@ -71,6 +71,12 @@ def judge(world, seen, calls, min_available):
             row = preemptor.name, preemptor.priority, victim.name, victim.node, record.status.reason
             verdict.wasted.append((*map(str, row), f"{finished - times[victim.uid]:.0f}"))
     return verdict
+
+
+def removed_by_makeway(calls, seen):
+    """The API server also accepts the eviction of a pod that the benchmark has just deleted."""
+    first = removals(calls, seen, OPERATOR, ADMIN)
+    return [(pod, call) for pod, call in first if call.user == OPERATOR]
 
 
 def wasted(victims, takers, gangs):

@@ -63,6 +63,13 @@ def test_only_real_removals_by_the_named_users_count_and_each_pod_once():
     assert [pod.name for pod, _ in removals(calls, seen, OPERATOR, SCHEDULER)] == ["d", "e"]
 
 
+def test_a_pod_counts_as_makeways_victim_unless_it_was_deleted_first():
+    seen = watched(("a", "ready"), ("b", "ready"))
+    deletions = [call(name, user=ADMIN, resource="pods") for name in "ab"]
+    calls = [call("a"), *deletions, call("b")]
+    assert [pod.name for pod, _ in chaos_judge.removed_by_makeway(calls, seen)] == ["a"]
+
+
 @pytest.mark.parametrize(
     ("takers", "gangs", "wasted"),
     [
