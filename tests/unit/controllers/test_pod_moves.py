@@ -405,3 +405,22 @@ def test_it_resumes_after_a_crash_at_any_write(cluster, strategy, writes):
     assert cluster.record("Succeeded")["moves"] == 2
     assert cluster.evicted() == ["web-0", "web-1"] and len(cluster.records()) == 1
     assert (app.fewest_ready, len(app.pods()), app.detached()) == (2 - spare, 2, [])
+
+
+def test_a_replacement_that_never_preempts_keeps_no_nomination_to_a_taken_target(cluster):
+    app = App(cluster, "z", spare=1, strategy=RECREATE)
+    app.creates = False
+    allow_moves(cluster, evictFirst=True, readyTimeout="20s")
+    cluster.start()
+    cluster.pod("big", cpu=4)
+    cluster.until(cluster.evicted)
+
+    for node, cpu in {"a": 3, "b": 2}.items():
+        cluster.pod(f"other-{node}", on=node, cpu=cpu, priority=HIGH)
+    replacement = app._create(preemptionPolicy="Never", **app._gates())
+    cluster.until(lambda: cluster.get(replacement).at("status.nominatedNodeName"))
+    cluster.until(lambda: cluster.records()[0].get("finishedAt"))
+    cluster.run(10)
+
+    assert not cluster.get(replacement).node
+    assert not cluster.get(replacement).at("status.nominatedNodeName")

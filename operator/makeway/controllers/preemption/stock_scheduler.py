@@ -46,7 +46,7 @@ class StockSchedulerController(Controller):
             self.enqueue(key)
 
     async def reconcile(self, key: str) -> float | None:
-        runtime = self.runtime
+        runtime, cluster = self.runtime, self.runtime.cluster
         suspect = self._suspect.pop(key, None)
         pod = runtime.cluster.indexed(Pod, "nominated").get(key)
         if pod is None or pod.unschedulable_since is None:
@@ -57,7 +57,7 @@ class StockSchedulerController(Controller):
             return None
         if runtime.reservations.assigns(key) or runtime.cluster.paused:
             return _LOOK_AGAIN
-        if not cannot_be_honoured(runtime.cluster, pod, runtime.settings):
+        if not (self._waits_for_nothing(pod) or cannot_be_honoured(cluster, pod, runtime.settings)):
             return _LOOK_AGAIN
         # Claims are released a moment after their pods, so one look is not enough.
         if suspect != (pod.uid, pod.nominated_node):
@@ -67,6 +67,11 @@ class StockSchedulerController(Controller):
         message = f"It cannot fit node {pod.nominated_node}, whose room it kept from other pods"
         runtime.events.emit(pod, "NominationWithdrawn", message, warning=True)
         return None
+
+    def _waits_for_nothing(self, pod: Pod) -> bool:
+        """The scheduler neither preempts for such a pod, nor ever clears its nomination."""
+        others = self.runtime.cluster.pods_on(pod.nominated_node).values()
+        return pod.never_preempts and not any(other.terminating for other in others)
 
     def _look_for_device_preemption(self, victim: Pod) -> None:
         runtime = self.runtime
