@@ -8,6 +8,7 @@ from makeway.controllers.preemption.failed_writes import WriteFailed, writing
 from makeway.controllers.preemption.hold_taints import apply_hold, holders, rotate
 from makeway.controllers.runtime import Runtime
 from makeway.kube.actions.holds import nominate, tolerate
+from makeway.kube.client.http import Unreachable
 from makeway.kube.concurrency import gather_bounded
 from makeway.model.backoff import backoff_after
 from makeway.model.pod import Pod
@@ -104,7 +105,11 @@ class NodeHold:
         if preemptor.meets_the_scheduler and assignments != self._nominated:
             pods = [pod for pod in self.waiting(preemptor) if pod.name in assignments]
             self._nominated = assignments
-            await gather_bounded(self._nominate(pod, assignments[pod.name]) for pod in pods)
+            try:
+                await gather_bounded(self._nominate(pod, assignments[pod.name]) for pod in pods)
+            except Unreachable:
+                self._nominated = {}
+                raise
 
     async def leave(self, nodes: Iterable[str], preemptor: Preemptor | None) -> None:
         """Let go of nodes that its reservation no longer names."""

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import structlog
 
 from makeway.kube.actions.owner_events import news_for_owner, on_owner
+from makeway.kube.client.api import NO_ANSWER
 from makeway.kube.client.http import ApiClient, NotLeader, StatusError, Unreachable
 from makeway.kube.clock import Clock
 from makeway.model.cluster import Cluster
@@ -67,6 +68,8 @@ class Events:
 
     def write_refused(self, obj: Stored, error: StatusError) -> None:
         message = f"The API server refused makeway's write: {error}"
+        if error.reason == NO_ANSWER:
+            message = f"makeway's write failed: {error}"
         self.emit(obj, WRITE_REFUSED, message, warning=True)
 
     async def run(self) -> None:
