@@ -281,3 +281,26 @@ def test_a_notice_that_is_given_during_the_dry_runs_is_kept(virtual):
     virtual.record("Succeeded")
 
     assert min(write.time for write in virtual.writes("pods/eviction")) >= announced
+
+
+@pytest.mark.parametrize("protect", [[], [{"match": {}, "notice": "5s"}]], ids=["none", "shorter"])
+@pytest.mark.parametrize("then", ["displaced", "planned again"])
+def test_an_announced_time_outlasts_the_rule_and_the_plan_that_gave_it(virtual, protect, then):
+    virtual.node("a", cpu=3)
+    virtual.pod("victim", on="a", cpu=2)
+    policy = virtual.policy(notice="60s")
+    virtual.start()
+    virtual.urgent(cpu=3)
+    announced = notice_of(virtual, "victim")
+    virtual.run(5)
+
+    virtual.patch(policy, spec={"protect": protect}, metadata={"generation": 2})
+    if then == "displaced":
+        virtual.urgent("higher", cpu=3, priority=2 * HIGH)
+    else:
+        virtual.pod("newcomer", on="a", age=0)
+    virtual.run(3)
+
+    assert notice_of(virtual, "victim") == announced
+    assert virtual.record("Succeeded").states["victim"] == "Evicted"
+    assert 0 <= min(write.time for write in virtual.writes("pods/eviction")) - announced < 3

@@ -9,6 +9,7 @@ from makeway.kube.client.http import StatusError
 from makeway.model import keys
 from tests.unit.controllers.test_eviction_path import drain, gang_on_a
 from tests.unit.virtual.api_server import broken_webhook, denial
+from tests.unit.virtual.cluster import HIGH
 
 CAUSE = 'webhook "test.example.com"'
 
@@ -430,3 +431,20 @@ def test_a_drain_whose_real_evictions_alone_are_refused_is_no_write_loop(virtual
     assert not virtual.get(workload).is_true("Evicted")
     relent()
     virtual.until(lambda: len(virtual.evicted()) == 2)
+
+
+def test_a_preemptor_that_is_refused_again_and_again_stops_growing(virtual):
+    one_victim(virtual)
+    virtual.start(backoff=0.05)
+    relent = virtual.refuse(evicts("cheap"))
+    urgent = virtual.urgent()
+    virtual.until(lambda: len(virtual.records("Abandoned")) > 20)
+    tolerations = virtual.get(urgent).spec["tolerations"]
+    assert len(tolerations) == 16
+
+    virtual.until(lambda: not virtual.holds())
+    virtual.pod("queued", tolerations=tolerations[1:], priority=HIGH)
+    relent()
+
+    assert virtual.record("Succeeded").at("nodes.0.hold") == tolerations[0]["value"]
+    assert virtual.get(urgent).node == "a"

@@ -3,6 +3,7 @@
 import asyncio
 
 import structlog
+from msgspec.structs import replace
 
 from makeway.controllers.eviction.executor import RATE_LIMITED
 from makeway.controllers.preemption.dry_run import close_dry_run
@@ -119,10 +120,10 @@ class PreemptionCreator:
             at_once = not any(victim.notice or victim.not_before for victim in plan.victims)
             if at_once and (wait := runtime.rate_limit.wait_for(len(plan.victims))):
                 return blocked(RATE_LIMITED, wake_at=self._runtime.clock.now() + wait)
-            holds = hold_values(
-                runtime.reservations, (assignment.node for assignment in plan.assignments)
-            )
-            record = records.draft(snapshot, preemptor, plan, holds)
+            record = records.draft(snapshot, preemptor, plan, hold_values(runtime, preemptor, plan))
+            announced = runtime.executor.notices.announced()
+            status = records.with_announced(record.status, announced, snapshot.now)
+            record = replace(record, status=status)
             if not can_be_stored(record.status):
                 return blocked(TOO_LARGE)
             owner = preemption_owner(preemptor.source.uid)

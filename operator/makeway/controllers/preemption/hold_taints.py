@@ -1,8 +1,9 @@
 """Keeps each node's hold as it is reserved, and lets pods of higher priority past it."""
 
 import asyncio
+import re
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
@@ -20,9 +21,14 @@ from makeway.model.pod import Pod
 from makeway.model.reservations import Reservation, hold_taint
 from makeway.model.selectors import tolerated
 from makeway.planning.kueue.taints import any_hold, may_taint
+from makeway.planning.preemption.plan import Plan
+from makeway.planning.preemption.preemptor import Preemptor
 from makeway.planning.preemption.validation import could_use
+from makeway.planning.snapshot import preemption_owner
 
 _SETTLE = 0.1
+_MANY_TOLERATIONS = 16
+_VALUE = re.compile("[0-9a-f]{16}")
 
 
 def holders(reservations: Reservations, node: str) -> list[tuple[str, Reservation]]:
@@ -33,10 +39,26 @@ def holders(reservations: Reservations, node: str) -> list[tuple[str, Reservatio
     ]
 
 
-def hold_values(reservations: Reservations, nodes: Iterable[str]) -> dict[str, str]:
-    """For each node the value that it is held with already, or else one never used before."""
-    fresh = secrets.token_hex(8)
-    return {node: reservations.hold_value(node) or fresh for node in nodes}
+def hold_values(runtime: Runtime, preemptor: Preemptor, plan: Plan) -> dict[str, str]:
+    """For each node the value that it is held with already, or else one for this preemptor."""
+    # A value that it tolerates already would let it in too soon.
+    own = None if plan.tolerates_late else _value_to_reuse(runtime, preemptor)
+    own = own or secrets.token_hex(8)
+    return {a.node: runtime.reservations.hold_value(a.node) or own for a in plan.assignments}
+
+
+def _value_to_reuse(runtime: Runtime, preemptor: Preemptor) -> str | None:
+    """Each new value is one more toleration: a pod that is tried for weeks would keep growing."""
+    key, first = runtime.settings.hold_taint_key, preemptor.pods[0]
+    values = [t.value for t in first.needs.tolerations if t.key == key]
+    if len(values) < _MANY_TOLERATIONS:
+        return None
+    owner, own = preemption_owner(preemptor.source.uid), {pod.uid for pod in preemptor.pods}
+    taken = {value for each in runtime.reservations.all([owner]) for value in each.holds.values()}
+    for pod in runtime.cluster.indexed(Pod, "waiting").values():
+        if pod.uid not in own and pod.priority <= preemptor.priority:
+            taken.update(t.value for t in pod.needs.tolerations if t.key == key)
+    return next((v for v in reversed(values) if v not in taken and _VALUE.fullmatch(v)), None)
 
 
 def rotate(reservations: Reservations, node: str) -> None:

@@ -96,11 +96,11 @@ class Replanner:
         }
         async with runtime.reservations.lock:
             if decision := await quick_decision(self._after_evictions(), preemptor, **options):
-                self._adopt(decision)
+                self._adopt(preemptor, decision)
                 return decision
         # Without the lock. A clash with another plan shows in the check before any eviction.
         decision = await thorough_decision(self._after_evictions(), preemptor, **options)
-        self._adopt(decision)
+        self._adopt(preemptor, decision)
         now = runtime.clock.now()
         self.next_plan_at = now + _PAUSE_FACTOR * (now - began)
         return decision
@@ -117,11 +117,13 @@ class Replanner:
             snapshot, reservations=(*snapshot.reservations, replace(own, assignments=targets))
         )
 
-    def _adopt(self, decision: Decision) -> None:
+    def _adopt(self, preemptor: Preemptor, decision: Decision) -> None:
         runtime, record, status = self._runtime, self._record, None
         if decision.plan and not self.out_of_plans:
-            holds = hold_values(runtime.reservations, (a.node for a in decision.plan.assignments))
+            holds = hold_values(runtime, preemptor, decision.plan)
             status = records.with_plan(record.status, decision.plan, holds, runtime.settings)
+            announced = runtime.executor.notices.announced()
+            status = records.with_announced(status, announced, runtime.clock.now())
         if status and can_be_stored(status):
             self._plans += not records.only_members_changed(record.status, status)
             runtime.reservations.move_last(record.owner)

@@ -41,7 +41,7 @@ class Victims:
         self._work: dict[str, Work] = {}
         """By UID, as it was when the eviction was asked for."""
         self._request = EvictionRequest(Cause.PREEMPTION, ())
-        self._told = {victim.uid for victim in record.status.victims if victim.evict_at}
+        self._told = {v.uid for v in record.status.victims if resumed and v.evict_at}
         self._asked = possibly_asked(record.status) if resumed else set()
         """Victims whose eviction may have been asked for, with no answer seen."""
 

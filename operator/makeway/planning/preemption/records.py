@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from makeway.fit.dra import BINDING_TIMEOUT
 from makeway.model.cluster import Cluster
 from makeway.model.gangs.registry import adapter_of, gang_from, workload_of
-from makeway.model.meta import Metadata
+from makeway.model.meta import Metadata, epoch
 from makeway.model.preemption import (
     Action,
     HeldNode,
@@ -149,6 +149,24 @@ def with_plan(
     )
     status = with_deadline(replace(status, nodes=tuple(nodes)), last_moment(status, settings))
     return replace(status, message=intent(status))
+
+
+def with_announced(
+    status: PreemptionStatus, announced: Mapping[str, float], now: float
+) -> PreemptionStatus:
+    """A new plan takes over the times that its victims have been told, unless it owes them more.
+
+    The plan that announced them may end, as when it is displaced, before this one takes a step.
+    """
+
+    def told(victim: RecordedVictim) -> RecordedVictim:
+        at = announced.get(victim.uid, 0)
+        owed = max(now + victim.notice_seconds, epoch(victim.not_before) or 0)
+        keeps = victim.planned and victim.evict_at is None and at > owed
+        return replace(victim, evict_at=to_datetime(at)) if keeps else victim
+
+    kept = with_victims(status, told)
+    return status if kept == status else replace(kept, phase=Phase.NOTIFYING)
 
 
 def only_members_changed(old: PreemptionStatus, new: PreemptionStatus) -> bool:
