@@ -64,6 +64,20 @@ def test_a_nomination_that_cannot_be_honoured_displaces_no_plan_and_is_withdrawn
     assert "node a" in virtual.events("hopeless", "NominationWithdrawn")
 
 
+def test_a_policy_in_dry_run_withdraws_no_nomination(virtual):
+    gpu_node(virtual, "a")
+    gpu_pod(virtual, "holder", on="a", priority=2 * HIGH)
+    spec = {"mode": "DryRun", "preempt": {"for": {}, "from": {}}}
+    virtual.create("PreemptionPolicy", "trial", spec=spec)
+    hopeless = gpu_pod(virtual, "hopeless", priority=HIGH)
+    nominate(virtual, hopeless, "a")
+
+    virtual.start()
+    virtual.run(90)
+
+    assert virtual.get(hopeless).at("status.nominatedNodeName") == "a"
+
+
 def test_a_nominated_pod_that_lacks_a_device_is_helped(virtual):
     gpu_node(virtual, "a")
     gpu_pod(virtual, "holder", on="a", stop=20)

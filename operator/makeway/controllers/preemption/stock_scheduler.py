@@ -10,6 +10,7 @@ from makeway.model.meta import Stored
 from makeway.model.pod import Pod
 from makeway.model.policies.preemption import PreemptionPolicy
 from makeway.planning.nominations import cannot_be_honoured
+from makeway.planning.policy import Policies
 from makeway.planning.preemption.default_preemption import (
     SCHEDULER_DISRUPTION,
     preempted_for_devices,
@@ -53,7 +54,7 @@ class StockSchedulerController(Controller):
             return None
         for other in runtime.cluster.pods_on(pod.nominated_node).values():
             self._look_for_device_preemption(other)
-        if runtime.settings.dry_run or not runtime.cluster.all(PreemptionPolicy):
+        if runtime.settings.dry_run or not Policies(cluster).in_force:
             return None
         if runtime.reservations.assigns(key) or runtime.cluster.paused:
             return _LOOK_AGAIN
