@@ -109,15 +109,14 @@ class Queues:
     def stops(self, job):
         """The reason of each time that makeway has stopped one of the Job's Workloads."""
         names = {workload.name for workload in self.workloads(job)}
-        reasons, last = [], None
-        for call in self.world.writes("workloads/status"):
-            if call.ok and call.name in names:
-                for condition in call.body["status"].get("conditions", ()):
-                    said = condition["type"], condition["status"]
-                    if said == ("Evicted", "True") and condition["lastTransitionTime"] != last:
-                        reasons.append(condition["reason"])
-                        last = condition["lastTransitionTime"]
-        return reasons
+        return [
+            condition["reason"]
+            for call in self.world.writes("workloads/status")
+            if call.ok and call.name in names
+            for condition in call.body["status"].get("conditions", ())
+            if (condition["type"], condition["status"]) == ("Evicted", "True")
+            if "(requeued: " not in condition["message"]  # letting it back in repeats the condition
+        ]
 
     def wait_kept_out(self, job):
         """Until its pods have gone, and Kueue has taken its quota back."""
