@@ -104,7 +104,11 @@ def overdue_ending(snapshot: Snapshot, status: PreemptionStatus) -> Ending:
 
 
 def loss_ending(preemptor: Preemptor, broken: Reason, newcomers: Sequence[Pod]) -> Ending:
-    """For a plan whose room has gone to someone else."""
+    """For a plan whose room has gone to someone else, or is closed to the preemptor."""
+    if broken.code in (Code.CORDONED, Code.TAINT):
+        # A taint often passes within the backoff, and then nobody else has to go.
+        may_pass = broken.code == Code.TAINT
+        return Ending(Why.NODE_LOST, "The planned node was lost", [broken], failed=may_pass)
     reasons = [Reason(Code.TAKEN, pod.name, pod.namespace) for pod in newcomers]
     if displaces(preemptor, newcomers):
         return Ending(Why.DISPLACED, "Work of higher priority needs the room", reasons)
