@@ -2,7 +2,10 @@
 
 import pytest
 
+from makeway.model.keys import NAMESPACE, PAUSE_CONFIG_MAP
+from tests.unit.controllers.gang_owner import GROUP, Owner, taint_policy
 from tests.unit.virtual.api_server import StatusError
+from tests.unit.virtual.cluster import LOW
 
 GANG = {"job": "train"}
 ALL = ["train-0", "train-1", "train-2"]
@@ -85,3 +88,26 @@ def test_a_gang_cannot_put_its_eviction_off_by_replacing_members(virtual):
         virtual.delete(member)
         member = virtual.pod(f"train-2-{generation}", on="c", labels=GANG, age=0)
     assert virtual.evicted() == ["train-0", "train-1", member.name]
+
+
+def test_a_gang_that_a_pause_left_half_evicted_is_stopped_by_its_taint_policy(virtual):
+    for name in "abc":
+        virtual.node(name)
+    gang = Owner(virtual, "train", 3, priority=LOW, gated=False)
+    virtual.policy(groupBy=[GROUP])
+    taint_policy(virtual)
+    virtual.start()
+    virtual.run(30)
+    first_run = sorted(pod.name for pod in gang.running())
+    allow = virtual.refuse(lambda w: virtual.evicted() and w.resource == "pods/eviction")
+    virtual.urgent()
+    virtual.until(virtual.evicted)
+
+    pause = virtual.create("ConfigMap", PAUSE_CONFIG_MAP, metadata={"namespace": NAMESPACE})
+    virtual.record("Abandoned")
+    allow()
+    virtual.until(lambda: "makeway is paused" in virtual.events(first_run[1], "Stuck"))
+    assert virtual.evicted() == first_run[:1]
+
+    virtual.delete(pause)
+    virtual.until(lambda: virtual.evicted() == first_run)
