@@ -7,13 +7,15 @@ from msgspec.structs import replace
 
 from makeway.fit.dra import BINDING_TIMEOUT
 from makeway.fit.pod_affinity import RETRY_PERIOD
+from makeway.model.cluster import Cluster
 from makeway.model.pod import Pod
 from makeway.model.preemption import Phase, Preemption, PreemptionStatus, Why, Write
 from makeway.model.reasons import Code, Reason, summarize
 from makeway.model.units import format_duration, to_datetime
+from makeway.planning.gangs.minimum import has_minimum
 from makeway.planning.preemption import records
 from makeway.planning.preemption.backoff import circumstances, next_backoff
-from makeway.planning.preemption.preemptor import Preemptor
+from makeway.planning.preemption.preemptor import Preemptor, find_preemptor
 from makeway.planning.preemption.waste import wasted_evictions
 from makeway.planning.snapshot import Snapshot
 
@@ -126,7 +128,8 @@ def ended(snapshot: Snapshot, record: Preemption, ending: Ending) -> PreemptionS
     status = records.with_wasted(status, wasted)
     evicted = any(victim.removed for victim in status.victims)
     if ending.failed or (evicted and ending.why not in _NOBODYS_FAULT):
-        retry_at = snapshot.now + next_backoff(snapshot, record.spec.preemptor)
+        at_once = not ending.failed and _room_awaits_a_member(snapshot.cluster, record)
+        retry_at = snapshot.now + (0 if at_once else next_backoff(snapshot, record.spec.preemptor))
         digest = circumstances(snapshot.cluster)
         status = replace(status, retry_at=to_datetime(retry_at), circumstances=digest)
     return replace(
@@ -136,3 +139,16 @@ def ended(snapshot: Snapshot, record: Preemption, ending: Ending) -> PreemptionS
         message=ending.message(),
         finished_at=to_datetime(snapshot.now),
     )
+
+
+def _room_awaits_a_member(cluster: Cluster, record: Preemption) -> bool:
+    """Whether the gang has lost a pod while victims are still stopping.
+
+    The pod's replacement has to hold their room at once, or theirs take it and are evicted too.
+    """
+    preemptor = find_preemptor(cluster, record.spec.preemptor)
+    gang = preemptor.gang if preemptor else None
+    if gang is None or not gang.active or has_minimum(gang):
+        return False
+    victims = (cluster.pod(v.key, v.uid) for v in record.status.victims if v.removed)
+    return any(pod and pod.occupies for pod in victims)
