@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from makeway.controllers.gang_state import set_condition, write_status
 from makeway.controllers.locks import gang_lock
@@ -19,6 +20,7 @@ from makeway.model.meta import Stored, epoch, find_condition, is_true
 from makeway.model.pod import Pod
 from makeway.model.reasons import Code
 from makeway.model.workloads import ADMITTED, CANNOT_BIND, PODS_READY, PROVISIONING, Workload
+from makeway.planning.gangs.search import by_kind
 from makeway.planning.recovery.preempting import is_preempting
 
 _API = "autoscaling.x-k8s.io/v1"
@@ -27,6 +29,7 @@ _PREEMPTION_FIRST = 1.0
 _RENEW_AFTER = 600.0
 """A request is answered once, and the nodes that it brought may have gone to other work."""
 _ASK_AGAIN = 30.0
+_MOST_POD_SETS = 32  # in one ProvisioningRequest
 
 
 class ProvisioningController(Controller):
@@ -77,7 +80,7 @@ class ProvisioningController(Controller):
         if not await self._served():
             return None  # until the next resync
         # Whatever is left of an earlier one may describe other pods.
-        await self._delete(workload)
+        await self._delete(workload, len(groups))
         if await self._create(workload, groups):
             count = sum(map(len, groups))
             message = (
@@ -120,10 +123,13 @@ class ProvisioningController(Controller):
         }
         return await self._call("POST", _requests(workload), request) is not None
 
-    async def _delete(self, workload: Workload) -> None:
+    async def _delete(self, workload: Workload, templates: int = 0) -> None:
+        """Its templates are numbered. Among the first `templates`, some may have gone already."""
         await self._call("DELETE", f"{_requests(workload)}/{_name(workload)}")
-        for index in range(len(workload.spec.pod_sets)):
-            await self._call("DELETE", f"{_templates(workload)}/{_name(workload)}-{index}")
+        for index in range(_MOST_POD_SETS):
+            found = await self._call("DELETE", f"{_templates(workload)}/{_name(workload)}-{index}")
+            if found is None and index >= max(templates, len(workload.spec.pod_sets)) - 1:
+                break
 
     async def _record(self, seen: Workload, holds: bool, reason: str, message: str) -> None:
         async with gang_lock(seen.uid):
@@ -152,9 +158,16 @@ def _lacks_room(workload: Workload) -> bool:
 
 
 def _without_room(gang: Gang) -> list[Sequence[Pod]]:
-    """By pod set, the gated members that it cannot run without."""
+    """The gated members that it cannot run without, in groups that one template stands for."""
     needed = (s.gated[: max(s.minimum - len(s.members) + len(s.gated), 0)] for s in gang.sets)
-    return [pods for pods in needed if pods]
+    sets: list[Sequence[Pod]] = [pods for pods in needed if pods]
+    kinds: list[Sequence[Pod]] = [k for pods in sets for k in by_kind([*map(_sized, pods)])]
+    return kinds if len(kinds) <= _MOST_POD_SETS else sets
+
+
+def _sized(pod: Pod) -> Pod:
+    """Without its volumes, in which alone the pods of a StatefulSet differ."""
+    return replace(pod, needs=replace(pod.needs, volumes=()))
 
 
 def _name(workload: Workload) -> str:
