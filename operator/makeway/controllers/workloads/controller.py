@@ -39,7 +39,14 @@ from makeway.model.pod import Pod
 from makeway.model.policies.preemption import PreemptionPolicy
 from makeway.model.preemption import Preemption
 from makeway.model.reservations import PodAssignment
-from makeway.model.workloads import EVICTED, EXTRA_PODS, FINISHED, PODS_READY, Workload
+from makeway.model.workloads import (
+    EVICTED,
+    EXTRA_PODS,
+    FINISHED,
+    PODS_READY,
+    Workload,
+    WorkloadStatus,
+)
 from makeway.planning.gangs.admission import admitted_reservations, hindrance
 from makeway.planning.gangs.growth import places_beyond_count, released_beyond_minimum
 from makeway.planning.gangs.minimum import members_short
@@ -202,6 +209,7 @@ class WorkloadController(Controller):
             return None
         if (why := hindrance(gang, now)) is None:
             runtime.queue.add(AdmissionController.name, QUEUE)
+            await self._report(workload, lifecycle.with_extra_pods(workload, gang))
             return None
         await write_status(runtime, workload, lifecycle.unadmitted(workload, *why))
         return gang.requeue_at - now if gang.requeue_at and gang.requeue_at > now else None
@@ -292,9 +300,7 @@ class WorkloadController(Controller):
             await self._pin(workload, plan.pins)
             return 0
         status = lifecycle.with_readiness(runtime.snapshot(), workload, gang, plan, refusal)
-        await write_status(runtime, workload, status)
-        if (extra := find_condition(status.conditions, EXTRA_PODS)) and extra.status == "True":
-            runtime.events.emit(workload, EXTRA_PODS, extra.message or "", warning=True)
+        await self._report(workload, status)
         if gang.strays:
             self._unsettled.setdefault(workload.key, 0)
         if workload.key not in self._unsettled:
@@ -302,6 +308,11 @@ class WorkloadController(Controller):
         soonest = _RETRY if gang.strays or plan.stuck else 1
         wait = soonest if gang.strays or members_short(gang) else _GROW_AGAIN
         return max(wait, min(5 * self._unsettled[workload.key], _LONGEST_REST))
+
+    async def _report(self, workload: Workload, status: WorkloadStatus) -> None:
+        await write_status(self.runtime, workload, status)
+        if (extra := find_condition(status.conditions, EXTRA_PODS)) and extra.status == "True":
+            self.runtime.events.emit(workload, EXTRA_PODS, extra.message or "", warning=True)
 
     async def _shrink(self, workload: Workload, gang: Gang) -> bool:
         """Give up the empty places that a lower `count` or `minCount` does without, if any."""

@@ -80,16 +80,21 @@ def finished(workload: Workload, gang: Gang) -> WorkloadStatus:
     return set_condition(workload, status, FINISHED, True, reason, message)
 
 
+def with_extra_pods(workload: Workload, gang: Gang) -> WorkloadStatus:
+    status = workload.status
+    if extra := extra_pods(gang):
+        return set_condition(workload, status, EXTRA_PODS, True, *extra)
+    if is_true(status.conditions, EXTRA_PODS):
+        message = "no pod waits beyond the count"
+        return set_condition(workload, status, EXTRA_PODS, False, "WithinCount", message)
+    return status
+
+
 def with_readiness(
     snapshot: Snapshot, workload: Workload, gang: Gang, plan: ReplacementPlan, refusal: str
 ) -> WorkloadStatus:
     """An admitted Workload's status with PodsReady up to date."""
-    status = workload.status
-    if extra := extra_pods(gang):
-        status = set_condition(workload, status, EXTRA_PODS, True, *extra)
-    elif is_true(status.conditions, EXTRA_PODS):
-        message = "no pod waits beyond the count"
-        status = set_condition(workload, status, EXTRA_PODS, False, "WithinCount", message)
+    status = with_extra_pods(workload, gang)
     placed = [place.pod for place in gang.places if place.pod]
     if placed and not (members_short(gang) or gang.strays) and all(pod.ready for pod in placed):
         assert status.admission

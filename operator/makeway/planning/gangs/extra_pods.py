@@ -1,4 +1,4 @@
-"""Why a running Workload has pods beyond its count, and what to do about them."""
+"""Why a Workload has pods beyond its count, and what to do about them."""
 
 from makeway.model import keys
 from makeway.model.gangs.gang import Gang
@@ -32,9 +32,11 @@ def why_extra(gang: Gang, pod: Pod) -> tuple[str, str]:
     members = next(pod_set.members for pod_set in gang.sets if pod_set.name == name)
     full = f"pod {pod.name} waits because pod set {name} has its count of {specs[name].count}"
     if any(_rolls_out(member, pod) for member in members):
+        # Unless the new pods can get ready, a rolling update replaces only some of the old.
+        running = gang.admitted_at is not None
         return "Rollout", (
             f"{full}, and a rollout adds a pod before it removes one: give the Deployment "
-            "`strategy: Recreate`, or a `maxUnavailable` of 1 or more"
+            "`strategy: Recreate`" + ", or a `maxUnavailable` of 1 or more" * running
         )
     how = "raise `count`" if specs[name].min_count else "set `minCount` and raise `count`"
     return "BeyondCount", f"{full}: {how}, or have its owner or autoscaler create fewer pods"
