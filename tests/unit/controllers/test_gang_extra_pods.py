@@ -26,6 +26,7 @@ def test_a_rollout_that_would_make_a_waiting_gang_fit_is_named(virtual):
     advice = virtual.until(lambda: virtual.events("web", "ExtraPods"))
     assert "strategy: Recreate" in advice and "maxUnavailable" not in advice
     assert virtual.get(workload).condition("ExtraPods")["reason"] == "Rollout"
+    assert "strategy: Recreate" in virtual.explain("new-0")["summary"]
     writes = len(virtual.writes("workloads/status"))
     virtual.run(100)
     assert len(virtual.writes("workloads/status")) == writes

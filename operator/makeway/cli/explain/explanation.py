@@ -131,16 +131,18 @@ def explain_gang(view: View, gang: Gang) -> Answer:
 
 
 def _at_the_gate(view: View, pod: Pod) -> Answer | None:
-    """For a pod that an admitted Workload has no place for, and does not need."""
+    """For a pod that its Workload has no place for, and does not need."""
     source = ADAPTER_NAMED["workload"].source_of(view.cluster, pod)
     if source is None or keys.WORKLOAD_GATE not in pod.gates:
         return None
     gang, why = gang_from(view.cluster, source), ""
-    if gang.admitted_at is None or gang.evicting:
+    if gang.evicting:
         return None
     if any(other.key == pod.key for other in gang.outsiders):
         why = why_extra(gang, pod)[1]
-    elif any(p.key == pod.key for s in gang.sets for p in unplaced(s)[places_short(s) :]):
+    elif gang.admitted_at is not None and any(
+        p.key == pod.key for s in gang.sets for p in unplaced(s)[places_short(s) :]
+    ):
         why = "it is above `minCount`, so it starts when room is free, and preempts nobody"
     if not why:
         return None
