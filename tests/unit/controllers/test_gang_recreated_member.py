@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.unit.controllers.gang_owner import Owner, start_gang, take_place
-from tests.unit.virtual.cluster import LOW
+from tests.unit.controllers.gang_owner import GROUP, Owner, start_gang, take_place
+from tests.unit.virtual.cluster import HIGH, LOW
 
 
 def delete_waiting_member(virtual, gang):
@@ -52,3 +52,20 @@ def test_a_member_that_keeps_being_deleted_still_runs_out_of_tries(virtual):
 
     virtual.until(lambda: "TriesExhausted" in virtual.events("train"))
     assert len(virtual.evicted()) == 5
+
+
+def test_a_gang_of_unknown_size_that_loses_its_waiting_pod_found_no_room(virtual):
+    virtual.node("a")
+    virtual.node("b")
+    virtual.pod("batch", on="a", stop=20)
+    virtual.pod("running", on="b", priority=HIGH, labels={GROUP: "train"})
+    virtual.policy(groupBy=[GROUP])
+    virtual.start()
+    virtual.run(5)
+    waiting = virtual.urgent(labels={GROUP: "train"})
+    virtual.until(virtual.evicted)
+
+    virtual.delete(waiting)
+
+    virtual.until(lambda: virtual.records()[0].get("finishedAt"))
+    assert virtual.records()[0]["reason"] == "PreemptorGone"

@@ -59,7 +59,7 @@ def natural_ending(
     """The ending that the state of the cluster dictates, whatever the plan."""
     cluster, status = snapshot.cluster, record.status
     planned = {node.name for node in status.nodes}
-    if preemptor and (nodes := preemptor.bound_to):
+    if preemptor and (nodes := preemptor.bound_to) and not _only_shrank(preemptor, status):
         if nodes & planned:
             return Ending(Why.BOUND, "The preemptor is bound")
         return Ending(Why.BOUND_ELSEWHERE, "The preemptor found room elsewhere")
@@ -76,6 +76,15 @@ def natural_ending(
         its_own = not any(snapshot.planned_victims(on=planned))
         return Ending(Why.MAX_HOLD, f"The hold has lasted --max-hold, {limit}", failed=its_own)
     return None
+
+
+def _only_shrank(preemptor: Preemptor, status: PreemptionStatus) -> bool:
+    """A gang of unknown size also has all its pods bound once the waiting ones are deleted."""
+    if preemptor.gang is None or status.started_at is None:
+        return False
+    planned = {name for node in status.nodes for name in node.pods}
+    started = int(status.started_at.timestamp())
+    return not any(p.name in planned or p.created >= started for p in preemptor.gang.members)
 
 
 def release_time(snapshot: Snapshot, status: PreemptionStatus) -> float:
