@@ -270,3 +270,20 @@ def test_what_lets_it_back_in(virtual, undo):
 def test_where_kueue_itself_sees_what_fits_it_is_requeued_at_once(virtual):
     job, _ = half_alive(virtual, topology=True)
     assert not job.kept_out
+
+
+def test_two_are_not_let_in_for_the_same_room(virtual):
+    lost, _ = (virtual.node(name, cpu=2) for name in "ab")
+    jobs = [Job(virtual, name, "a", "b", topology=False) for name in "xy"]
+    spec = {"mode": "Enforce", "match": {}, "recovery": "Evict"}
+    virtual.create("TaintPolicy", "taints", spec=spec)
+    virtual.start()
+    virtual.run(2)
+    virtual.patch(lost, spec={"taints": [{"key": "broken", "effect": "NoExecute"}]})
+    for job in jobs:
+        job.stop_when_asked()
+
+    virtual.run(20)
+    assert sorted(job.kept_out for job in jobs) == [False, True]
+    # Kueue has not admitted the first, as for want of quota.
+    virtual.until(lambda: not any(job.kept_out for job in jobs), within=60)

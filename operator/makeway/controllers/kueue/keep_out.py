@@ -16,6 +16,7 @@ from makeway.model.policies.taint import TaintPolicy
 from makeway.model.preemption import Preemption
 from makeway.planning.kueue.readmission import (
     awaits_preemptor,
+    is_on_its_way,
     needless_keep_out,
     requeue_time,
     room_for,
@@ -26,6 +27,8 @@ log = structlog.get_logger()
 _LOOK_AGAIN = 2.0
 _REST = 20
 """The looks at all Workloads that wait for room take one part in this many of the time."""
+_HEAD_START = 60.0
+"""How long room is left to a Workload that has been let in for it. It may get no quota."""
 _WAITS = "Kept out of its queue until all its pods would fit. Its quota is free for others."
 
 
@@ -49,6 +52,8 @@ class KeepOutController(Controller):
         super().__init__(runtime)
         self._next_look: dict[str, float] = {}
         """By key, for those that have been found not to fit."""
+        self._let_in: dict[str, tuple[KueueWorkload, float]] = {}
+        """By key, those that have just been found to fit, and when."""
 
     def changed(self, old: Stored | None, new: Stored | None) -> None:
         obj = new or old
@@ -86,7 +91,7 @@ class KeepOutController(Controller):
         runtime, began = self.runtime, self.runtime.clock.now()
         if awaits_preemptor(workload) or began < self._next_look.get(workload.key, 0):
             return ""
-        if why := await asyncio.to_thread(room_for, runtime.snapshot(), workload):
+        if why := await self._take_room(workload):
             return why
         if workload.key not in self._next_look:
             runtime.events.emit(workload, "KeptOut", _WAITS, warning=True)
@@ -94,3 +99,20 @@ class KeepOutController(Controller):
         rest = _REST * (now - began) * max(len(self._next_look), 1)
         self._next_look[workload.key] = now + min(max(_LOOK_AGAIN, rest), LAPSES_AFTER / 2)
         return ""
+
+    async def _take_room(self, workload: KueueWorkload) -> str:
+        """Two that were let in for the same room could each get half of it."""
+        runtime = self.runtime
+        self._let_in = {
+            key: (other, at)
+            for key, (other, at) in self._let_in.items()
+            if key != workload.key and runtime.clock.now() < at + _HEAD_START
+            if is_on_its_way(runtime.cluster, other)
+        }
+        known = set(self._let_in)
+        ahead = [other for other, _ in self._let_in.values()]
+        if why := await asyncio.to_thread(room_for, runtime.snapshot(), workload, ahead):
+            if self._let_in.keys() - known:
+                return await self._take_room(workload)
+            self._let_in[workload.key] = workload, runtime.clock.now()
+        return why

@@ -1,6 +1,7 @@
 """When a Workload that makeway has stopped may go back into its queue."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -10,15 +11,17 @@ from makeway.model.core import PriorityClass
 from makeway.model.gangs.gang import Gang, GangSet
 from makeway.model.gangs.kueue_keep_out import PREEMPTED, recorded_runs
 from makeway.model.gangs.kueue_last_run import LastRun
-from makeway.model.gangs.registry import gang_from
+from makeway.model.gangs.registry import current_gang, gang_from
 from makeway.model.kueue import KEPT_OUT, KueuePodSet, KueueWorkload, ResourceFlavor
 from makeway.model.meta import epoch, find_condition, is_true
 from makeway.model.pod import Pod, slim_pod
 from makeway.model.podspec import PodManifest
 from makeway.model.policies.taint import TaintPolicy
 from makeway.model.preemption import Preemption
+from makeway.model.reservations import PodAssignment
 from makeway.model.workloads import EVICTED
 from makeway.planning.gangs.admission import place_gang, step_limit_for
+from makeway.planning.gangs.minimum import members_short
 from makeway.planning.preemption.planner import decide
 from makeway.planning.snapshot import Snapshot, world_with
 
@@ -51,11 +54,26 @@ def needless_keep_out(cluster: Cluster, workload: KueueWorkload, now: float) -> 
     return "the preemption has ended"
 
 
-def room_for(snapshot: Snapshot, workload: KueueWorkload) -> str:
-    """Why Kueue's admitting it would now be of use. Empty if some pod would be left waiting."""
+def is_on_its_way(cluster: Cluster, workload: KueueWorkload) -> bool:
+    """For one that has been let in: whether its pods have yet to take their room."""
+    gang = current_gang(cluster, workload)
+    if gang is None or not gang.active:
+        return False
+    return gang.admitted_at is None or gang.evicting or bool(members_short(gang))
+
+
+def room_for(
+    snapshot: Snapshot, workload: KueueWorkload, ahead: Sequence[KueueWorkload] = ()
+) -> str:
+    """Why Kueue's admitting it would now be of use. Empty if some pod would be left waiting.
+
+    Those `ahead` are on their way in, and are given as they were while they were kept out.
+    """
     cluster = snapshot.cluster
     stopped = gang_from(cluster, workload)
     snapshot = replace(snapshot, cluster=world_with(cluster, stopped.members))
+    for other in ahead:
+        snapshot = _with_room_taken(snapshot, other)
     try:
         gang = _as_readmitted(snapshot, workload, stopped)
         if not gang.members or _fits(snapshot, gang, ()):
@@ -67,9 +85,23 @@ def room_for(snapshot: Snapshot, workload: KueueWorkload) -> str:
     return "all its pods would fit after a preemption" if decide(snapshot, gang).plan else ""
 
 
+def _with_room_taken(snapshot: Snapshot, workload: KueueWorkload) -> Snapshot:
+    present = gang_from(snapshot.cluster, workload)
+    with suppress(Refused, Exhausted, ValueError):
+        gang = _as_readmitted(snapshot, workload, present)
+        if places := _places(snapshot, gang, present.members):
+            gone = [*snapshot.leaving(), *present.members]
+            return replace(snapshot, cluster=world_with(snapshot.cluster, gone, places))
+    return snapshot
+
+
 def _fits(snapshot: Snapshot, gang: Gang, gone: Sequence[Pod]) -> bool:
+    return _places(snapshot, gang, gone) is not None
+
+
+def _places(snapshot: Snapshot, gang: Gang, gone: Sequence[Pod]) -> Sequence[PodAssignment] | None:
     world = world_with(snapshot.cluster, [*snapshot.leaving(), *gone], snapshot.assignments())
-    return place_gang(world, gang, step_limit_for(gang)) is not None
+    return place_gang(world, gang, step_limit_for(gang))
 
 
 def _scheduler_preempts_for(gang: Gang) -> bool:
