@@ -287,3 +287,14 @@ def test_two_are_not_let_in_for_the_same_room(virtual):
     assert sorted(job.kept_out for job in jobs) == [False, True]
     # Kueue has not admitted the first, as for want of quota.
     virtual.until(lambda: not any(job.kept_out for job in jobs), within=60)
+
+
+def test_one_that_is_deactivated_is_not_said_to_be_requeued(virtual):
+    job, _ = half_alive(virtual)
+
+    virtual.server.put(WORKLOADS, merged(job.workload, {"spec": {"active": False}}))
+
+    virtual.run(5)
+    assert not job.kept_out
+    assert not virtual.events("train", "Requeued")
+    assert "requeued" not in job.workload.condition("Evicted")["message"]

@@ -76,8 +76,9 @@ class KeepOutController(Controller):
         if why := needless_keep_out(runtime.cluster, workload, now) or await self._room(workload):
             await release(runtime.api, workload, why, now)
             self._next_look.pop(key, None)
-            log.info("requeued", workload=key, why=why)
-            runtime.events.emit(workload, "Requeued", f"Back in its queue: {why}.")
+            if workload.active:
+                log.info("requeued", workload=key, why=why)
+                runtime.events.emit(workload, "Requeued", f"Back in its queue: {why}.")
             return None
         renew_at = requeue_time(workload) - LAPSES_AFTER / 2
         if now >= renew_at:

@@ -58,7 +58,7 @@ def let_back_in(workload: KueueWorkload, why: str, now: float) -> dict[str, Any]
     status, generation = workload.status, workload.metadata.generation
     conditions = with_condition(status.conditions, KEPT_OUT, False, "Released", why, generation)
     evicted = find_condition(conditions, EVICTED)
-    if evicted and evicted.status == "True":
+    if workload.active and evicted and evicted.status == "True":
         # Kueue looks at a Workload that it has set aside only if this condition changes too.
         message = f"{evicted.message} (requeued: {why})"
         conditions = with_condition(
