@@ -246,16 +246,19 @@ class RoomKeeping:
 
 def awaited_nodes(cluster: Cluster) -> set[str]:
     """Those that a pod of a topology-aware Workload has yet to reach. It can run nowhere else."""
-    if not cluster.indexed(KueueWorkload, "topology-aware"):
+    if not (assigned := cluster.indexed(KueueWorkload, "topology-aware").values()):
         return set()
     workloads = (kueue_workload_of(cluster, p) for p in cluster.indexed(Pod, "waiting").values())
     sources = {each.uid: each for each in workloads if each and each.topology_aware}
+    for each in assigned:  # it has no pods until its admission checks have passed
+        if not cluster.indexed(Pod, ("kueue-workload", each.namespace, each.name)):
+            sources[each.uid] = each
     return {
         name
         for gang in (gang_from(cluster, source) for source in sources.values())
         for name in {name for nodes in gang.assignment.values() for name in nodes}
         if not gang.evicting and (node := cluster.nodes.get(name))
-        if any(_waits_for(pod, node, gang) for pod in gang.members)
+        if not gang.members or any(_waits_for(pod, node, gang) for pod in gang.members)
     }
 
 

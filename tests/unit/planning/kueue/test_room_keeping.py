@@ -285,3 +285,4 @@ def test_no_pod_is_moved_to_a_node_that_a_workload_has_yet_to_reach():
     assert actions(planned(*objects, **options)) == {"web-0": ("Replace", "b")}
     late = assigned("late", "b"), kueue_pod("late", "late-0", cpu=2)
     assert planned(*objects, late, **options).plan is None
+    assert planned(*objects, assigned("no-pods-yet", "b"), **options).plan is None
