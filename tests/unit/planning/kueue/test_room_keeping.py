@@ -286,3 +286,12 @@ def test_no_pod_is_moved_to_a_node_that_a_workload_has_yet_to_reach():
     late = assigned("late", "b"), kueue_pod("late", "late-0", cpu=2)
     assert planned(*objects, late, **options).plan is None
     assert planned(*objects, assigned("no-pods-yet", "b"), **options).plan is None
+
+
+def test_a_pod_that_kueue_admits_alone_is_not_moved_and_not_called_a_member_of_a_gang():
+    *owners, web = deployment("web", "a", cpu=1)
+    owner = {"apiVersion": "v1", "kind": "Pod", "name": web.name, "uid": web.uid}
+    metadata = {"ownerReferences": [{**owner, "controller": True}]}
+    objects = node("a"), node("b", cpu=3), owners, web, build(KueueWorkload, "w", metadata=metadata)
+    decided = planned(*objects, urgent=pod("urgent", cpu=4), rules=relocate())
+    assert "Kueue would have to admit its replacement" in decided.reasons[0].message()
