@@ -38,6 +38,15 @@ def passes_nomination(pod: Pod, preemptor: Preemptor, node: Node) -> bool:
     )
 
 
+def _may_take_room(pod: Pod, preemptor: Preemptor, node: Node) -> bool:
+    """The scheduler clears a nomination when it tries to preempt for the pod, and finds no way."""
+    wanted = {name for name, amount in pod.needs.requests.items() if amount and name != "pods"}
+    return passes_nomination(pod, preemptor, node) or any(
+        not own.never_preempts and any(map(own.needs.requests.get, wanted))
+        for own in preemptor.distinct_pods
+    )
+
+
 def gate_wanted(cluster: Cluster) -> bool:
     """Whether the mutating webhook should see all pods, so as to gate rivals."""
     policies = (policy.spec for policy in cluster.all(PreemptionPolicy).values())
@@ -74,7 +83,7 @@ def rooms_open_to(cluster: Cluster, pod: Pod, settings: Settings) -> set[str]:
         ]
         preemptor = find_preemptor(cluster, reference) if nodes else None
         if preemptor and all(own.key != pod.key for own in preemptor.pods):
-            found |= {node.name for node in nodes if passes_nomination(pod, preemptor, node)}
+            found |= {node.name for node in nodes if _may_take_room(pod, preemptor, node)}
     return found
 
 

@@ -205,7 +205,7 @@ def test_the_real_cause_leads_for_a_pod_that_cannot_use_the_assigned_nodes():
     assert codes(planned(*objects, urgent=urgent)) == ["NodeAffinity"]
 
 
-def freeing(phase="Waiting", **preemptor):
+def freeing(phase="Waiting", urgent=None, **preemptor):
     """Room on node `a` is being freed for a pod that needs a device."""
     reference = {"kind": "Pod", "namespace": "default", "name": "urgent", "uid": "uid-urgent"}
     record = build(
@@ -214,7 +214,7 @@ def freeing(phase="Waiting", **preemptor):
         spec={"preemptor": {"apiVersion": "v1", **reference, "priority": 1000, **preemptor}},
         status={"phase": phase, "nodes": [{"name": "a", "hold": "x", "pods": ["urgent"]}]},
     )
-    urgent = device_pod("urgent", "gpu", priority=1000)
+    urgent = urgent or device_pod("urgent", "gpu", priority=1000)
     return [device_class(), template(), FLAVOR, *shared(), record, urgent]
 
 
@@ -240,6 +240,13 @@ def test_which_new_pods_are_gated(phase, spec, gated):
     )
     patch = mutate(runtime, {"metadata": {"namespace": "default"}, "spec": spec}).patch
     assert patch == ({"spec": {"schedulingGates": [{"name": HOLD}]}} if gated else {})
+
+
+@pytest.mark.parametrize(("policy", "rooms"), [("Never", set()), ("PreemptLowerPriority", {"a"})])
+def test_cpu_needs_the_gate_where_the_scheduler_may_clear_the_nomination(policy, rooms):
+    urgent = pod("urgent", cpu=2, priority=1000, preemptionPolicy=policy)
+    view = snapshot(freeing(urgent=urgent), serves_webhooks=True)
+    assert rooms_open_to(view.cluster, pod("new", cpu=1), view.settings) == rooms
 
 
 def test_a_new_member_of_the_preemptor_itself_is_not_gated():
