@@ -6,13 +6,13 @@ from tests.kueue.queues import WORKLOAD
 
 ZONE = "topology.kubernetes.io/zone"
 FLAG = "--kueue-priority=workload"
+ELASTIC = {"annotations": {"kueue.x-k8s.io/elastic-job": "true"}}
 
 
 def test_a_resized_job_is_stopped_through_its_current_workload(world, kueue):
     world.node("a", gpus=3)
     kueue.queue()
-    elastic = {"annotations": {"kueue.x-k8s.io/elastic-job": "true"}}
-    job = kueue.job("train", 2, gpus=1, priority=10, metadata=elastic)
+    job = kueue.job("train", 2, gpus=1, priority=10, metadata=ELASTIC)
     world.wait_replicas(job)
     first = kueue.workload(job)
     pods = world.wait_replicas(world.patch(job, {"spec": {"parallelism": 3}}))
@@ -25,6 +25,21 @@ def test_a_resized_job_is_stopped_through_its_current_workload(world, kueue):
     assert kueue.stops(job) == ["Preempted"]
     assert world.evicted() == []
     assert not world.get(job).is_true("Failed")
+
+
+def test_a_job_that_waits_to_grow_is_stopped(world, kueue):
+    world.node("a", gpus=2)
+    kueue.queue(gpus=2)
+    job = kueue.job("train", 2, gpus=1, priority=10, metadata=ELASTIC)
+    world.wait_replicas(job)
+    world.patch(job, {"spec": {"parallelism": 3}})
+    world.wait_for(lambda: len(kueue.workloads(job)) == 2)
+    world.preemption_policy()
+
+    world.delete(world.wait_running(world.pod("urgent", gpus=1, priority=1000)))
+
+    assert world.evicted() == []
+    world.wait_replicas(world.patch(job, {"spec": {"parallelism": 2}}))
 
 
 def test_a_budget_protects_a_workload_and_is_debited_when_it_goes(world, kueue):

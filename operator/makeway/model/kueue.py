@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator
 
 from makeway.model import keys
-from makeway.model.meta import Condition, Metadata, Object, Shape, is_true
+from makeway.model.meta import Condition, Metadata, Object, Shape, find_condition, is_true
 from makeway.model.podspec import PodSpec
 from makeway.model.selectors import Toleration
 from makeway.model.workloads import EVICTED, FINISHED, PodSet, RequeueState, UnhealthyNode
@@ -160,6 +160,12 @@ class KueueWorkload(Object, frozen=True):
     @property
     def finished(self) -> bool:
         return is_true(self.status.conditions, FINISHED)
+
+    @property
+    def replaced(self) -> bool:
+        """Whether its Job was resized, and runs on under another Workload."""
+        finished = find_condition(self.status.conditions, FINISHED)
+        return finished is not None and finished.reason == "WorkloadSliceReplaced"
 
     @property
     def active(self) -> bool:

@@ -1,5 +1,6 @@
 """The controllers beside a Kueue whose part the test plays."""
 
+from copy import copy
 from datetime import datetime
 
 import pytest
@@ -170,6 +171,44 @@ def test_a_workload_that_may_not_be_stopped_is_asked_once(virtual):
 
     virtual.record("Succeeded")
     assert len(virtual.writes("workloads/status")) == 1
+
+
+def resized(virtual, job):
+    """The Job has grown, and its next Workload waits for quota."""
+    owner = {"apiVersion": "example.com/v1", "kind": "Run", "name": "run", "uid": "uid-run"}
+    owned = {"ownerReferences": [{**owner, "controller": True}]}
+    virtual.server.put(WORKLOADS, merged(job.workload, {"metadata": owned}))
+    larger = copy(job)
+    larger.name = f"{job.name}-larger"
+    metadata = {"name": larger.name, "namespace": "default", **owned}
+    virtual.server.put(WORKLOADS, {"metadata": metadata, "spec": job.workload["spec"]}, "ADDED")
+    return larger
+
+
+@pytest.mark.parametrize("operator", ["runs", "restarts", "is back too late"])
+def test_a_stop_passes_to_the_workload_that_a_resize_has_queued(virtual, operator):
+    virtual.node("a")
+    job = Job(virtual, "train", "a", topology=False, stop=20)
+    larger = resized(virtual, job)
+    virtual.policy()
+    virtual.start()
+    virtual.urgent()
+    virtual.until(lambda: job.workload.is_true("Evicted"))
+    if operator == "is back too late":
+        job.patch(requeueState={"requeueAt": format_time(virtual.now - 1)})
+
+    replaced = {"type": "Finished", "status": "True", "reason": "WorkloadSliceReplaced"}
+    job.patch(conditions=[*job.workload.at("status.conditions"), replaced])
+    if operator != "runs":
+        virtual.start()
+
+    virtual.run(5)
+    assert not job.kept_out
+    assert larger.workload.is_true("Evicted") == larger.kept_out == (operator != "is back too late")
+    if larger.kept_out:
+        larger.stop_when_asked()
+        virtual.record("Succeeded")
+        virtual.until(lambda: not larger.kept_out, within=1)
 
 
 def half_alive(virtual, *, change=lambda job: None, **options):

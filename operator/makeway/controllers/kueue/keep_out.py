@@ -9,7 +9,7 @@ from makeway.controllers.runtime import Controller, Runtime
 from makeway.kube.client.api import Api
 from makeway.kube.concurrency import retry_on_conflict
 from makeway.model.core import PauseSwitch
-from makeway.model.gangs.kueue_keep_out import LAPSES_AFTER, let_back_in, renewal
+from makeway.model.gangs.kueue_keep_out import LAPSES_AFTER, let_back_in, passed_on, renewal
 from makeway.model.kueue import KueueWorkload
 from makeway.model.meta import Stored
 from makeway.model.policies.taint import TaintPolicy
@@ -20,6 +20,7 @@ from makeway.planning.kueue.readmission import (
     needless_keep_out,
     requeue_time,
     room_for,
+    successor_to_stop,
 )
 
 log = structlog.get_logger()
@@ -73,6 +74,10 @@ class KeepOutController(Controller):
         if workload is None or not workload.kept_out:
             self._next_look.pop(key, None)
             return None
+        if successor := successor_to_stop(runtime.cluster, workload, now):
+            patch = {"status": passed_on(workload, successor, now)}
+            await runtime.api.patch(successor, patch, subresource="status", locked=True)
+            log.info("stopped", workload=successor.key, why=f"it has replaced {key}")
         if why := needless_keep_out(runtime.cluster, workload, now) or await self._room(workload):
             await release(runtime.api, workload, why, now)
             self._next_look.pop(key, None)

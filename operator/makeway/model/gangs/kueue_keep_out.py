@@ -50,6 +50,17 @@ def stop_and_keep_out(gang: Gang, reason: str, message: str, now: float) -> dict
     return {**patch, "conditions": stamped(conditions, now), **renewal(now)}
 
 
+def passed_on(stopped: KueueWorkload, successor: KueueWorkload, now: float) -> dict[str, Any]:
+    """Stops the successor, and keeps it out, for the same cause."""
+    conditions, generation = successor.status.conditions, successor.metadata.generation
+    for each in stopped.status.conditions:
+        if each.type in (EVICTED, KEPT_OUT):
+            reason, message = each.reason or "", each.message or ""
+            conditions = with_condition(conditions, each.type, True, reason, message, generation)
+    stop = {"conditions": stamped(conditions, now), **_reset_on_eviction(successor, now)}
+    return stop | renewal(now)
+
+
 def renewal(now: float) -> dict[str, Any]:
     return {"requeueState": {"requeueAt": format_time(now + LAPSES_AFTER)}}
 

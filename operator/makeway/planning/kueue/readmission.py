@@ -1,6 +1,6 @@
 """When a Workload that makeway has stopped may go back into its queue."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -39,17 +39,41 @@ def requeue_time(workload: KueueWorkload) -> float:
 
 def needless_keep_out(cluster: Cluster, workload: KueueWorkload, now: float) -> str:
     """Why it is no longer to be kept out, whatever room there is. Empty if it still is."""
+    return _cause_is_over(cluster, workload, now) if workload.active else "it is not active"
+
+
+def successor_to_stop(
+    cluster: Cluster, workload: KueueWorkload, now: float
+) -> KueueWorkload | None:
+    """While a Job waits to grow, Kueue answers a stop by going over to the larger Workload.
+
+    The pods then run on, without quota, until that one is stopped too.
+    """
+    if not (workload.replaced and workload.status.admission):
+        return None
+    if _cause_is_over(cluster, workload, now):
+        return None
+    running = (each for each in _of_its_job(cluster, workload) if each.active)
+    return next((each for each in running if not is_true(each.status.conditions, EVICTED)), None)
+
+
+def _of_its_job(cluster: Cluster, workload: KueueWorkload) -> Iterable[KueueWorkload]:
+    if (job := workload.metadata.controller) is None:
+        return (workload,)
+    return cluster.indexed(KueueWorkload, ("owner", workload.namespace, job.uid)).values()
+
+
+def _cause_is_over(cluster: Cluster, workload: KueueWorkload, now: float) -> str:
     if cluster.paused:
         return "makeway is paused"
-    if not workload.active:
-        return "it is not active"
     if not is_true(workload.status.conditions, EVICTED) or requeue_time(workload) <= now:
         return "its requeueAt has passed, or was removed"
     if not awaits_preemptor(workload):
         enforced = any(p.spec.mode == "Enforce" for p in cluster.all(TaintPolicy).values())
         return "" if enforced else "no TaintPolicy is enforced"
     victims = (v for r in cluster.indexed(Preemption, "open").values() for v in r.status.victims)
-    if any((v.namespace, v.workload) == (workload.namespace, workload.name) for v in victims):
+    names = {each.name for each in _of_its_job(cluster, workload)}
+    if any(v.namespace == workload.namespace and v.workload in names for v in victims):
         return ""
     return "the preemption has ended"
 
