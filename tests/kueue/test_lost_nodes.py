@@ -6,6 +6,7 @@ import pytest
 
 from makeway.model.units import format_time
 from tests.e2e.gang_helpers import DRAIN, EVICT_AT
+from tests.e2e.kueue_helpers import HOSTNAME
 from tests.harness.waiting import stays
 
 
@@ -69,6 +70,36 @@ def test_with_the_operator_gone_the_delay_lapses(operators, world, kueue):
     world.wait_for(lambda: time.time() > until)
     world.finish(*world.wait_replicas(kueue.job("another")))
     kueue.wait_readmitted(job)
+
+
+def test_one_that_is_deactivated_meanwhile_runs_once_it_is_activated(world, kueue):
+    job = stopped_for_a_lost_node(world, kueue)
+    world.patch(kueue.workload(job), {"spec": {"active": False}})
+    world.wait_for(lambda: not kueue.kept_out(job))
+    world.node("spare", gpus=1)
+
+    world.patch(kueue.workload(job), {"spec": {"active": True}})
+
+    world.wait_replicas(job)
+    assert world.events(kueue.workload(job), "Requeued") == []
+
+
+def test_of_two_jobs_that_lost_one_node_only_one_is_let_in_for_the_room_that_is_left(world, kueue):
+    world.nodes(2, cpu=4)
+    kueue.queue()
+    jobs = [kueue.job(name, 2, cpu=2, backoff_limit=6, gates=["example.com/node"]) for name in "xy"]
+    for job in jobs:
+        pods = world.wait_for(lambda job=job: len(found := world.pods(job)) == 2 and found)
+        for index, pod in enumerate(pods):
+            node = {HOSTNAME: world.unique(f"node-{index}")}
+            world.patch(pod, {"spec": {"nodeSelector": node, "schedulingGates": None}})
+        world.wait_replicas(job)
+    world.taint_policy(recovery="Evict")
+
+    world.taint("node-0", effect="NoExecute")
+
+    world.wait_for(lambda: all(map(kueue.stops, jobs)) and sum(map(kueue.kept_out, jobs)) == 1)
+    stays(lambda: any(map(kueue.kept_out, jobs)), seconds=5)
 
 
 def test_a_user_lets_it_in_by_removing_the_time(world, kueue):
