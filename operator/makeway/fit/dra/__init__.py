@@ -10,10 +10,12 @@ from makeway.fit.dra.allocated_state import (
 )
 from makeway.fit.dra.binding_conditions import BINDING_TIMEOUT, may_await_binding
 from makeway.fit.dra.fitter import DeviceFitter
+from makeway.fit.dra.requests import claim_fault
 
 __all__ = [
     "BINDING_TIMEOUT",
     "DeviceFitter",
+    "claim_fault",
     "claims_freed",
     "devices_of",
     "held_devices",

@@ -121,6 +121,16 @@ def entries_of(cluster: Cluster, pod: Pod) -> list[Entry]:
     return entries
 
 
+def claim_fault(cluster: Cluster, pods: Iterable[Pod]) -> Reason | None:
+    """What is wrong with a claim or a template that one of the pods names, if anything is."""
+    try:
+        for pod in pods:
+            entries_of(cluster, pod)
+    except Refused as refusal:
+        return refusal.reason
+    return None
+
+
 def _claim_of(cluster: Cluster, pod: Pod, reference: PodClaim) -> ResourceClaim | None:
     name, template = reference.resource_claim_name, reference.resource_claim_template_name
     if not name:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import msgspec
 
-from makeway.fit.dra import held_devices, may_await_binding, release_orphans
+from makeway.fit.dra import claim_fault, held_devices, may_await_binding, release_orphans
 from makeway.fit.fitter import Fitter
 from makeway.fit.obstacle import StepLimit
 from makeway.fit.pod_affinity import retried_late
@@ -76,6 +76,8 @@ class PlanAttempt:
             return blocked(reason)
         if not preemptor.pods:
             return blocked(Reason(Code.INCOMPLETE, "has no pod that waits"))
+        if reason := missing_claim(preemptor.pods):
+            return blocked(claim_fault(snapshot.cluster, preemptor.pods) or reason)
 
         self._move_grants = move_grants(self._policies, snapshot.cluster, preemptor.pods)
         self._refused, self._moves_made = refused, moves_made
@@ -238,8 +240,6 @@ class PlanAttempt:
 
     def _for_gang(self, gang: Gang, veto: Decision | None) -> Decision:
         snapshot, preemptor = self._snapshot, self._preemptor
-        if reason := missing_claim(preemptor.pods):
-            return blocked(reason)
         present = world_with(snapshot.cluster, assignments=self._assignments)
         if assignments := self._gang_fits(gang, present):
             return Decision(Outcome.FITS, node=assignments[0].node, assignments=tuple(assignments))
