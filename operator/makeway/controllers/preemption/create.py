@@ -26,7 +26,7 @@ from makeway.planning.preemption.authority import (
     limit_reached,
     worth_a_dry_run,
 )
-from makeway.planning.preemption.plan import Decision, Outcome, Plan, blocked
+from makeway.planning.preemption.plan import Decision, Outcome, blocked
 from makeway.planning.preemption.preemptor import Preemptor, find_preemptor
 from makeway.planning.preemption.validation import recheck
 from makeway.planning.relocation.grants import move_grants
@@ -136,9 +136,7 @@ class PreemptionCreator:
                 runtime.reservations.release(owner)
             if not isinstance(error, StatusError) or error.outdated:
                 raise
-            refusal = Reason(Code.WRITE_REFUSED, "the Preemption record", detail=str(error))
-            wait = _AFTER_REFUSAL if error.refused else error.retry_after or 1
-            return blocked(refusal, wake_at=runtime.clock.now() + wait)
+            return self._record_refused(error)
         finally:
             del self._opening[record.key]
         self._announce(preemptor, record, "Preempting")
@@ -149,7 +147,15 @@ class PreemptionCreator:
         snapshot = self._runtime.snapshot()
         decision = await self._decide(snapshot, preemptor, "DryRun", thorough)
         if decision and decision.plan and decision.plan.victims:
-            await self._record_dry_run(snapshot, preemptor, decision.plan)
+            record = records.dry_run_draft(snapshot, preemptor, decision.plan)
+            if not can_be_stored(record.status):
+                return blocked(TOO_LARGE)
+            try:
+                await self._record_dry_run(snapshot, preemptor, record)
+            except StatusError as error:
+                if error.outdated:
+                    raise
+                return self._record_refused(error)
         elif (
             decision
             and decision.outcome == Outcome.BLOCKED
@@ -160,9 +166,15 @@ class PreemptionCreator:
             )
         return decision
 
-    async def _record_dry_run(self, snapshot: Snapshot, preemptor: Preemptor, plan: Plan) -> None:
+    def _record_refused(self, error: StatusError) -> Decision:
+        refusal = Reason(Code.WRITE_REFUSED, "the Preemption record", detail=str(error))
+        wait = _AFTER_REFUSAL if error.refused else error.retry_after or 1
+        return blocked(refusal, wake_at=self._runtime.clock.now() + wait)
+
+    async def _record_dry_run(
+        self, snapshot: Snapshot, preemptor: Preemptor, record: Preemption
+    ) -> None:
         api = self._runtime.api
-        record = records.dry_run_draft(snapshot, preemptor, plan)
         known, summary = (
             self._runtime.cluster.get(FinishedPreemption, record.key),
             summary_of(record),
