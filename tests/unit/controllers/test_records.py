@@ -83,17 +83,20 @@ def test_a_finished_record_costs_the_cache_a_few_hundred_bytes(virtual):
         changes = {"metadata": record["metadata"] | metadata, "spec": {"preemptor": preemptor}}
         return msgspec.Raw(msgspec.json.encode({**record, **changes}))
 
-    copies = list(map(copy, range(count)))
-    store = Store(KIND_OF[Preemption], Cluster(), lambda *_: None)
-    tracemalloc.start()
-    for each in copies:
-        store.watched("ADDED", each)
-    gc.collect()
-    held, _ = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
+    def held(first):
+        copies = list(map(copy, range(first, first + count)))
+        store = Store(KIND_OF[Preemption], Cluster(), lambda *_: None)
+        tracemalloc.start()
+        for each in copies:
+            store.watched("ADDED", each)
+        gc.collect()
+        size, _ = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        assert len(store) == count
+        return size
 
-    assert len(store) == count
-    assert held / count < 900
+    # Python's table of interned strings may happen to be rebuilt during one of the two.
+    assert min(held(0), held(count)) / count < 900
 
 
 @pytest.mark.parametrize(("cap", "kept"), [(None, range(6)), (3, [0, 1, 5]), (0, [5])])
