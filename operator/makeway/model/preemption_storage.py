@@ -75,6 +75,8 @@ class FinishedPreemption(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """The UID of each pod that is not to be moved again soon, and why."""
     evicted_owners: tuple[tuple[str, float], ...] = ()
     """Each owner that lost a pod, as NAMESPACE/UID, and when it lost the last."""
+    terminating: bool = False
+    """It has been deleted, and another controller's finalizer keeps it."""
 
     @property
     def name(self) -> str:
@@ -140,6 +142,7 @@ def summary_of(record: Preemption) -> FinishedPreemption | None:
             for uid in (victim.uid, victim.move.replacement_uid)
         ),
         evicted_owners=tuple(evicted_owners(record).items()),
+        terminating=record.metadata.deletion_timestamp is not None,
         # One removal that did no harm may have been somebody's slip.
         hold_removed_from=tuple(r.name for r in removals if r.count > 1 or status.wasted_evictions),
     )

@@ -8,6 +8,7 @@ from random import Random
 import msgspec
 import pytest
 
+from makeway.controllers.preemption import gc as sweepers
 from makeway.kube.informer.store import Store
 from makeway.model.cluster import Cluster
 from makeway.model.kinds import KIND_OF
@@ -112,3 +113,33 @@ def test_max_records_deletes_the_oldest_but_none_that_backs_a_preemptor_off(virt
     virtual.run(5)
 
     assert [each.name for each in virtual.all("Preemption")] == [f"aged-{age}" for age in kept]
+
+
+def aged_records(virtual, count):
+    record = finished_record(virtual)
+    for age in range(count):
+        status = {**record.status, "finishedAt": format_time(virtual.now - 60 * age)}
+        virtual.create("Preemption", f"aged-{age}", spec=record.spec, status=status)
+
+
+@pytest.mark.parametrize("flags", [{"max_records": 2}, {"record_ttl": 200}])
+def test_a_record_that_a_finalizer_keeps_is_deleted_once(virtual, flags):
+    aged_records(virtual, 4)
+    virtual.patch(virtual.get("Preemption", "aged-3"), metadata={"finalizers": ["example.com/a"]})
+
+    virtual.start(**flags)
+    virtual.run(130)
+
+    deleted = [write.name for write in virtual.writes("preemptions") if write.method == "DELETE"]
+    assert sorted(deleted) == ["aged-2", "aged-3"]
+
+
+def test_the_cap_judges_only_the_oldest_records(virtual, monkeypatch):
+    aged_records(virtual, 20)
+    judged = []
+    monkeypatch.setattr(sweepers, "counts_towards_a_limit", lambda _, r, __: judged.append(r.name))
+
+    virtual.start(max_records=19)
+    virtual.run(5)
+
+    assert judged == ["aged-19"]

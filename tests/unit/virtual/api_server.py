@@ -164,6 +164,10 @@ class FakeApiServer:
             return self._evict(old, write.dry_run)
         if write.dry_run:
             return old
+        if resource[1] != "pods" and old["metadata"].get("finalizers"):
+            since = old["metadata"].get("deletionTimestamp", format_time(self.clock.now()))
+            marked = merged(old, {"metadata": {"deletionTimestamp": since}})
+            return self._store(resource, marked, old)
         return self.terminate(old) if resource[1] == "pods" else self.put(resource, old, "DELETED")
 
     def _store(self, resource, new, old=None):

@@ -1,6 +1,7 @@
 """Removes notices that nothing owns, and records past `--record-ttl` or `--max-records`."""
 
-import heapq
+from itertools import islice
+from operator import attrgetter
 
 from makeway.controllers.runtime import Controller
 from makeway.kube.concurrency import gather_bounded
@@ -62,7 +63,7 @@ class RecordSweeper(Controller):
         if key == _EXCESS:
             return await self._delete_excess()
         record = self.runtime.cluster.get(FinishedPreemption, key)
-        if record is None:
+        if record is None or record.terminating:
             return None
         if (left := self._time_left(record)) > 0:
             return left if left < _NEAR else None
@@ -75,9 +76,10 @@ class RecordSweeper(Controller):
         records = runtime.cluster.all(FinishedPreemption).values()
         if most is None or len(records) <= most:
             return None
-        spare = (record for record in records if not self._still_counts(record))
-        count = min(len(records) - most, _BATCH)
-        oldest = heapq.nsmallest(count, spare, key=lambda each: (each.finished_at, each.key))
+        kept = [record for record in records if not record.terminating]
+        kept.sort(key=attrgetter("finished_at", "key"))
+        spare = (record for record in kept if not self._still_counts(record))
+        oldest = list(islice(spare, min(max(len(kept) - most, 0), _BATCH)))
         await gather_bounded(map(runtime.api.delete, oldest), self.workers)
         return 0 if oldest else None
 
