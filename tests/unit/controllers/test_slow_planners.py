@@ -3,7 +3,10 @@
 import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from unittest.mock import Mock
+
+import pytest
 
 from makeway.controllers.preemption import planning
 from makeway.controllers.webhooks import guard
@@ -14,18 +17,24 @@ from tests.unit.builders import node, pod
 from tests.unit.planning.preemption.scene import policy, snapshot
 
 
-def test_a_stalled_large_plan_keeps_no_other_preemptor_waiting(virtual, monkeypatch):
-    long_plans = []
+@pytest.fixture
+def long_plans(virtual, monkeypatch):
+    """When each plan for an open Preemption began. Each takes 3 s."""
+    began = []
 
     def slow_when_replanning(view, preemptor, *, steps, **options):
         if options.get("replanning"):
             if steps.left < FULL_STEPS:
                 return blocked(Reason(Code.TOO_COMPLEX, "a place"))
-            long_plans.append(virtual.now)
+            began.append(virtual.now)
             virtual.loop.spend(3)
         return decide(view, preemptor, steps=steps, **options)
 
     monkeypatch.setattr(planning, "decide", slow_when_replanning)
+    return began
+
+
+def test_a_stalled_large_plan_keeps_no_other_preemptor_waiting(virtual, long_plans):
     virtual.node("a", cpu=2)
     for name in ("first", "second"):
         virtual.pod(name, on="a")
@@ -43,6 +52,20 @@ def test_a_stalled_large_plan_keeps_no_other_preemptor_waiting(virtual, monkeypa
     virtual.run(55)
     assert virtual.records()[0]["stalledAt"]
     assert len(long_plans) == 2
+
+
+def test_the_stalled_large_plans_of_a_namespace_take_one_thread(virtual, long_plans):
+    for name in "abcdef":
+        virtual.node(name)
+        virtual.pod(f"victim-{name}", on=name)
+    virtual.policy()
+    virtual.start()
+    virtual.refuse(lambda write: write.resource == "pods/eviction")
+    for name in "abcdef":
+        virtual.urgent(f"urgent-{name}", nodeSelector={"kubernetes.io/hostname": name})
+
+    virtual.until(lambda: len(long_plans) >= 6)
+    assert min(later - earlier for earlier, later in pairwise(long_plans)) >= 3
 
 
 async def test_the_guard_answers_while_every_planner_thread_is_busy():

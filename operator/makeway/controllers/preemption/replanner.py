@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from makeway.controllers.eviction.request import Result
+from makeway.controllers.locks import named_lock
 from makeway.controllers.preemption.hold_taints import hold_values
 from makeway.controllers.preemption.open_record import OpenRecord
 from makeway.controllers.preemption.planning import quick_decision, thorough_decision
@@ -99,7 +100,9 @@ class Replanner:
                 self._adopt(preemptor, decision)
                 return decision
         # Without the lock. A clash with another plan shows in the check before any eviction.
-        decision = await thorough_decision(self._after_evictions(), preemptor, **options)
+        # One at a time in a namespace, or a few stalled plans would take every planner's thread.
+        async with named_lock(f"replanning/{preemptor.source.namespace}"):
+            decision = await thorough_decision(self._after_evictions(), preemptor, **options)
         self._adopt(preemptor, decision)
         now = runtime.clock.now()
         self.next_plan_at = now + _PAUSE_FACTOR * (now - began)
