@@ -92,6 +92,15 @@ def test_a_new_policy_ends_the_rest(virtual, plans):
     virtual.until(lambda: plans, within=1)
 
 
+def test_the_deletion_of_an_unreadable_object_ends_the_rest(virtual, plans):
+    odd = virtual.create("DeviceClass", "odd", spec={"selectors": "?"})
+    virtual.urgent("costly", cpu=2, metadata=NOISY)
+    grow(virtual, 70)
+    plans.clear()
+    virtual.delete(odd)
+    virtual.until(lambda: plans, within=1)
+
+
 def test_one_waiter_costs_a_few_status_writes_however_many_policies_match(virtual):
     virtual.node("a")
     for index in range(300):

@@ -137,6 +137,7 @@ class PendingController(Controller):
 
     def reconsider(self) -> None:
         self._hint(Topic.EVERYTHING)
+        self._end_costly_rests()
         self._report()
 
     def resync(self) -> None:
