@@ -42,6 +42,12 @@ class BudgetStatus(Shape, frozen=True):
             (allowed.message or "SyncFailed") if allowed and allowed.reason == "SyncFailed" else ""
         )
 
+    @property
+    def expects_none(self) -> bool:
+        """Whether no pod has a controller to give the total that the budget is relative to."""
+        allowed = find_condition(self.conditions, "DisruptionAllowed")
+        return allowed is not None and self.expected_pods == 0 < self.current_healthy
+
 
 class PodDisruptionBudget(Object, frozen=True):
     spec: BudgetSpec = BudgetSpec()

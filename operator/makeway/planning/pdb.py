@@ -17,6 +17,7 @@ from makeway.model.reasons import Code, Reason
 from makeway.planning.snapshot import Snapshot
 
 _DEBIT_LIFETIME = 120  # after this the disruption controller drops an entry of disruptedPods
+_EXPECTS_NONE = "it expects no pods, as when they have no controller"
 
 
 def budgets_selecting(cluster: Cluster, pod: Pod) -> list[PodDisruptionBudget]:
@@ -98,9 +99,12 @@ class Budgets:
 
     def shortage(self, key: str) -> Reason:
         namespace, _, name = key.partition("/")
-        if failure := self._cluster.all(PodDisruptionBudget)[key].status.sync_failure:
+        if self.stale(key):
+            return Reason(Code.STALE_BUDGET, name, namespace)
+        status = self._cluster.all(PodDisruptionBudget)[key].status
+        if failure := status.sync_failure or (_EXPECTS_NONE if status.expects_none else ""):
             return Reason(Code.BUDGET_SYNC_FAILED, name, namespace, detail=failure)
-        return Reason(Code.STALE_BUDGET if self.stale(key) else Code.BUDGET, name, namespace)
+        return Reason(Code.BUDGET, name, namespace)
 
     def _count_allowed(self, budget: PodDisruptionBudget) -> int:
         status = budget.status

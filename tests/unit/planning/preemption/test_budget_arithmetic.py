@@ -10,6 +10,7 @@ from tests.unit.gang_builders import stopping
 from tests.unit.planning.preemption.scene import budget, snapshot
 
 ALWAYS = {"unhealthyPodEvictionPolicy": "AlwaysAllow"}
+SHORT = [{"type": "DisruptionAllowed", "status": "False", "reason": "InsufficientPods"}]
 
 
 def web(name, **fields):
@@ -34,6 +35,13 @@ UNREADY = web("unready", ready=False)
             "DisruptionBudget",
         ),
         ([budget("web", allowed=1, generation=2)], [A], "StaleBudget"),
+        # `maxUnavailable` over pods with no controller; and a budget that is merely spent.
+        ([budget("web", allowed=0, healthy=2, conditions=SHORT)], [A], "BudgetSyncFailed"),
+        (
+            [budget("web", allowed=0, desired=2, expectedPods=2, conditions=SHORT)],
+            [A],
+            "DisruptionBudget",
+        ),
         ([budget("web", allowed=0, desired=2)], [UNREADY], None),
         ([budget("web", allowed=0, desired=2, generation=2)], [UNREADY], None),
         ([budget("web", allowed=0, desired=3, healthy=2)], [UNREADY], "DisruptionBudget"),
