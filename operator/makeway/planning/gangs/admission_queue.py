@@ -39,6 +39,7 @@ _QUICK_STEPS = 10_000
 _REDUCED_STEPS = 2_000
 _QUICK_PER_MEMBER = 200
 _QUICK_PER_NODE = 10
+_TERMS_PER_STEP = 4
 
 
 class AdmissionDecision(msgspec.Struct, frozen=True):
@@ -136,7 +137,8 @@ class _Queue:
     def consider(self, gang: Gang, steps: StepLimit) -> AdmissionDecision:
         allowance = steps.left
         decision = self._decide(gang, steps)
-        return msgspec.structs.replace(decision, gang=gang, steps=max(allowance - steps.left, 1))
+        spent = allowance - steps.left + _node_affinity_steps(self._snapshot.cluster, gang)
+        return msgspec.structs.replace(decision, gang=gang, steps=max(spent, 1))
 
     def _decide(self, gang: Gang, steps: StepLimit) -> AdmissionDecision:
         least = at_minimum(gang)
@@ -229,6 +231,13 @@ def _leaving(snapshot: Snapshot) -> list[Pod]:
         *snapshot.leaving(),
         *(p for w in stopping for p in gang_from(cluster, w).pods_to_evict),
     ]
+
+
+def _node_affinity_steps(cluster: Cluster, gang: Gang) -> int:
+    """No filter charges for these terms, and a list of nodes by name has one for each."""
+    affinities = (s.members[0].needs.node_affinity for s in gang.sets if s.members)
+    terms = sum(len(affinity.node_selector_terms) for affinity in affinities if affinity)
+    return terms * len(cluster.nodes) // _TERMS_PER_STEP
 
 
 def _likeness(world: Cluster, gang: Gang, steps: StepLimit) -> Hashable:

@@ -24,6 +24,8 @@ Verdict = bool | Reason
 
 _MAX_LENGTH = 10 * 1024
 _VERDICT_LIMIT = 100_000
+_STEPS_TO_EVALUATE = 2
+_CHARACTERS_PER_STEP = 3
 _EXTENSIONS = "bindings optional strings sets lists two-var-comprehensions regex"
 _TOO_COSTLY = Reason(Code.TOO_COMPLEX, "devices that match a costly selector")
 
@@ -41,11 +43,13 @@ class Selector:
         self._expression = expression
         self._running = threading.Lock()
         self._error: Reason | None = None
+        self._unpaid = len(expression) // _CHARACTERS_PER_STEP
+        """The steps that compiling it takes. Its first user pays them."""
         try:
             if len(expression) > _MAX_LENGTH:
                 raise Malformed("it is longer than 10 KiB")
             translation = translate(expression)
-            self._steps = translation.work // cost.STEP
+            self._steps = _STEPS_TO_EVALUATE + translation.work // cost.STEP
             self._reads = translation.reads and [
                 (field, f"{domain}/{name}") for field, domain, name in translation.reads
             ]
@@ -61,6 +65,9 @@ class Selector:
             self._error = _failure(str(error))
 
     def judge(self, driver: str, device: Device, steps: StepLimit) -> Verdict:
+        if unpaid := self._unpaid:
+            self._unpaid = 0
+            steps.spend(unpaid)
         if self._error:
             return self._error
         seen = self._seen(driver, device)
