@@ -93,6 +93,9 @@ def _run(verb: str, arguments: list[str], name: str) -> None:
         if isinstance(error, BrokenPipeError):
             sys.exit(1)
         _fail(str(error), 1)
+    except MemoryError as error:
+        error.__traceback__ = error.__context__ = None  # they keep all that was built alive
+        _fail("this needs more memory than the process may use", 1)
 
 
 def _words(arguments: Sequence[str]) -> Iterator[str]:

@@ -90,3 +90,12 @@ def test_a_snapshot_with_no_server_version_warns_of_a_newer_kubelet():
     data["objects"]["nodes"][0]["status"]["nodeInfo"] = kubelet
     arguments = "explain", "serve", "-n", "prod", "--snapshot", "-"
     assert "is newer than" in makeway(*arguments, stdin=json.dumps(data).encode()).out
+
+
+def test_running_out_of_memory_after_the_input_is_read_takes_one_line(monkeypatch):
+    def too_many_pods(*_):
+        raise MemoryError
+
+    monkeypatch.setattr("makeway.cli.explain.submission._pod", too_many_pods)
+    ran = makeway("explain", "-f", "-", "--snapshot", str(SNAPSHOT), stdin=POD.encode())
+    assert ran.err == "error: this needs more memory than the process may use\n"
