@@ -179,6 +179,10 @@ class GangAdapter(ABC):
     def claims(self, cluster: Cluster, pod: Pod) -> bool:
         return self.source_of(cluster, pod) is not None
 
+    def may_claim(self, pod: Pod, key: str) -> bool:
+        """Whether the pod may belong to that object, whose members are unknown if it is unread."""
+        return False
+
     def get(self, cluster: Cluster, key: str) -> Object | None:
         return cluster.get(self.kind, key)
 

@@ -39,6 +39,14 @@ class KueueAdapter(GangAdapter):
     def source_of(self, cluster: Cluster, pod: Pod) -> KueueWorkload | None:
         return kueue_workload_of(cluster, pod)
 
+    def may_claim(self, pod: Pod, key: str) -> bool:
+        namespace, _, name = key.partition("/")
+        unnamed = name if keys.KUEUE_POD_SET in pod.labels else ""
+        return (pod.namespace, pod.annotations.get(keys.KUEUE_WORKLOAD, unnamed)) == (
+            namespace,
+            name,
+        )
+
     def gang(self, cluster: Cluster, source: Object) -> Gang:
         assert isinstance(source, KueueWorkload)
         return _kueue_gang(self, cluster, source)

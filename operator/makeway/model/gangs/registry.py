@@ -55,6 +55,15 @@ def workload_of(cluster: Cluster, pod: Pod) -> Object | None:
     return None
 
 
+def in_unreadable_gang(cluster: Cluster, pod: Pod) -> bool:
+    """Whether it may belong to a Workload of which no version could be decoded."""
+    return any(
+        _ADAPTER_OF[kind].may_claim(pod, key)
+        for kind, key in cluster.unreadable
+        if kind in _ADAPTER_OF and cluster.get(kind, key) is None
+    )
+
+
 def stopping_gangs(cluster: Cluster) -> Iterator[Gang]:
     """Those that have been told to stop, and are still admitted."""
     return (each.gang(cluster, source) for each in ADAPTERS for source in each.stopping(cluster))

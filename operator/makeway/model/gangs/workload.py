@@ -63,6 +63,9 @@ class WorkloadAdapter(GangAdapter):
         name = pod.labels.get(keys.WORKLOAD_LABEL)
         return cluster.get(Workload, key_of(pod.namespace, name)) if name else None
 
+    def may_claim(self, pod: Pod, key: str) -> bool:
+        return key == key_of(pod.namespace, pod.labels.get(keys.WORKLOAD_LABEL, ""))
+
     def gang(self, cluster: Cluster, source: Object) -> Gang:
         assert isinstance(source, Workload)
         return _own_gang(self, cluster, source)

@@ -13,7 +13,7 @@ import msgspec
 from makeway.model.core import Namespace
 from makeway.model.gangs.gang import Gang, GangSet
 from makeway.model.gangs.members import job_of
-from makeway.model.gangs.registry import gang_from, workload_of
+from makeway.model.gangs.registry import gang_from, in_unreadable_gang, workload_of
 from makeway.model.meta import OwnerReference
 from makeway.model.owners import owner_of
 from makeway.model.pod import Pod, fingerprint
@@ -29,6 +29,7 @@ from makeway.planning.snapshot import Snapshot
 
 _PRIORITY = Reason(Code.PRIORITY)
 _PROMISED = Reason(Code.PROMISED)
+_UNREADABLE_GANG = Reason(Code.UNREADABLE, "a Workload")
 
 
 class PricedJob(msgspec.Struct, frozen=True, eq=False):
@@ -319,6 +320,8 @@ class Candidates:
         for pod in pods:
             if reason := self.barred(pod):
                 return reason
+            if running is None and in_unreadable_gang(self.snapshot.cluster, pod):
+                return _UNREADABLE_GANG
             if pod.uid in self._refused_uids:
                 return Reason(Code.EVICTION_REFUSED, pod.name, pod.namespace)
             if len(self.budgets.covering(pod)) > 1:
