@@ -14,7 +14,7 @@ from makeway.model.reasons import Code, Reason
 from makeway.planning.preemption.plan import blocked
 from makeway.planning.preemption.planner import FULL_STEPS, decide
 from tests.unit.builders import node, pod
-from tests.unit.planning.preemption.scene import policy, snapshot
+from tests.unit.planning.preemption.scene import budget, policy, snapshot
 
 
 @pytest.fixture
@@ -80,3 +80,17 @@ async def test_the_guard_answers_while_every_planner_thread_is_busy():
     finally:
         planners_may_end.set()
         await planner
+
+
+async def test_a_guard_that_cannot_tell_in_time_assumes_the_worst(monkeypatch):
+    verdict_may_end = threading.Event()
+    monkeypatch.setattr(guard.Guard, "verdict", lambda *_: verdict_may_end.wait())
+    monkeypatch.setattr(guard, "_PATIENCE", 0)
+    pods = [pod(name, on="a", labels={"app": "web"}) for name in ("web", "other")]
+    guarding = policy(protect=[{"match": {}, "guard": True}])
+    view = snapshot(node("a"), pods, budget("web", allowed=1, desired=1), guarding)
+    try:
+        review = guard.refusal(Mock(snapshot=lambda: view), "default/web", "uid-web", dry_run=False)
+        assert "DisruptionBudget" in await review
+    finally:
+        verdict_may_end.set()

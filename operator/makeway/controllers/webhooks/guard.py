@@ -13,6 +13,8 @@ from makeway.planning.preemption.guard import Guard
 GUARDED = "Guarded"
 _THREADS = ThreadPoolExecutor(2, "guard")
 """Not the planners' threads: a review that waited for one would time out, and fail open."""
+_PATIENCE = 1.5
+"""Seconds for a verdict. Waiting pods with costly selectors must not make the guard fail open."""
 
 
 def wanted(cluster: Cluster) -> bool:
@@ -31,9 +33,12 @@ async def refusal(runtime: Runtime, pod_key: str, uid: str, *, dry_run: bool) ->
     if pod is None or not guard.guards(pod) or guard.paid_for(pod):
         return None
     budget = guard.budgets.charged(pod)
-    reason, past_budget = await asyncio.get_running_loop().run_in_executor(
-        _THREADS, guard.verdict, pod
-    )
+    try:
+        verdict = asyncio.get_running_loop().run_in_executor(_THREADS, guard.verdict, pod)
+        reason, past_budget = await asyncio.wait_for(verdict, _PATIENCE)
+    except TimeoutError:
+        guard = Guard(snapshot, Policies(snapshot.cluster))  # the thread still uses the other
+        reason, past_budget = guard.worst_case(pod), False
     # Spending the budget on the API server settles races with other preemptions and replicas.
     pays = not (reason or past_budget or dry_run)
     if pays and budget and not await debit(runtime.webhook_api, budget, [pod], snapshot.now):

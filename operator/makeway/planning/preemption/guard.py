@@ -63,8 +63,7 @@ class Guard:
             return reason, False
         cases = list(self._cases(pod, state))
         if not cases:
-            # The cache has yet to show the preemptor. Assume the worst: the scheduler asks again.
-            return self.objection(list(state.pods.values()), None), False
+            return self.worst_case(pod), False  # the cache has yet to show the preemptor
         for contender, victims in cases:
             records = self._snapshot.cluster.indexed(Preemption, ("preemptor", contender.uid))
             if any(record.open for record in records.values()):
@@ -73,6 +72,10 @@ class Guard:
                 if reason := self.objection(attempt, contender.priority):
                     return reason, False
         return None, all(self._may_override(pod, contender.priority) for contender, _ in cases)
+
+    def worst_case(self, pod: Pod) -> Reason | None:
+        """The objection if all pods of its node were to go. A refused scheduler asks again."""
+        return self.objection(list(self._snapshot.cluster.pods_on(pod.node).values()), None)
 
     def refused_preemptors(self, pod: Pod) -> list[Pod]:
         """The waiting pods for which the scheduler would ask for this one, and be refused."""
