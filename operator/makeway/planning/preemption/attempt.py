@@ -76,7 +76,9 @@ class PlanAttempt:
             return blocked(reason)
         if not preemptor.pods:
             return blocked(Reason(Code.INCOMPLETE, "has no pod that waits"))
-        if reason := missing_claim(preemptor.pods):
+        # The scheduler tries a pod only once its claims exist.
+        untried = preemptor.gang or preemptor.pods[0].unschedulable_since is None
+        if untried and (reason := missing_claim(preemptor.pods)):
             return blocked(claim_fault(snapshot.cluster, preemptor.pods) or reason)
 
         self._move_grants = move_grants(self._policies, snapshot.cluster, preemptor.pods)
