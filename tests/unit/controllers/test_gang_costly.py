@@ -3,6 +3,7 @@
 from makeway.model import keys
 from makeway.planning.gangs import admission_queue
 from tests.unit.controllers.gang_owner import Owner
+from tests.unit.controllers.gpus import ONE_GPU, Gpus
 
 
 def test_one_that_is_planned_apart_is_refused_and_then_admitted_when_room_comes(
@@ -19,3 +20,17 @@ def test_one_that_is_planned_apart_is_refused_and_then_admitted_when_room_comes(
     virtual.node("b")
 
     virtual.until(lambda: virtual.get(workload).is_true("PodsReady"), within=2)
+
+
+def test_the_deletion_of_an_unreadable_object_ends_its_rest(virtual, monkeypatch):
+    monkeypatch.setattr(admission_queue, "quick_steps", lambda *_, **__: 1)
+    Gpus(virtual).node("a")
+    odd = virtual.create("ResourceSlice", "odd", spec={"driver": 1})
+    virtual.start()
+    Owner(virtual, "small", 1, **ONE_GPU)
+    workload = virtual.create("Workload", "small", spec={"podSets": [{"count": 1}]})
+    virtual.until(lambda: "cannot be read" in virtual.events("small", "Pending"), within=2)
+
+    virtual.delete(odd)
+
+    virtual.until(lambda: virtual.get(workload).is_true("PodsReady"), within=5)

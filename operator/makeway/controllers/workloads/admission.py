@@ -79,6 +79,10 @@ class AdmissionController(Controller):
     def resync(self) -> None:
         self.enqueue(QUEUE)
 
+    def reconsider(self) -> None:
+        self._costly.room_changed()
+        self.resync()
+
     async def reconcile(self, key: str) -> float | None:
         # Set before the view is forked, so that room freed during the pass brings another.
         self._wants_room = bool(self.runtime.cluster.indexed(Workload, "waiting"))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
+from makeway.fit.dra import claim_fault
 from makeway.fit.obstacle import Exhausted, Refused, StepLimit
 from makeway.model.cluster import Cluster
 from makeway.model.gangs.gang import Gang, Place
@@ -71,7 +72,7 @@ def _up_to_minimum(snapshot: Snapshot, world: Cluster, gang: Gang, steps: StepLi
     if len(pods) < sum(map(places_short, gang.sets)) or any(map(other_gate, pods)):
         return Swap()
     if reason := missing_claim(pods):
-        return Swap(reasons=(reason,), unknown=True)
+        return Swap(reasons=(claim_fault(world, pods) or reason,), unknown=True)
     avoid = draining_nodes(world, gang)
     requests = [request_beside(world, s, needed[s.name], avoid) for s in gang.sets]
     found = _as_promised(snapshot, world, requests, steps) or assign_all(
