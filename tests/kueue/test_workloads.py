@@ -27,6 +27,19 @@ def test_a_resized_job_is_stopped_through_its_current_workload(world, kueue):
     assert not world.get(job).is_true("Failed")
 
 
+def test_a_job_that_has_grown_preempts_for_its_new_pod(world, kueue):
+    world.node("a", gpus=3)
+    kueue.queue()
+    job = kueue.job("train", 2, gpus=1, priority=1000, metadata=ELASTIC)
+    world.wait_replicas(job)
+    world.wait_running(world.pod("victim", gpus=1, priority=10))
+    world.preemption_policy()
+
+    world.wait_replicas(world.patch(job, {"spec": {"parallelism": 3}}))
+
+    assert world.evicted() == ["victim"]
+
+
 def test_a_job_that_waits_to_grow_is_stopped(world, kueue):
     world.node("a", gpus=2)
     kueue.queue(gpus=2)

@@ -12,6 +12,7 @@ from makeway.model.workloads import EVICTED, FINISHED, PodSet, RequeueState, Unh
 KEPT_OUT = "makeway.dev/KeptOut"
 """The condition of a Workload that makeway has stopped, and whose requeue it puts off."""
 PRIORITY_CLASS_LABEL = "kueue.x-k8s.io/priority-class"
+_REPLACEMENT_FOR = "kueue.x-k8s.io/workload-slice-replacement-for"
 
 
 class FlavorSpec(Shape, frozen=True):
@@ -199,6 +200,8 @@ class KueueWorkload(Object, frozen=True):
             yield ("owner", self.namespace, owner.uid)
         if self.assignments:
             yield "admitted"
+            if earlier := self.metadata.annotations.get(_REPLACEMENT_FOR):
+                yield ("replaces", self.namespace, earlier)
             if is_true(self.status.conditions, EVICTED):
                 yield "evicting"
         for assignment in self.assignments:

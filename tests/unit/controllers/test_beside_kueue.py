@@ -13,6 +13,9 @@ from tests.unit.virtual.api_server import merged
 WORKLOADS = "kueue.x-k8s.io", "workloads"
 HOSTNAME = "kubernetes.io/hostname"
 KEPT_OUT = "makeway.dev/KeptOut"
+OWNER = {"apiVersion": "example.com/v1", "kind": "Run", "name": "run", "uid": "uid-run"}
+OWNED = {"ownerReferences": [{**OWNER, "controller": True}]}
+REPLACED = {"type": "Finished", "status": "True", "reason": "WorkloadSliceReplaced"}
 
 
 class Job:
@@ -175,13 +178,14 @@ def test_a_workload_that_may_not_be_stopped_is_asked_once(virtual):
 
 def resized(virtual, job):
     """The Job has grown, and its next Workload waits for quota."""
-    owner = {"apiVersion": "example.com/v1", "kind": "Run", "name": "run", "uid": "uid-run"}
-    owned = {"ownerReferences": [{**owner, "controller": True}]}
-    virtual.server.put(WORKLOADS, merged(job.workload, {"metadata": owned}))
+    virtual.server.put(WORKLOADS, merged(job.workload, {"metadata": OWNED}))
     larger = copy(job)
     larger.name = f"{job.name}-larger"
-    metadata = {"name": larger.name, "namespace": "default", **owned}
-    virtual.server.put(WORKLOADS, {"metadata": metadata, "spec": job.workload["spec"]}, "ADDED")
+    replaces = {"kueue.x-k8s.io/workload-slice-replacement-for": f"default/{job.name}"}
+    metadata = {"name": larger.name, "namespace": "default", "annotations": replaces, **OWNED}
+    (pod_set,) = job.workload.at("spec.podSets")
+    spec = {"podSets": [{**pod_set, "count": pod_set["count"] + 1}]}
+    virtual.server.put(WORKLOADS, {"metadata": metadata, "spec": spec}, "ADDED")
     return larger
 
 
@@ -197,8 +201,7 @@ def test_a_stop_passes_to_the_workload_that_a_resize_has_queued(virtual, operato
     if operator == "is back too late":
         job.patch(requeueState={"requeueAt": format_time(virtual.now - 1)})
 
-    replaced = {"type": "Finished", "status": "True", "reason": "WorkloadSliceReplaced"}
-    job.patch(conditions=[*job.workload.at("status.conditions"), replaced])
+    job.patch(conditions=[*job.workload.at("status.conditions"), REPLACED])
     if operator != "runs":
         virtual.start()
 
@@ -209,6 +212,28 @@ def test_a_stop_passes_to_the_workload_that_a_resize_has_queued(virtual, operato
         larger.stop_when_asked()
         virtual.record("Succeeded")
         virtual.until(lambda: not larger.kept_out, within=1)
+
+
+def test_a_job_that_has_grown_preempts_though_its_last_workload_ends_just_then(virtual):
+    virtual.node("a", cpu=2)
+    urgent = {"priority": 1000, "priorityClassName": "urgent", "preemptionPolicy": "Never"}
+    job = Job(virtual, "train", "a", topology=False, **urgent)
+    virtual.patch(job.pods[0], metadata=OWNED)
+    virtual.pod("victim", on="a")
+    larger = resized(virtual, job)
+    virtual.policy()
+    virtual.start()
+    larger.patch(**job.workload.status)
+    virtual.run(2)
+
+    job.add_pod()
+    refused = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+    refused["lastTransitionTime"] = format_time(virtual.now)
+    virtual.patch(job.pods[1], metadata=OWNED, status={"conditions": [refused]})
+    virtual.run(0.02)
+    job.patch(conditions=[*job.workload.at("status.conditions"), REPLACED])
+
+    virtual.until(virtual.evicted, within=5)
 
 
 def half_alive(virtual, *, change=lambda job: None, **options):

@@ -134,7 +134,7 @@ def kueue_workload_of(cluster: Cluster, pod: Pod) -> KueueWorkload | None:
         return None
     name = pod.annotations.get(keys.KUEUE_WORKLOAD)
     named = cluster.get(KueueWorkload, key_of(pod.namespace, name)) if name else None
-    if named and not named.finished:
+    if named and _is_current(cluster, named):
         return named
     owners = [pod.uid]
     if owner := pod.controller:
@@ -147,7 +147,15 @@ def kueue_workload_of(cluster: Cluster, pod: Pod) -> KueueWorkload | None:
         for uid in owners
         for workload in cluster.indexed(KueueWorkload, ("owner", pod.namespace, uid)).values()
     )
-    return min(found, key=lambda w: (not w.assignments, w.finished, w.name), default=named)
+    return min(
+        found, key=lambda w: (not _is_current(cluster, w), not w.assignments, w.name), default=named
+    )
+
+
+def _is_current(cluster: Cluster, workload: KueueWorkload) -> bool:
+    """Kueue admits a resized Job's next Workload a moment before it finishes the last."""
+    successors = cluster.indexed(KueueWorkload, ("replaces", workload.namespace, workload.key))
+    return not (workload.finished or successors)
 
 
 def _kueue_gang(adapter: GangAdapter, cluster: Cluster, workload: KueueWorkload) -> Gang:
