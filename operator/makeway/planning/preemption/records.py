@@ -195,7 +195,7 @@ def _describe(status: PreemptionStatus, evict: str, move: str) -> str:
     counts = ((move, len(planned) - len(evicted)), (evict, len(evicted)))
     actions = " and ".join(f"{verb} {count(number, 'pod')}" for verb, number in counts if number)
     words = f"{actions} {where(status)}."
-    if (nodes := len({victim.node for victim in evicted})) > len(status.nodes):
+    if (nodes := len({victim.node for victim in evicted if victim.node})) > len(status.nodes):
         words += f" The victims run on {nodes} nodes."
     if jobs := {(v.namespace, v.fails_job.name) for v in evicted if v.fails_job}:
         words += f" That fails {count(len(jobs), 'Job')} for good."
