@@ -6,6 +6,7 @@ one, through all filters. Summaries and estimates are cached on the node's state
 plan pays only for the nodes that have changed.
 """
 
+import heapq
 import threading
 from bisect import bisect_left
 from collections import Counter, OrderedDict
@@ -144,6 +145,7 @@ class Survey:
         """For each node on which room may be made, the best lower bound so far."""
         self.estimates: dict[str, Estimate] = {}
         self._tightened: set[str] = set()
+        self._heap: list[tuple[tuple[int, int, int], str]] | None = None
         self._enough_devices: list[str] | None = None
         self._candidates = candidates
         self._steps = steps
@@ -176,6 +178,21 @@ class Survey:
             self.bounds.pop(name, None)
             self.estimates.pop(name, None)
         self.bounds.update(self._bounds_of(changed).bounds)
+
+    def promising(self) -> list[tuple[tuple[int, int, int], str]]:
+        """A heap of the nodes by their bounds. Below its top, an entry may lag behind `bounds`.
+
+        It is kept, since a gang asks once for each member.
+        """
+        if self._heap is None:
+            self._heap = list(zip(self.bounds.values(), self.bounds, strict=True))
+            heapq.heapify(self._heap)
+        heap = self._heap
+        while heap and heap[0][0] != (bound := self.bounds.get(heap[0][1])):
+            _, name = heapq.heappop(heap)
+            if bound is not None:
+                heapq.heappush(heap, (bound, name))
+        return heap.copy()
 
     def rule_out(self, name: str, reason: Reason) -> None:
         self._keep(name, Estimate(None, reasons=self._refusal(reason)))

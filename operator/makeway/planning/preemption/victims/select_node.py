@@ -41,14 +41,18 @@ def choose_victims(
     Of equally good nodes, the one with the first name is chosen.
     """
     start, choice, world = start or Selection(), Choice(), survey.world
-    promising = list(zip(survey.bounds.values(), survey.bounds, strict=True))
-    heapq.heapify(promising)
+    promising = survey.promising()
     with_jobs: set[str] = set()
     while promising and not (choice.cut_short and steps.left <= 0):
         bound, name = heapq.heappop(promising)
         best = choice.selection and (choice.selection.cost, choice.node)
         if best and (bound, name) > best:
             break
+        if name not in survey.bounds:
+            continue
+        if bound < survey.bounds[name]:
+            heapq.heappush(promising, (survey.bounds[name], name))
+            continue
         if best and candidates.met_job_at_risk and name not in with_jobs:
             with_jobs.add(name)
             top = bound[1]
