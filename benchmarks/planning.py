@@ -18,6 +18,7 @@ from makeway.planning.preemption.planner import decide, prepare
 from makeway.planning.snapshot import Snapshot
 
 PLANS = 100
+GANG_RUNS = 5
 REPLACED_BETWEEN_PLANS = 20
 
 
@@ -66,10 +67,13 @@ def planning(scale):
 
 def gang(scale):
     nodes = max(scaled(1000, scale), 2)
-    took, victims = in_fresh_process(gang_plan, nodes)
-    case = f"Plan for a gang that needs half of {nodes:,} full eight-GPU nodes"
+    runs = sorted(in_fresh_process(gang_plan, nodes) for _ in range(GANG_RUNS))
+    took, victims = runs[GANG_RUNS // 2]
+    case = f"Plan for a gang that needs half of {nodes:,} full eight-GPU nodes, median"
     return [
         report.alone(case, took, seconds, at_most=1.5),
+        report.alone("  the quickest run", runs[0][0], seconds),
+        report.alone("  the slowest", runs[-1][0], seconds),
         report.exactly("  victims", victims, 8 * (nodes // 2)),
     ]
 
