@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
+from makeway.fit.dra import claim_fault
 from makeway.fit.obstacle import Exhausted, Refused, StepLimit
 from makeway.model import keys
 from makeway.model.cluster import Cluster
@@ -84,7 +85,7 @@ def hindrance(gang: Gang, now: float) -> tuple[str, str] | None:
     return None
 
 
-def missing_claim(pods: Iterable[Pod]) -> Reason | None:
+def missing_claim(cluster: Cluster, pods: Sequence[Pod]) -> Reason | None:
     """A claim that is yet to be made from its template. A quota may keep it so for good."""
     for pod in pods:
         made = {status.name for status in pod.claim_statuses}
@@ -92,7 +93,7 @@ def missing_claim(pods: Iterable[Pod]) -> Reason | None:
         for claim in pod.needs.claims if pod.resource_version else ():
             if claim.resource_claim_template_name and claim.name not in made:
                 what = f"{claim.name} of pod {pod.name} has not been created; a quota may forbid it"
-                return Reason(Code.CLAIM_UNAVAILABLE, what)
+                return claim_fault(cluster, pods) or Reason(Code.CLAIM_UNAVAILABLE, what)
     return None
 
 

@@ -9,7 +9,6 @@ from collections.abc import Hashable, Iterable, Sequence, Set
 
 import msgspec
 
-from makeway.fit.dra import claim_fault
 from makeway.fit.fitter import Fitter
 from makeway.fit.obstacle import Exhausted, Refused, StepLimit
 from makeway.fit.whatif import assume
@@ -142,8 +141,7 @@ class _Queue:
 
     def _decide(self, gang: Gang, steps: StepLimit) -> AdmissionDecision:
         least = at_minimum(gang)
-        if reason := missing_claim(least.members):
-            reason = claim_fault(self._snapshot.cluster, least.members) or reason
+        if reason := missing_claim(self._snapshot.cluster, least.members):
             return AdmissionDecision(gang, reasons=(reason,))
         promised = [self._reserved[pod.key] for pod in least.members if pod.key in self._reserved]
         try:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from makeway.fit.dra import claim_fault
 from makeway.fit.obstacle import Exhausted, Refused, StepLimit
 from makeway.model.cluster import Cluster
 from makeway.model.gangs.gang import Gang, Place
@@ -71,8 +70,8 @@ def _up_to_minimum(snapshot: Snapshot, world: Cluster, gang: Gang, steps: StepLi
     pods = [pod for each in needed.values() for pod in each]
     if len(pods) < sum(map(places_short, gang.sets)) or any(map(other_gate, pods)):
         return Swap()
-    if reason := missing_claim(pods):
-        return Swap(reasons=(claim_fault(world, pods) or reason,), unknown=True)
+    if reason := missing_claim(world, pods):
+        return Swap(reasons=(reason,), unknown=True)
     avoid = draining_nodes(world, gang)
     requests = [request_beside(world, s, needed[s.name], avoid) for s in gang.sets]
     found = _as_promised(snapshot, world, requests, steps) or assign_all(
@@ -102,7 +101,9 @@ def _as_promised(
 def _beyond_minimum(world: Cluster, gang: Gang, steps: StepLimit) -> tuple[PlaceChange, ...]:
     avoid, found = draining_nodes(world, gang), list[PodAssignment]()
     for pod_set in gang.sets:
-        pods = [pod for pod in unplaced(pod_set) if not (other_gate(pod) or missing_claim([pod]))]
+        pods = [
+            pod for pod in unplaced(pod_set) if not (other_gate(pod) or missing_claim(world, [pod]))
+        ]
         batch = len(pods)
         with suppress(Exhausted):  # those that have a place by then keep it
             while pods and batch:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import msgspec
 
-from makeway.fit.dra import claim_fault, held_devices, may_await_binding, release_orphans
+from makeway.fit.dra import held_devices, may_await_binding, release_orphans
 from makeway.fit.fitter import Fitter
 from makeway.fit.obstacle import StepLimit
 from makeway.fit.pod_affinity import retried_late
@@ -78,8 +78,8 @@ class PlanAttempt:
             return blocked(Reason(Code.INCOMPLETE, "has no pod that waits"))
         # The scheduler tries a pod only once its claims exist.
         untried = preemptor.gang or preemptor.pods[0].unschedulable_since is None
-        if untried and (reason := missing_claim(preemptor.pods)):
-            return blocked(claim_fault(snapshot.cluster, preemptor.pods) or reason)
+        if untried and (reason := missing_claim(snapshot.cluster, preemptor.pods)):
+            return blocked(reason)
 
         self._move_grants = move_grants(self._policies, snapshot.cluster, preemptor.pods)
         self._refused, self._moves_made = refused, moves_made

@@ -148,7 +148,7 @@ class _Recheck:
         snapshot, preemptor, cluster = self._snapshot, self._preemptor, self._snapshot.cluster
         if reason := preemptor.not_ready(snapshot.settings) or unreadable_policy(cluster):
             return reason
-        if preemptor.gang and (reason := missing_claim(preemptor.pods)):
+        if preemptor.gang and (reason := missing_claim(cluster, preemptor.pods)):
             return reason
         return None
 
