@@ -40,12 +40,9 @@ class KueueAdapter(GangAdapter):
         return kueue_workload_of(cluster, pod)
 
     def may_claim(self, pod: Pod, key: str) -> bool:
-        namespace, _, name = key.partition("/")
-        unnamed = name if keys.KUEUE_POD_SET in pod.labels else ""
-        return (pod.namespace, pod.annotations.get(keys.KUEUE_WORKLOAD, unnamed)) == (
-            namespace,
-            name,
-        )
+        if name := pod.annotations.get(keys.KUEUE_WORKLOAD):
+            return key == key_of(pod.namespace, name)
+        return keys.KUEUE_POD_SET in pod.labels and key.startswith(f"{pod.namespace}/")
 
     def gang(self, cluster: Cluster, source: Object) -> Gang:
         assert isinstance(source, KueueWorkload)

@@ -6,8 +6,7 @@ from collections.abc import Collection, Sequence
 import msgspec
 from msgspec.structs import replace
 
-from makeway.model.gangs.registry import workload_of
-from makeway.model.kueue import KueueWorkload
+from makeway.model.gangs.registry import adapter_of, workload_of
 from makeway.model.moves import Move
 from makeway.model.owners import Owner, ReplicationController
 from makeway.model.pod import Pod
@@ -99,8 +98,8 @@ class MoveCandidates:
             return not_movable(pod, "no relocate.from matches it") if unmatched else reason
         cluster = self.snapshot.cluster
         if source := workload_of(cluster, pod):
-            if isinstance(source, KueueWorkload):
-                return not_movable(pod, "Kueue would have to admit its replacement")
+            if (adapter := adapter_of(source)).stops_its_own_pods:
+                return not_movable(pod, f"{adapter.admitter} would have to admit its replacement")
             return not_movable(pod, "it is a member of a gang")
         terms = self._policies.terms(pod)
         if self.snapshot.now < (of_age := terms.of_age(pod, None, self.snapshot.now)):
