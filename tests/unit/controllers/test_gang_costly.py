@@ -24,8 +24,10 @@ def test_one_that_is_planned_apart_is_refused_and_then_admitted_when_room_comes(
 
 def test_the_deletion_of_an_unreadable_object_ends_its_rest(virtual, monkeypatch):
     monkeypatch.setattr(admission_queue, "quick_steps", lambda *_, **__: 1)
-    Gpus(virtual).node("a")
-    odd = virtual.create("ResourceSlice", "odd", spec={"driver": 1})
+    gpus = Gpus(virtual)
+    gpus.node("a")
+    gpus.node("full", cpu=0)
+    odd = virtual.create("ResourceSlice", "odd", spec={"nodeName": "a", "devices": "?"})
     virtual.start()
     Owner(virtual, "small", 1, **ONE_GPU)
     workload = virtual.create("Workload", "small", spec={"podSets": [{"count": 1}]})

@@ -19,6 +19,7 @@ def create_claim(virtual):
 
 def test_a_lone_pod_preempts_only_once_it_has_its_claim(virtual, create_claim):
     urgent = virtual.urgent(**ONE_GPU)
+    virtual.run(20)
 
     (reason,) = virtual.explain("urgent")["reasons"]
     assert "gpu of pod urgent has not been created" in reason["message"]

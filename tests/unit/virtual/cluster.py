@@ -31,6 +31,7 @@ from makeway.model.node import Node
 from makeway.model.pod import Pod
 from makeway.model.settings import Settings
 from makeway.model.units import format_time, to_datetime
+from makeway.planning.gangs.admission import missing_claim
 from makeway.sandbox import objects
 from tests.harness.api import Obj
 from tests.unit.virtual.api_server import FakeApiClient, FakeApiServer, denial, merged
@@ -274,6 +275,7 @@ class VirtualCluster:
     def _schedule(self):
         self._cycle = None
         waiting = [pod for pod in self._view.indexed(Pod, "waiting").values() if not pod.gates]
+        waiting = [pod for pod in waiting if not missing_claim(self._view, [pod])]
         for pod in sorted(waiting, key=lambda pod: (-pod.priority, pod.key)):
             obj = self.get("Pod", pod.name)
             if node := self.scheduling and not pod.needs.claims and self._node_for(pod):
