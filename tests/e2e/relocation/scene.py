@@ -19,6 +19,7 @@ class ReadyReplicas:
     def __init__(self, world):
         self._world = world
         self._pods = {}
+        self._versions = {}
         self.counts = defaultdict(list)
         self._watch = world.api.request(
             "GET", world.api.path("Pod", None, world.namespace), watch="true", resourceVersion=0
@@ -27,10 +28,13 @@ class ReadyReplicas:
 
     def fewest(self, app, once):
         """The fewest that there have been, since there first were that many."""
-        marker = self._world.pod(f"marker-{len(self._pods)}", gates=["example.com/never"])
-        self._world.wait_for(lambda: marker.uid in self._pods, "the watch to catch up", timeout=30)
+        self._world.wait_for(self._has_caught_up, "the watch to catch up")
         counts = self.counts[app]
         return min(counts[counts.index(once) :])
+
+    def _has_caught_up(self):
+        pods = self._world.api.list("Pod", self._world.namespace)
+        return self._versions == {pod.uid: pod.at("metadata.resourceVersion") for pod in pods}
 
     def _follow(self):
         with contextlib.suppress(OSError):  # it ends with the control plane
@@ -41,6 +45,9 @@ class ReadyReplicas:
                 app = pod.labels.get("app")
                 self._pods[pod.uid] = app, ready
                 self.counts[app].append(list(self._pods.values()).count((app, True)))
+                self._versions[pod.uid] = pod.at("metadata.resourceVersion")
+                if event["type"] == "DELETED":
+                    del self._versions[pod.uid]
 
 
 def allow_moves(world, operator, **rule):

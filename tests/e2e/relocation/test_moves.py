@@ -104,16 +104,14 @@ def test_a_full_quota_costs_nothing(world, operator, ready):
         metadata = {"name": "quota", "namespace": world.namespace}
         quota = world.api.apply({**head, "metadata": metadata, "spec": {"hard": hard}})
         world.wait_for(lambda: world.get(quota).at("status.used", {}).keys() == hard.keys())
-        return quota
 
     set_quota({"pods": "2"})
     allow_moves(world, operator)
     assert "ResourceQuota quota has too little pods" in refusal(world, scene.job, "NotMovable")
     assert not world.preemptions()
 
-    quota = set_quota({"limits.cpu": "6"})
+    set_quota({"limits.cpu": "6"})
     scene.wait_undone("exceeded quota")
-    world.delete(quota)
     assert ready.fewest("web", once=1) == 1
 
 
