@@ -1,6 +1,7 @@
 """Child processes and a scratch folder that never outlive the process that made them."""
 
 import contextlib
+import itertools
 import os
 import random
 import signal
@@ -17,12 +18,15 @@ from makeway.sandbox.errors import SandboxError
 
 LOOPBACK = "127.0.0.1"
 T = TypeVar("T")
+_PORTS = range(10000, 30000)
+# In turn, since a port that has been given out stays free until its program has started.
+_turns = itertools.count(random.SystemRandom().randrange(len(_PORTS)))
 
 
 def free_port() -> int:
     """A free loopback port, below the range from which outgoing connections take theirs."""
     while True:
-        port = random.SystemRandom().randrange(10000, 30000)
+        port = _PORTS[next(_turns) % len(_PORTS)]
         with socket.socket() as probe, contextlib.suppress(OSError):
             probe.bind((LOOPBACK, port))
             return port
