@@ -24,14 +24,6 @@ def crd(version, kind="Workload", scope="Namespaced"):
     }
 
 
-def wait_webhook_sees_all_pods(world):
-    def registered():
-        found = world.get("MutatingWebhookConfiguration", "makeway")
-        return found and not found.at("webhooks.0.objectSelector")
-
-    world.wait_for(registered)
-
-
 def condition(type_, status=True, reason=None):
     return {
         "type": type_,

@@ -45,6 +45,7 @@ def applied(world, policy):
 
 
 def apply_policy(world, name="preempt", **options):
+    world.wait_seen()
     return applied(world, world.preemption_policy(name, **options))
 
 
@@ -84,6 +85,7 @@ def refusal(world, pod, code):
 def refused(world, code, name="urgent", **options):
     """Submit a pod and see it refused, with nothing touched for it. Returns the pod."""
     earlier = world.evicted()
+    world.wait_seen()
     pod = world.pod(name, **{"priority": HIGH, "gpus": 1, **options})
     refusal(world, pod, code)
     assert not world.preemptions(pod)

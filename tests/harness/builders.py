@@ -249,10 +249,10 @@ class Builders(Scope):
                 self.create(obj)
                 self._made.add(key)
                 if obj["kind"] == "PriorityClass":
-                    self._wait_admitted(name_of(obj))
+                    self.wait_class_admitted(name_of(obj))
         return name_of(obj)
 
-    def _wait_admitted(self, priority_class):
+    def wait_class_admitted(self, priority_class):
         """Admission finds classes in a cache, and refuses a pod that comes before its class."""
         probe = self.pod_manifest("probe", priority=priority_class)
         path = self.api.path("Pod", None, self.namespace)

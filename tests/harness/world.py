@@ -189,6 +189,34 @@ class World(Builders):
             f"a Preemption in phase {phase}",
         )[-1]
 
+    def wait_seen(self):
+        """Wait until the operator's cache has every change so far: kinds arrive in any order."""
+        if catching_up := self.cluster.catching_up():
+            self.wait_for(catching_up.has_seen_all, "the operator to have seen every change")
+
+    def wait_webhook_sees_all_pods(self):
+        """The API server takes up a registration a little after it has stored it."""
+        operators = [each for each in self.cluster.started_operators() if each.alive]
+        path, probe = self.api.path("Pod", None, self.namespace), self.pod_manifest("probe")
+
+        def is_registered():
+            found = self.get("MutatingWebhookConfiguration", "makeway")
+            return found and not found.at("webhooks.0.objectSelector")
+
+        def reviews():
+            return sum(
+                o.metric("makeway_webhook_seconds_count", webhook="mutate") for o in operators
+            )
+
+        def is_consulted():
+            before = reviews()
+            self.api.request("POST", path, probe, dryRun="All")
+            return reviews() > before
+
+        self.wait_for(is_registered)
+        if operators:
+            self.wait_for(is_consulted)
+
     def wait_no_holds(self, key=HOLD):
         self.wait_for(lambda: not self.holds(key), "every hold to be released")
 

@@ -3,7 +3,7 @@
 import time
 
 from makeway.model.units import format_time
-from tests.e2e.kueue_helpers import HOSTNAME, wait_webhook_sees_all_pods
+from tests.e2e.kueue_helpers import HOSTNAME
 from tests.harness.scope import WORLD_LABEL, merged
 from tests.kueue.controller import API, DRIVER, GPU_QUOTA
 
@@ -28,7 +28,7 @@ class Queues:
     def enforce(self):
         """A PreemptionPolicy, once the webhook that it needs sees the test's pods."""
         self.world.preemption_policy()
-        wait_webhook_sees_all_pods(self.world)
+        self.world.wait_webhook_sees_all_pods()
 
     def delete(self, owner):
         self.world.delete(owner)

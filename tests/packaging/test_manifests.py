@@ -29,17 +29,14 @@ def test_the_install_command_is_accepted_without_a_warning(cluster, kubectl):
     assert len(dry_run(kubectl, cluster, "-f", "crds", "-f", "manifests")) == len(INSTALL)
 
 
-def test_every_example_is_accepted(cluster, kubectl):
+def test_every_example_is_accepted(cluster, make_world, kubectl):
+    world = make_world(cluster)
     examples = read_objects((MANIFESTS / "examples").glob("*.yaml"))
-    cluster.plane.client.apply(obj for obj in examples if obj["kind"] == "PriorityClass")
-    try:
-        accepted = dry_run(kubectl, cluster, "-f", "manifests/examples")
-    finally:
-        for obj in examples:
-            if obj["kind"] == "PriorityClass":
-                cluster.api.delete(obj)
+    for obj in examples:
+        if obj["kind"] == "PriorityClass":
+            world.wait_class_admitted(world.create(obj).name)
 
-    assert len(accepted) == len(examples)
+    assert len(dry_run(kubectl, cluster, "-f", "manifests/examples")) == len(examples)
 
 
 def test_kustomize_builds_the_same_install(kubectl):

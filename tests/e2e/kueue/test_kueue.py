@@ -6,7 +6,7 @@ from datetime import datetime
 import pytest
 
 from tests.e2e.gang_helpers import DRAIN, EVICT_AT, names, wait_reason
-from tests.e2e.kueue_helpers import Kueue, condition, wait_webhook_sees_all_pods
+from tests.e2e.kueue_helpers import Kueue, condition
 from tests.harness.explaining import explained, explained_victims
 from tests.harness.waiting import stays
 
@@ -212,7 +212,7 @@ def test_beside_a_bystander_the_gate_keeps_the_devices_and_the_node_gets_no_tain
     (victim,) = world.wait_replicas(world.deployment("batch", gpus=1, priority=10, stop="never"))
     kueue.wait_seen()
     world.preemption_policy()
-    wait_webhook_sees_all_pods(world)
+    world.wait_webhook_sees_all_pods()
     urgent = world.pod("urgent", gpus=1, priority=500)
 
     world.wait_for(lambda: any(HOLD in pod.gates for pod in world.pods("batch")))

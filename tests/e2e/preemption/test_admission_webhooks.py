@@ -51,7 +51,7 @@ def during_dry_runs(world, admission, urgent_gpus, change):
     urgent = world.pod("urgent", priority=HIGH, gpus=urgent_gpus, cpu=2)
     world.wait_for(begun.is_set)
     change(urgent)
-    world.wait_for(world.cluster.catching_up().has_seen_all)
+    world.wait_seen()
     changed.set()
     return world.wait_preemption(urgent, "Abandoned")
 
@@ -151,7 +151,7 @@ def test_a_node_that_keeps_losing_its_hold_is_named_and_left_alone(world, admiss
     def remove_the_hold_before_each_eviction(review):
         if review.resource == EVICTION:
             world.untaint(node, HOLD)
-            world.wait_for(world.cluster.catching_up().has_seen_all)
+            world.wait_seen()
 
     admission.judge = remove_the_hold_before_each_eviction
     urgent = world.pod("urgent", priority=HIGH, gpus=1)

@@ -54,16 +54,12 @@ def allow_moves(world, operator, **rule):
     """Returns once the webhook, if the operator serves it, is sent every new pod."""
     spec = {"mode": "Enforce", "relocate": {"for": world.match(), "from": world.match(), **rule}}
     head = {"apiVersion": MAKEWAY_API, "kind": "PreemptionPolicy"}
+    world.wait_seen()
     applied(
         world, world.create({**head, "metadata": {"name": world.unique("moves")}, "spec": spec})
     )
-
-    def sees_all_pods():
-        hooks = (world.get("MutatingWebhookConfiguration", "makeway") or {}).get("webhooks", ())
-        return any("makeway.dev/workload" not in json.dumps(hook) for hook in hooks)
-
     if "--webhook-url" in operator.flags:
-        world.wait_for(sees_all_pods)
+        world.wait_webhook_sees_all_pods()
 
 
 class Scene:
