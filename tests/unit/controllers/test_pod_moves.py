@@ -273,7 +273,7 @@ def test_the_scheduler_never_sees_a_replacement_whose_target_is_taken(cluster, o
             seen.add(obj["status"].get("nominatedNodeName"))
 
     cluster.server.listeners.append(watch)
-    cluster.slow_down(lambda write: write.resource == "preemptions/status", 0.3)
+    cluster.slow_down(lambda write: write.resource == "preemptions", 0.3)
     for node, cpu in {"b": 2, "a": 1 if other_target else 3}.items():
         cluster.pod(f"batch-{node}", on=node, cpu=cpu, priority=0)
     app.creates = True
@@ -288,6 +288,25 @@ def test_the_scheduler_never_sees_a_replacement_whose_target_is_taken(cluster, o
     else:
         assert_undone(cluster, app, "no other node has room")
         assert not seen
+
+
+def test_a_replacement_is_not_let_past_the_hold_for_its_higher_priority(cluster):
+    """It finds its target taken before the Preemption, in a slow write, has seen it."""
+    app = App(cluster, "z")
+    app.creates = app.meets_webhook = False
+    cluster.slow_down(lambda write: write.resource == "preemptions", 3)
+    allow_moves(cluster)
+    cluster.start()
+    cluster.pod("big", cpu=4, priority=LOW - 1)
+    cluster.until(app.detached)
+    for node, cpu in {"a": 3, "b": 2}.items():
+        cluster.pod(f"filler-{node}", on=node, cpu=cpu, priority=HIGH)
+    app.creates = True
+
+    assert_undone(cluster, app, "no other node has room")
+    assert not [
+        w for w in cluster.writes("pods") if "tolerations" in str(w.body) and w.name != "big"
+    ]
 
 
 def test_nobody_is_evicted_for_the_replacement_of_a_move_that_was_undone(cluster):

@@ -13,7 +13,7 @@ class App:
     def __init__(self, virtual, *nodes, name="web", spare=0, startup=5, cpu=1, **spec):
         self.virtual, self.name, self.startup, self.cpu = virtual, name, startup, cpu
         self.fewest_ready, self.most_pods, self.deleted = len(nodes), len(nodes), []
-        self.creates = True
+        self.creates = self.meets_webhook = True
         self._spare, self._numbers, self._seen = spare, itertools.count(), {}
         self.deployment = virtual.create(
             "Deployment",
@@ -79,7 +79,7 @@ class App:
         own = [pod for pod in self.pods() if HASH in pod.labels]
         wanted = virtual.get(self.replica_set).spec["replicas"]
         if len(own) < wanted and self.creates:
-            self._create(**self._gates())
+            self._create(**self._gates() if self.meets_webhook else {})
         elif len(own) > wanted:
             surplus = min(own, key=_deletion_order)
             self.deleted.append(surplus.name)

@@ -30,7 +30,7 @@ from makeway.planning.preemption.plan import Decision, Outcome, blocked
 from makeway.planning.preemption.preemptor import Preemptor, find_preemptor
 from makeway.planning.preemption.validation import recheck
 from makeway.planning.relocation.grants import move_grants
-from makeway.planning.relocation.replacements import is_surplus, move_target
+from makeway.planning.relocation.replacements import replaces_a_moved_pod
 from makeway.planning.snapshot import Snapshot, preemption_owner, reservation_of
 
 log = structlog.get_logger()
@@ -55,7 +55,7 @@ class PreemptionCreator:
         )
         # A replacement has a target, and if it loses that, its move is undone.
         cluster, first = self._runtime.cluster, preemptor.pods[:1]
-        replaces = any(move_target(cluster, p) or is_surplus(cluster, p) for p in first)
+        replaces = any(replaces_a_moved_pod(cluster, p) for p in first)
         if replaces or self.busy_with(preemptor):
             return frozenset()
         evicting = () if schedulers_alone else policies.grants(preemptor.pods)

@@ -24,6 +24,7 @@ from makeway.planning.kueue.taints import any_hold, may_taint
 from makeway.planning.preemption.plan import Plan
 from makeway.planning.preemption.preemptor import Preemptor
 from makeway.planning.preemption.validation import could_use
+from makeway.planning.relocation.replacements import replaces_a_moved_pod
 from makeway.planning.snapshot import preemption_owner
 
 _SETTLE = 0.1
@@ -178,6 +179,7 @@ class HoldController(Controller):
                 for pod in higher
                 if _turned_away(pod)
                 and pod.key not in assigned
+                and not replaces_a_moved_pod(runtime.cluster, pod)
                 and not tolerated(hold, pod.needs.tolerations)
             ]
             # A toleration cannot be taken back, and a plan may yet send the pod elsewhere.

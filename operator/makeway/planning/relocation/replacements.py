@@ -123,6 +123,11 @@ def is_surplus(cluster: Cluster, pod: Pod) -> bool:
     return sum(not (p.terminating or p.finished) for p in siblings) > owner.spec.replicas
 
 
+def replaces_a_moved_pod(cluster: Cluster, pod: Pod) -> bool:
+    """Whether it is to run on its move's target or nowhere, whatever its priority."""
+    return bool(move_target(cluster, pod)) or is_surplus(cluster, pod)
+
+
 def target_assignments(
     cluster: Cluster, victims: Iterable[RecordedVictim]
 ) -> Iterator[PodAssignment]:
