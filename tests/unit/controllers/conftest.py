@@ -18,6 +18,7 @@ def virtual(monkeypatch):
         with virtual_cluster(loop) as cluster:
             cluster.logs = logs
             yield cluster
+    assert not cluster.unmatched, "the test injects a fault that no write has met"
     # The operator tries again after an exception, which would hide the bug from a passing test.
     for record in logs:
         if record["log_level"] == "error":

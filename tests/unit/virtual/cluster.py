@@ -56,6 +56,8 @@ class VirtualCluster:
         self._cycle = None
         self._operator = None
         self.runtime = None
+        self.unmatched = set()
+        """The faults that no write has met yet."""
 
     # The operator, and time
 
@@ -179,17 +181,23 @@ class VirtualCluster:
 
     def refuse(self, matches, error=None):
         """Refuse the writes that match. Returns a function that ends the refusal."""
+        self.unmatched.add(matches)
 
         async def admit(write):
             if matches(write):
+                self.unmatched.discard(matches)
                 raise error or denial()
 
         self.server.admission.append(admit)
         return lambda: self.server.admission.remove(admit)
 
     def slow_down(self, matches, seconds):
+        self.unmatched.add(matches)
+
         async def admit(write):
-            await asyncio.sleep(seconds if matches(write) else 0)
+            if matches(write):
+                self.unmatched.discard(matches)
+                await asyncio.sleep(seconds)
 
         self.server.admission.append(admit)
 
