@@ -101,7 +101,8 @@ def test_replicas_with_a_hard_spread_get_their_nodes_and_preempt_nobody(world):
 
     assert by_node(world, world.wait_replicas("web", 16)) == {"fast-a": 8, "fast-b": 8}
     assert world.deletes(user=SCHEDULER) == []
-    assert world.events(reason="FailedScheduling") == []
+    turned_away = {e.at("involvedObject.name") for e in world.events(reason="FailedScheduling")}
+    assert turned_away <= {"low-a", "low-b"}  # these may come before the scheduler has their nodes
 
 
 def test_a_preference_preempts_nobody_and_takes_room_that_comes_free(world):
