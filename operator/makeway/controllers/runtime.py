@@ -8,6 +8,7 @@ from typing import ClassVar
 from makeway.controllers.eviction.executor import EvictionExecutor
 from makeway.controllers.eviction.rate_limit import RateLimit
 from makeway.controllers.reservations import Reservations
+from makeway.controllers.unseen_allocations import UnseenAllocations
 from makeway.kube.actions.events import Events
 from makeway.kube.client.api import Api
 from makeway.kube.clock import Clock
@@ -42,6 +43,7 @@ class Runtime:
     """Whether the stock scheduler has been seen to preempt for DRA devices."""
     sees_new_pods: bool | None = None
     """Whether the mutating webhook is registered for all pods. None until the registrar knows."""
+    unseen_allocations: UnseenAllocations = field(init=False, default_factory=UnseenAllocations)
 
     def __post_init__(self) -> None:
         self.cluster.rank_by(ranking_for(self.settings))
@@ -57,12 +59,9 @@ class Runtime:
 
     def snapshot(self, without: Collection[str] = ()) -> Snapshot:
         """A planner's input as of now, less the reservations of those owners."""
-        return Snapshot(
-            cluster=self.cluster.fork(),
-            reservations=self.reservations.all(without),
-            now=self.clock.now(),
-            settings=self.settings,
-        )
+        cluster, now = self.cluster.fork(), self.clock.now()
+        self.unseen_allocations.assume_in(cluster, now)
+        return Snapshot(cluster, self.reservations.all(without), now, self.settings)
 
 
 class Controller:

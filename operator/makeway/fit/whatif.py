@@ -55,6 +55,13 @@ def assume(world: Cluster, assignment: PodAssignment, steps: StepLimit) -> None:
     )
 
 
+def assume_allocated(world: Cluster, pod: Pod) -> None:
+    """Allocate and reserve the claims of a pod that is bound already, if they still can be."""
+    steps = StepLimit(_STEPS_PER_ASSIGNMENT)
+    for claim in _allocate(world, PodAssignment(pod, pod.node), steps):
+        world.put(_joined(world.get(ResourceClaim, claim.key), claim))
+
+
 def _allocate(
     world: Cluster, assignment: PodAssignment, steps: StepLimit
 ) -> tuple[ResourceClaim, ...]:

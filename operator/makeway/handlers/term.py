@@ -10,6 +10,7 @@ from makeway.controllers.reservations import Reservations
 from makeway.controllers.runtime import Controller, Runtime
 from makeway.kube.workqueue import WorkQueue
 from makeway.model.meta import Stored
+from makeway.model.pod import Pod
 
 log = structlog.get_logger()
 
@@ -55,12 +56,17 @@ class LeaderTerm:
         dry_run = self.runtime.settings.dry_run
         controllers = (factory(self.runtime) for factory in self._factories)
         self._controllers = [each for each in controllers if each.runs_in_dry_run or not dry_run]
+        cache.subscribe(Pod, self._pod_changed)
         for controller in self._controllers:
             queue.register(controller.name, controller.reconcile, controller.workers)
             for kind in controller.watches:
                 cache.subscribe(kind, controller.changed)
         cache.on_fresh = queue.wake
         cache.on_readable = cache.on_version = self._reconsider
+
+    def _pod_changed(self, old: Stored | None, new: Stored | None) -> None:
+        runtime = self.runtime
+        runtime.unseen_allocations.pod_changed(runtime.cluster, runtime.clock.now(), old, new)
 
     def _reconsider(self) -> None:
         for controller in self._controllers:

@@ -59,6 +59,8 @@ class FakeApiServer:
         """Async functions of a Write, which may take their time or raise a StatusError."""
         self.listeners = []
         """Called with the plural and the object after each change."""
+        self.watch_delay = {}
+        """By plural, how many seconds its events take to reach a watch."""
         self.pruned = lambda plural, obj: obj
         self.version = 1
         self._history = defaultdict(list)
@@ -82,7 +84,11 @@ class FakeApiServer:
         line = msgspec.json.encode({"type": event, "object": obj}) + b"\n"
         self._history[resource].append((self.version, line))
         for watch in self._watches[resource]:
-            watch.put_nowait(line)
+            if delay := self.watch_delay.get(resource[1]):
+                # Timers that are due at one moment run in any order.
+                self.clock.loop.call_later(delay + self.version * 1e-6, watch.put_nowait, line)
+            else:
+                watch.put_nowait(line)
         for listener in self.listeners:
             listener(resource[1], obj, event)
         return obj

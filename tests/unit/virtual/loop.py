@@ -44,10 +44,10 @@ class VirtualClock(Clock):
     """It starts at the `NOW` of the builders."""
 
     def __init__(self, loop):
-        self._loop = loop
+        self.loop = loop
 
     def now(self):
-        return NOW + self._loop.time()
+        return NOW + self.loop.time()
 
     def monotonic(self):
-        return self._loop.time()
+        return self.loop.time()

@@ -3,6 +3,7 @@
 from makeway.fit.dra.allocated_state import (
     claims_freed,
     devices_of,
+    has_reserved_claims,
     held_devices,
     release_claims,
     release_orphans,
@@ -18,6 +19,7 @@ __all__ = [
     "claim_fault",
     "claims_freed",
     "devices_of",
+    "has_reserved_claims",
     "held_devices",
     "may_await_binding",
     "release_claims",

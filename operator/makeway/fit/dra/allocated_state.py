@@ -158,6 +158,12 @@ def _reserved(cluster: Cluster, pod: Pod) -> Iterator[ResourceClaim]:
             yield claim
 
 
+def has_reserved_claims(cluster: Cluster, pod: Pod) -> bool:
+    """Whether each claim that the pod names lists it as a consumer."""
+    claims = (cluster.get(ResourceClaim, key_of(pod.namespace, n)) for n in pod.claim_names())
+    return all(claim and consumer_for(pod) in claim.status.reserved_for for claim in claims)
+
+
 def release_claims(world: Cluster, pod: Pod) -> None:
     """Drop the pod's reservations, and clear each allocation that then has none."""
     for claim in _reserved(world, pod):
