@@ -22,6 +22,15 @@ def pinned_affinity(pod: Pod, node: str) -> NodeSelector:
     )
 
 
+def own_affinity(pod: Pod) -> NodeSelector | None:
+    """The pod's required node affinity, without its pin."""
+    if not (keys.ADMITTED_BY in pod.annotations and _pin(pod)):
+        return pod.needs.node_affinity
+    terms = (replace(t, match_fields=t.match_fields[:-1]) for t in _terms(pod))
+    own = tuple(term for term in terms if term.match_fields or term.match_expressions)
+    return NodeSelector(node_selector_terms=own) if own else None
+
+
 def node_of(pod: Pod) -> str:
     """The node that an ungated member is bound or pinned to."""
     return pod.node or _pin(pod)
@@ -32,11 +41,7 @@ def stand_in(model: Pod, name: str, *, same_volumes: bool) -> Pod:
 
     Without `same_volumes` it has none: a sibling's claims may be that sibling's alone.
     """
-    needs = model.needs
-    if keys.ADMITTED_BY in model.annotations and _pin(model):
-        terms = (replace(t, match_fields=t.match_fields[:-1]) for t in _terms(model))
-        own = tuple(term for term in terms if term.match_fields or term.match_expressions)
-        needs = replace(needs, node_affinity=NodeSelector(node_selector_terms=own) if own else None)
+    needs = replace(model.needs, node_affinity=own_affinity(model))
     volumes = tuple(volume for volume in needs.volumes if same_volumes and not volume.ephemeral)
     return replace(
         model,

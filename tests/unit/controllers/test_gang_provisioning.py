@@ -77,3 +77,18 @@ def test_a_running_gang_asks_for_the_member_whose_node_has_gone(virtual):
     virtual.node("c")
     virtual.until(lambda: gang.nodes() == ["a", "c"] and not asked(virtual))
     assert virtual.get(gang.workload).condition("Admitted")["message"] == "admitted on a, c"
+
+
+def test_a_member_that_was_pinned_to_a_node_just_gone_is_asked_for_without_its_pin(virtual):
+    nodes = [virtual.node(name) for name in "ab"]
+    gang = start_gang(virtual, "train", 2)
+    virtual.server.watch_delay["nodes"] = 1
+
+    virtual.delete(nodes[1])
+    virtual.delete(gang.on("b"))
+
+    assert virtual.until(lambda: asked(virtual)) == [1]
+    assert "metadata.name" in str([pod.spec for pod in gang.pods() if not pod.node])
+    assert "metadata.name" not in str(virtual.server.objects[TEMPLATES])
+    virtual.node("c")
+    virtual.until(lambda: gang.nodes() == ["a", "c"] and not asked(virtual))

@@ -14,9 +14,10 @@ from makeway.controllers.gang_state import set_condition, write_status
 from makeway.controllers.locks import gang_lock
 from makeway.controllers.runtime import Controller
 from makeway.kube.client.http import StatusError
-from makeway.model.gangs.gang import Gang, reference_to
+from makeway.model.gangs.gang import Gang, GangSet, reference_to
 from makeway.model.gangs.registry import gang_from
 from makeway.model.meta import Stored, epoch, find_condition, is_true
+from makeway.model.pins import own_affinity
 from makeway.model.pod import Pod
 from makeway.model.reasons import Code
 from makeway.model.workloads import ADMITTED, CANNOT_BIND, PODS_READY, PROVISIONING, Workload
@@ -110,7 +111,7 @@ class ProvisioningController(Controller):
             if (pod := await self._call("GET", self.runtime.api.path(Pod, pods[0].key))) is None:
                 return False
             name = f"{_name(workload)}-{index}"
-            spec = {**pod["spec"], "schedulingGates": []}
+            spec = _as_created(pod["spec"], pods[0])
             template = {"metadata": {"labels": pods[0].labels}, "spec": spec}
             body = {"metadata": {"name": name, "ownerReferences": owners}, "template": template}
             await self._call("POST", _templates(workload), body)
@@ -158,16 +159,30 @@ def _lacks_room(workload: Workload) -> bool:
 
 
 def _without_room(gang: Gang) -> list[Sequence[Pod]]:
-    """The gated members that it cannot run without, in groups that one template stands for."""
-    needed = (s.gated[: max(s.minimum - len(s.members) + len(s.gated), 0)] for s in gang.sets)
-    sets: list[Sequence[Pod]] = [pods for pods in needed if pods]
+    """The members that need a node, in groups that one template stands for."""
+    sets: list[Sequence[Pod]] = [pods for pods in map(_needed, gang.sets) if pods]
     kinds: list[Sequence[Pod]] = [k for pods in sets for k in by_kind([*map(_sized, pods)])]
     return kinds if len(kinds) <= _MOST_POD_SETS else sets
 
 
+def _needed(pod_set: GangSet) -> list[Pod]:
+    """Up to its minimum, those that cannot bind where they are pinned, and those at the gate."""
+    pinned = (pod for pod in pod_set.members if pod.unschedulable_since and not pod.node)
+    waiting = [*(pod for pod in pinned if not pod.gates), *pod_set.gated]
+    return waiting[: max(pod_set.minimum - len(pod_set.members) + len(waiting), 0)]
+
+
 def _sized(pod: Pod) -> Pod:
-    """Without its volumes, in which alone the pods of a StatefulSet differ."""
-    return replace(pod, needs=replace(pod.needs, volumes=()))
+    """Without its pin and its volumes, in which alone the pods of a StatefulSet differ."""
+    return replace(pod, needs=replace(pod.needs, node_affinity=own_affinity(pod), volumes=()))
+
+
+def _as_created(spec: dict[str, Any], pod: Pod) -> dict[str, Any]:
+    """The pod's spec with no gate and no pin, either of which would keep it off a new node."""
+    spec = {**spec, "schedulingGates": []}
+    if node_affinity := spec.get("affinity", {}).get("nodeAffinity"):
+        node_affinity["requiredDuringSchedulingIgnoredDuringExecution"] = own_affinity(pod)
+    return spec
 
 
 def _name(workload: Workload) -> str:
