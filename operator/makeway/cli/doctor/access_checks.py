@@ -1,6 +1,5 @@
 """The checks of `makeway doctor` that ask the API server: the operator's rights and webhooks."""
 
-import asyncio
 from collections.abc import Iterator
 from functools import partial
 from urllib.parse import quote
@@ -15,6 +14,7 @@ from makeway.controllers.webhooks import guard, mutation
 from makeway.kube.client.http import ApiClient, StatusError
 from makeway.kube.client.preflight import AccessReview, Permission, reinstall
 from makeway.kube.client.retry import retry_while_overloaded
+from makeway.kube.concurrency import gather_bounded
 from makeway.model import keys
 from makeway.model.core import PauseSwitch
 from makeway.model.kinds import KINDS
@@ -104,7 +104,7 @@ async def check_rbac(install: Install) -> list[Finding]:
             return [warning("rbac", f"{who} does not exist", _GRANT)]
         ask = partial(_allowed, client, namespace, account)
         # One ahead of the rest, which would all be refused alike.
-        verdicts = [await ask(rights[0]), *await asyncio.gather(*map(ask, rights[1:]))]
+        verdicts = [await ask(rights[0]), *await gather_bounded(map(ask, rights[1:]), at_once=8)]
     except StatusError as error:
         return [warning("rbac", f"not checked: {error}")]
     if denied := {
