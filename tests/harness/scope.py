@@ -63,8 +63,7 @@ class Scope:
         else:
             self._cluster_objects.append(created)
         if obj["kind"] == "CustomResourceDefinition":
-            served = f"{created.spec['names']['kind']}.{created.spec['group']}"
-            self.wait_for(lambda: self.api.serves(served))
+            self.wait_for(lambda: self._serves(created))
         return created
 
     def get(self, kind, name=None):
@@ -112,8 +111,12 @@ class Scope:
     def _is_labelled(self, obj):
         return obj.labels.get(WORLD_LABEL) == self.id and not obj.namespace
 
-    def _wait_removed(self, obj):
-        waiting.wait_for(lambda: not self.api.get(obj), f"{obj} to go")
+    def _serves(self, crd):
+        return self.api.serves(f"{crd.spec['names']['kind']}.{crd.spec['group']}")
+
+    def _wait_removed(self, crd):
+        """Discovery lags, and the next test would take this CRD for its own."""
+        waiting.wait_for(lambda: not (self.api.get(crd) or self._serves(crd)), f"{crd} to go")
 
     def _empty(self, namespace):
         kinds = {"Pod", *self._namespaced_kinds}

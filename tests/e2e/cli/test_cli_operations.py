@@ -247,6 +247,9 @@ def test_once_uninstalled_a_pod_goes_and_its_device_is_freed(world, operators, c
     for crd in crds:
         world.delete(crd)
     world.wait_gone(*crds)
+    world.wait_for(
+        lambda: world.api.request("GET", "/apis/makeway.dev/v1alpha1").status_code == 404
+    )
     assert "crds" in dict(findings(world, "fail"))
 
     ran = on(world, "cleanup")
