@@ -68,6 +68,21 @@ def test_a_lost_node_costs_only_the_pod_on_the_spare(virtual, train, with_taint_
     assert not virtual.events("train", "Stuck")
 
 
+def test_a_budget_whose_status_is_behind_does_not_stop_the_gang(virtual, train):
+    spare(virtual)
+    virtual.pod("batch", on="c", labels={"app": "batch"})
+    budget = virtual.patch(virtual.budget("batch", allowed=1), metadata={"generation": 2})
+    virtual.policy()
+    taint_policy(virtual)
+
+    break_node(virtual, "a")
+    virtual.run(5)
+    virtual.patch(budget, status={"observedGeneration": 2})
+
+    virtual.until(lambda: train.nodes() == ["b", "c"], within=10)
+    assert virtual.evicted() == ["batch"]
+
+
 def test_a_free_place_goes_before_a_victim(virtual, train):
     spare(virtual)
     virtual.policy()

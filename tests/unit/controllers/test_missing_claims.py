@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.unit.controllers.gang_owner import NEVER, Owner, start_gang, taint_policy
 from tests.unit.controllers.gpus import ONE_GPU, Gpus
 
 
@@ -37,3 +38,59 @@ def test_a_missing_template_is_not_blamed_on_a_quota(virtual, create_claim):
     for event in ("Pending", "PreemptionBlocked"):
         assert "template gpu does not exist" in virtual.events("train", event)
     assert "quota" not in virtual.events("train")
+
+
+def lose_members_to_batch_pods(virtual, gang, gpus, nodes):
+    """Returns the function that creates a claim. The replacements have none until it is called."""
+    virtual.policy()
+    taint_policy(virtual)
+    virtual.run(1)
+    for node in nodes:
+        virtual.delete(gang.on(node))
+        virtual.pod(f"batch-{node}", on=node, **ONE_GPU)
+    virtual.run(0.1)
+    create, gpus._create_claim = gpus._create_claim, lambda _: None
+    return create
+
+
+@pytest.mark.parametrize("claim_comes", [True, False])
+def test_a_gang_is_not_stopped_while_its_replacement_awaits_a_claim(virtual, claim_comes):
+    gpus = Gpus(virtual)
+    for name in "ab":
+        gpus.node(name)
+    virtual.start()
+    gang = start_gang(virtual, "train", 2, **ONE_GPU)
+    healthy = gang.on("a")
+    create_claim = lose_members_to_batch_pods(virtual, gang, gpus, "b")
+
+    virtual.run(20)
+    assert virtual.evicted() == []
+
+    if claim_comes:
+        create_claim(gang.pods()[-1])
+        virtual.until(lambda: gang.nodes() == ["a", "b"], within=10)
+    virtual.run(100)
+    assert virtual.evicted() == ["batch-b" if claim_comes else healthy.name]
+
+
+def test_nor_is_a_gang_that_makeway_does_not_admit(virtual):
+    gpus = Gpus(virtual)
+    for name in "abc":
+        gpus.node(name)
+    group = {"metadata": {"name": "train", "namespace": "default"}, "spec": {"minMember": 3}}
+    virtual.server.put(("scheduling.x-k8s.io", "podgroups"), group, "ADDED")
+    virtual.start()
+    metadata = {"labels": {"scheduling.x-k8s.io/pod-group": "train"}}
+    gang = Owner(virtual, "train", 3, gated=False, metadata=metadata, **NEVER, **ONE_GPU)
+    virtual.until(lambda: len(gang.running()) == 3)
+    virtual.run(5)
+    create_claim = lose_members_to_batch_pods(virtual, gang, gpus, "bc")
+    virtual.run(1)
+    first, second = (pod for pod in gang.pods() if not pod.node)
+
+    create_claim(first)
+    virtual.run(20)
+    create_claim(second)
+
+    virtual.until(lambda: gang.nodes() == ["a", "b", "c"], within=10)
+    assert virtual.evicted() == ["batch-b", "batch-c"]

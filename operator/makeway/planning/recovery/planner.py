@@ -33,7 +33,12 @@ from makeway.planning.gangs.reassignment import (
 from makeway.planning.gangs.replacement import plan_replacements
 from makeway.planning.pdb import budgets_for, owing
 from makeway.planning.recovery.node_failures import NOT_READY, Fault, Loss
-from makeway.planning.recovery.preempting import foreign_prospect, once_settled, own_prospect
+from makeway.planning.recovery.preempting import (
+    Prospect,
+    foreign_prospect,
+    once_settled,
+    own_prospect,
+)
 from makeway.planning.snapshot import Snapshot, world_with
 
 MOST_EVICTIONS = 5
@@ -185,12 +190,19 @@ def _swap_or_evict(
     if prospect.possible:
         moves = tuple(map(PlaceChange, places))
         return RecoveryStep(StepKind.PREEMPT, _describe(StepKind.PREEMPT, moves), moves)
+    if prospect.passes:
+        return _too_early_to_tell(snapshot, gang, prospect)
     why = _words((*swap.reasons, *prospect.reasons), gang)
     if prospect.unknown:
         return RecoveryStep(StepKind.WAIT, f"a preemption cannot be predicted: {why}")
     return RecoveryStep(
         StepKind.EVICT, f"no replacement exists ({why}), so the Workload is evicted whole"
     )
+
+
+def _too_early_to_tell(snapshot: Snapshot, gang: Gang, prospect: Prospect) -> RecoveryStep:
+    message = f"a preemption cannot be planned yet: {_words(prospect.reasons, gang)}"
+    return RecoveryStep(StepKind.WAIT, message, wake_at=snapshot.now + _SETTLING)
 
 
 def _stays_empty(move: PlaceChange, lost: Sequence[Loss]) -> bool:
@@ -304,8 +316,10 @@ def _recover_foreign(
         step = _WHOLE
     elif _half_alive(snapshot, gang, lost):
         since = max(gang.admitted_at or 0, min(node.since.timestamp() for node in journal.nodes))
-        if foreign_prospect(snapshot, gang, since).possible:
+        if (prospect := foreign_prospect(snapshot, gang, since)).possible:
             return RecoveryStep(StepKind.PREEMPT, "a replacement gets its room by preemption")
+        if prospect.passes:
+            return _too_early_to_tell(snapshot, gang, prospect)
         if snapshot.now < (until := _other_scheduler_until(snapshot, gang)):
             return RecoveryStep(StepKind.WAIT, _SCHEDULER_FIRST, wake_at=until)
         step = RecoveryStep(

@@ -26,6 +26,8 @@ from makeway.planning.preemption.preemptor import Preemptor, preemptor_of
 from makeway.planning.snapshot import Snapshot, world_with
 
 _UNPREDICTABLE = (Code.UNMODELLED, Code.TOO_COMPLEX, Code.UNREADABLE)
+_TO_CREATE_CLAIMS = 30.0
+"""How long Kubernetes' controllers get to create a new pod's resource and volume claims."""
 
 
 class Prospect(msgspec.Struct, frozen=True):
@@ -35,6 +37,8 @@ class Prospect(msgspec.Struct, frozen=True):
     reasons: tuple[Reason, ...] = ()
     unknown: bool = False
     """Whether it could not be worked out. That does not show that no plan exists."""
+    passes: bool = False
+    """Whether it is unknown only until another controller has caught up."""
 
 
 def is_preempting(cluster: Cluster, gang: Gang) -> bool:
@@ -124,4 +128,8 @@ def _prospect(
         if since is None or snapshot.now < since + snapshot.settings.max_hold:
             return Prospect(possible=True)
         return Prospect(reasons=backoff.reasons if backoff else (Reason(Code.LIMIT, "--max-hold"),))
-    return Prospect(reasons=decision.reasons, unknown=decision.blocked_by(*_UNPREDICTABLE))
+    is_new = any(snapshot.now < pod.created + _TO_CREATE_CLAIMS for pod in preemptor.pods)
+    lacks_claim = decision.blocked_by(Code.CLAIM_UNAVAILABLE, Code.VOLUME_UNAVAILABLE)
+    passes = (is_new and lacks_claim) or decision.blocked_by(Code.STALE_BUDGET)
+    unknown = passes or decision.blocked_by(*_UNPREDICTABLE)
+    return Prospect(reasons=decision.reasons, unknown=unknown, passes=passes)
