@@ -92,3 +92,19 @@ def test_a_member_that_was_pinned_to_a_node_just_gone_is_asked_for_without_its_p
     assert "metadata.name" not in str(virtual.server.objects[TEMPLATES])
     virtual.node("c")
     virtual.until(lambda: gang.nodes() == ["a", "c"] and not asked(virtual))
+
+
+def test_a_pinned_members_own_choice_of_nodes_stays_in_its_template(virtual):
+    nodes = [virtual.node(name) for name in "ab"]
+    names = ({"key": "metadata.name", "operator": "In", "values": [name]} for name in "ab")
+    required = {"nodeSelectorTerms": [{"matchFields": [name]} for name in names]}
+    affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}
+    gang = start_gang(virtual, "train", 2, affinity=affinity)
+    virtual.server.watch_delay["nodes"] = 1
+
+    virtual.delete(nodes[1])
+    virtual.delete(gang.on("b"))
+
+    virtual.until(lambda: asked(virtual))
+    (template,) = virtual.server.objects[TEMPLATES].values()
+    assert template["template"]["spec"]["affinity"] == affinity

@@ -174,7 +174,8 @@ def _needed(pod_set: GangSet) -> list[Pod]:
 
 def _sized(pod: Pod) -> Pod:
     """Without its pin and its volumes, in which alone the pods of a StatefulSet differ."""
-    return replace(pod, needs=replace(pod.needs, node_affinity=own_affinity(pod), volumes=()))
+    needs = replace(pod.needs, node_affinity=own_affinity(pod), volumes=())
+    return replace(pod, annotations={}, needs=needs)
 
 
 def _as_created(spec: dict[str, Any], pod: Pod) -> dict[str, Any]:
