@@ -4,7 +4,12 @@ from makeway.kube.clock import Clock
 from makeway.model.gangs.gang import Gang
 
 _GATHER = 0.2
-"""How long a gang waits for others that have lost the same node."""
+"""How long a gang whose notice has ended waits for others that leave the same node."""
+_CONFIRM = 5.0
+"""How long every plan has to call for a gang's eviction, before it is evicted.
+
+A watch or another controller that is a little behind can make a place look lost, or taken.
+"""
 
 
 class EvictionOrder:
@@ -14,8 +19,9 @@ class EvictionOrder:
         """By the gang's key: its priority, its negated time of admission, and when it may go."""
         self._holder = ""
 
-    def ask(self, key: str, gang: Gang) -> None:
-        due = self._waiting[key][-1] if key in self._waiting else self._clock.monotonic() + _GATHER
+    def ask(self, key: str, gang: Gang, *, had_notice: bool = False) -> None:
+        wait = _GATHER if had_notice else _CONFIRM
+        due = self._waiting[key][-1] if key in self._waiting else self._clock.monotonic() + wait
         self._waiting[key] = gang.priority, -(gang.admitted_at or 0), due
 
     def upcoming(self) -> tuple[str, float] | None:
@@ -40,4 +46,8 @@ class EvictionOrder:
             self._waiting.pop(key, None)
 
     def _first(self) -> str:
-        return min(self._waiting, key=self._waiting.__getitem__)
+        """A gang waits for lesser ones that asked during its own wait, but for no later ones."""
+        earliest = min(due for *_, due in self._waiting.values())
+        latest = max(earliest + _CONFIRM, self._clock.monotonic())
+        in_time = (key for key, (*_, due) in self._waiting.items() if due <= latest)
+        return min(in_time, key=self._waiting.__getitem__)

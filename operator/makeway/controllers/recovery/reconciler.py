@@ -85,7 +85,8 @@ class RecoveryReconciler:
         try:
             if eviction := await self._decide(adapter, key):
                 gang, policy, step, lost = eviction
-                self._order.ask(subject, gang)
+                had_notice = bool(step.evict_at) and all(loss.drain for loss in lost)
+                self._order.ask(subject, gang, had_notice=had_notice)
                 waits = not self._order.may_go(subject)
                 if not waits:
                     await self._evict(gang, policy, step, lost)

@@ -184,7 +184,7 @@ def _swap_or_evict(
     if soon := once_settled(snapshot):
         later = plan_swap(soon, gang, places, earlier, usable)
         if later.moves or later.unknown:
-            message = "a replacement has to wait for the end of a hold, or of another eviction"
+            message = "a replacement has to wait for a hold, an eviction or an old claim to end"
             return RecoveryStep(StepKind.WAIT, message, wake_at=snapshot.now + _SETTLING)
     prospect = own_prospect(snapshot, gang, places, earlier)
     if prospect.possible:

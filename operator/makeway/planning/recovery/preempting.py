@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import msgspec
 from msgspec.structs import replace
 
+from makeway.fit.dra import release_orphans
 from makeway.model.cluster import Cluster
 from makeway.model.gangs.gang import Gang, Place
 from makeway.model.gangs.registry import stopping_gangs
@@ -81,16 +82,16 @@ def foreign_prospect(snapshot: Snapshot, gang: Gang, since: float) -> Prospect:
 
 
 def once_settled(snapshot: Snapshot) -> Snapshot | None:
-    """Without holds, and without the gangs that have been told to stop. None if there are none.
+    """Without holds, gangs that have been told to stop, and the claims of pods that have gone.
 
-    A hold is brief, and what its preemptor needs stays reserved.
+    None if there are none. A hold is brief, and what its preemptor needs stays reserved.
     """
     key, cluster = snapshot.settings.hold_taint_key, snapshot.cluster
     held = cluster.indexed(Node, ("taint", key))
     going = [pod for gang in stopping_gangs(cluster) for pod in gang.pods_to_evict]
-    if not (held or going):
-        return None
     world = world_with(cluster, going)
+    if not (release_orphans(world) or held or going):
+        return None
     for node in held.values():
         world.put(replace(node, taints=tuple(t for t in node.taints if t.key != key)))
     return replace(snapshot, cluster=world)
