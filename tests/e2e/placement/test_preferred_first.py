@@ -91,8 +91,9 @@ def test_a_burst_reserves_devices_too(world):
 def test_replicas_with_a_hard_spread_get_their_nodes_and_preempt_nobody(world):
     for rack in "ab":
         world.node(f"fast-{rack}", labels={**FAST, RACK: rack})
-        world.node(f"full-{rack}", cpu=1, labels={RACK: rack})
-        world.wait_running(world.pod(f"low-{rack}", cpu=1, node=f"full-{rack}"))
+        full = world.node(f"full-{rack}", cpu=1, labels={RACK: rack})
+        # Past the scheduler, which may not have the node yet.
+        world.wait_running(world.pod(f"low-{rack}", cpu=1, spec={"nodeName": full.name}))
     enforce(world, preferredFirst=AFFINITY)
     spread = [hard_spread(labelSelector={"matchLabels": {"app": "web"}})]
     options = {"priority": 10, "spec": {**PREFERS_FAST, "topologySpreadConstraints": spread}}
@@ -101,8 +102,7 @@ def test_replicas_with_a_hard_spread_get_their_nodes_and_preempt_nobody(world):
 
     assert by_node(world, world.wait_replicas("web", 16)) == {"fast-a": 8, "fast-b": 8}
     assert world.deletes(user=SCHEDULER) == []
-    turned_away = {e.at("involvedObject.name") for e in world.events(reason="FailedScheduling")}
-    assert turned_away <= {"low-a", "low-b"}  # these may come before the scheduler has their nodes
+    assert world.events(reason="FailedScheduling") == []
 
 
 def test_a_preference_preempts_nobody_and_takes_room_that_comes_free(world):

@@ -76,7 +76,7 @@ def test_a_budget_whose_status_is_behind_does_not_stop_the_gang(virtual, train):
     taint_policy(virtual)
 
     break_node(virtual, "a")
-    virtual.run(5)
+    virtual.run(20)
     virtual.patch(budget, status={"observedGeneration": 2})
 
     virtual.until(lambda: train.nodes() == ["b", "c"], within=10)
