@@ -167,15 +167,15 @@ def _without_room(gang: Gang) -> list[Sequence[Pod]]:
 
 def _needed(pod_set: GangSet) -> list[Pod]:
     """Up to its minimum, those that cannot bind where they are pinned, and those at the gate."""
-    pinned = (pod for pod in pod_set.members if pod.unschedulable_since and not pod.node)
-    waiting = [*(pod for pod in pinned if not pod.gates), *pod_set.gated]
+    refused = (p for p in pod_set.members if p.unschedulable_since and not (p.node or p.gates))
+    waiting = [*refused, *pod_set.gated]
     return waiting[: max(pod_set.minimum - len(pod_set.members) + len(waiting), 0)]
 
 
 def _sized(pod: Pod) -> Pod:
     """Without its pin and its volumes, in which alone the pods of a StatefulSet differ."""
     needs = replace(pod.needs, node_affinity=own_affinity(pod), volumes=())
-    return replace(pod, annotations={}, needs=needs)
+    return replace(pod, annotations={}, needs=needs)  # or it would still count as pinned
 
 
 def _as_created(spec: dict[str, Any], pod: Pod) -> dict[str, Any]:
